@@ -1,0 +1,1 @@
+"""Decoding, resampling and augmentation. Samples are float32 on Kaldi's scale of +-32768."""

@@ -1,0 +1,94 @@
+"""Changes to a waveform: speed, reverberation and added sound."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import soxr
+
+from subtools.audio.reader import AudioReader, Clip
+from subtools.errors import DataError
+from subtools.kaldi.matrices import Array
+
+
+def change_speed(samples: Array, factor: float) -> Array:
+    """Play `factor` times as fast, which moves pitch and formants too."""
+    return samples if factor == 1 else soxr.resample(samples, factor, 1, quality="MQ")
+
+
+def speed_prefix(factor: float) -> str:
+    """Kaldi's prefix for the ids of a copy at another speed."""
+    return "" if factor == 1 else f"sp{factor:g}-"
+
+
+def power(samples: Array) -> float:
+    return float(np.square(samples).mean(dtype=np.float64)) if len(samples) else 0.0
+
+
+def reverberate(samples: Array, response: Array) -> Array:
+    """Convolve with a room's impulse response, keeping the length, the power and the time of the direct sound."""
+    from scipy import fft  # slow to import
+
+    delay = int(np.abs(response).argmax())
+    size = fft.next_fast_len(len(samples) + len(response) - 1, real=True)
+    spectrum = fft.rfft(samples, size) * fft.rfft(response / np.abs(response[delay]), size)
+    wet = fft.irfft(spectrum, size)[delay : delay + len(samples)]
+    return wet * np.float32(np.sqrt(power(samples) / max(power(wet), 1e-10)))
+
+
+def mix(samples: Array, sound: Array, snr: float) -> Array:
+    """Add `sound`, of the same length, `snr` decibels below the samples."""
+    return samples + sound * np.float32(np.sqrt(power(samples) / max(power(sound), 1e-10) / 10 ** (snr / 10)))
+
+
+class SoundBank:
+    """Noises or impulse responses to draw from. Short ones are kept in memory, up to a budget."""
+
+    BUDGET = 2**25  # samples in all
+    SHORT = 10.0  # seconds
+
+    def __init__(self, clips: Sequence[Clip], rate: int) -> None:
+        # One array of bytes, which forked loader workers share; Python objects would be copied on first use.
+        self._locations = np.array([clip.location.encode("utf-8", "surrogateescape") for clip in clips])
+        self._details = np.array([(c.start, -1 if c.end is None else c.end, c.channel or 0) for c in clips])
+        self._rate = rate
+        self._kept: dict[int, Array] = {}
+        self._room = self.BUDGET
+
+    def impulse_response(self, rng: np.random.Generator) -> Array:
+        """The first two seconds of a random clip."""
+        return self._audible(rng, 2 * self._rate, looped=False)
+
+    def sound(self, rng: np.random.Generator, length: int) -> Array:
+        """`length` samples from a random place of a random clip, which repeats if it is too short."""
+        return self._audible(rng, length, looped=True)
+
+    def _audible(self, rng: np.random.Generator, length: int, *, looped: bool) -> Array:
+        for _ in range(20):  # many sound effects are padded with digital silence
+            index, place = int(rng.integers(len(self._locations))), rng.random() if looped else 0.0
+            samples = self._part(index, place, length)
+            if samples.any():
+                return np.resize(samples, length) if looped else samples
+        raise DataError(
+            f"20 draws of a noise or impulse response gave only silence, the last from {self._clip(index)[0]}"
+        )
+
+    def _clip(self, index: int) -> Clip:
+        start, end, channel = self._details[index].tolist()
+        location = self._locations[index].decode("utf-8", "surrogateescape")
+        return Clip(location, start, None if end < 0 else end, int(channel))
+
+    def _part(self, index: int, place: float, length: int) -> Array:
+        samples = self._kept.get(index)
+        if samples is None:
+            clip = self._clip(index)
+            with AudioReader(self._rate) as reader:
+                seconds, wanted = reader.seconds(clip), length / self._rate
+                if seconds > self.SHORT:
+                    start = clip.start + place * max(seconds - wanted, 0)
+                    return reader.read(clip._replace(start=start, end=start + min(wanted, seconds)))[:length]
+                samples = reader.read(clip)
+            if len(samples) <= self._room:
+                self._kept[index] = samples
+                self._room -= len(samples)
+        first = int(place * max(len(samples) - length, 0))
+        return samples[first : first + length]

@@ -1,0 +1,148 @@
+"""The one audio reader: from an utterance's table lines to the mono samples that a front end wants."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple, Self
+
+import numpy as np
+import soxr
+
+from subtools.audio.decoding import open_recording
+from subtools.audio.recording import Recording
+from subtools.errors import DataError
+from subtools.kaldi.datadir import DataDir
+from subtools.kaldi.matrices import Array
+from subtools.kaldi.segments import Segment, parse_channel
+
+# Kaldi's rules for segments, in seconds.
+MIN_SEGMENT = 0.1
+MAX_OVERSHOOT = 0.5
+_BLOCK = 2**20  # samples
+
+
+class Clip(NamedTuple):
+    """A recording, or a part of one. Times are seconds; an `end` of None is the recording's end."""
+
+    location: str
+    start: float = 0.0
+    end: float | None = None
+    channel: int | None = None
+    is_segment: bool = False
+
+
+class ClipTable:
+    """The clip of each utterance of a data directory, from wav.scp, segments and utt2channel."""
+
+    def __init__(
+        self, data: DataDir, default_channel: int = -1, read: Callable[[str], dict[str, str]] | None = None
+    ) -> None:
+        read = read or data.table
+        data.require("wav.scp", "this needs the audio")
+        self._locations = read("wav.scp")
+        self._segments = read("segments") if data.has("segments") else None
+        self._channels = read("utt2channel")
+        self._default = default_channel if default_channel >= 0 else None
+
+    def __getitem__(self, key: str) -> Clip:
+        channel = parse_channel(self._channels[key]) if key in self._channels else self._default
+        if self._segments is None:
+            return Clip(self._location(key), channel=channel)
+        if key not in self._segments:
+            raise DataError("it is not in segments")
+        segment = Segment.parse(self._segments[key])
+        channel = channel if segment.channel is None else segment.channel
+        return Clip(self._location(segment.recording), segment.start, segment.end, channel, is_segment=True)
+
+    def _location(self, recording: str) -> str:
+        if recording not in self._locations:
+            raise DataError(f"{recording} is not in wav.scp")
+        return self._locations[recording]
+
+
+class AudioReader:
+    """Reads clips at one sample rate. The last recording stays open, so its segments share one decoding.
+
+    `notes` counts what the user should be told once. Those that start with "warning: " are warnings.
+    """
+
+    def __init__(self, rate: int | None = None) -> None:
+        self.rate = rate
+        self.notes: Counter[str] = Counter()
+        self._stack = ExitStack()
+        self._open: tuple[str, Recording | DataError] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._open = None
+        self._stack.close()
+
+    def recording(self, location: str) -> Recording:
+        if self._open is None or self._open[0] != location:
+            self.close()
+            try:
+                with _naming(location):
+                    self._open = location, open_recording(location, self._stack)
+            except DataError as error:  # kept, or a failing command would run again for each of its segments
+                self._open = location, error
+        if isinstance(self._open[1], DataError):
+            raise DataError(str(self._open[1]))
+        return self._open[1]
+
+    def span(self, clip: Clip) -> range:
+        """The clip's samples, at the recording's own rate."""
+        recording = self.recording(clip.location)
+        rate, length = recording.rate, recording.frames / recording.rate
+        end = length if clip.end is None else clip.end
+        if clip.is_segment:
+            if clip.end is not None and end - clip.start < MIN_SEGMENT - 1e-9:
+                raise DataError(f"the segment lasts {end - clip.start:.3f} s, less than {MIN_SEGMENT} s")
+            if clip.start >= length or end > length + MAX_OVERSHOOT:
+                raise DataError(f"the segment {clip.start:g} to {end:g} s lies past the recording's end, {length:g} s")
+        stop = min(int(end * rate + 0.5), recording.frames)
+        return range(min(int(clip.start * rate + 0.5), stop), stop)
+
+    def seconds(self, clip: Clip) -> float:
+        return len(self.span(clip)) / self.recording(clip.location).rate
+
+    def blocks(self, clip: Clip) -> Iterator[Array]:
+        """The clip's samples, about a minute at a time."""
+        recording, span = self.recording(clip.location), self.span(clip)
+        if clip.channel is None and recording.channels > 1:
+            self.notes["warning: used channel 0 of several; choose with --channel, utt2channel or segments"] += 1
+        elif clip.channel and clip.channel >= recording.channels:
+            raise DataError(f"{clip.location}: no channel {clip.channel}: it has {recording.channels}, counted from 0")
+        resampler = None
+        if self.rate and recording.rate != self.rate:
+            resampler = soxr.ResampleStream(recording.rate, self.rate, 1, dtype="float32")
+            note = f"resampled from {recording.rate} to {self.rate} Hz"
+            empty = f"warning: {note}, which leaves the upper band empty; settings for {recording.rate} Hz would suit"
+            self.notes[note if recording.rate > self.rate else empty] += 1
+        for start in span[::_BLOCK]:
+            stop = min(start + _BLOCK, span.stop)
+            with _naming(clip.location):
+                samples = recording.read(start, stop, clip.channel or 0)
+            yield resampler.resample_chunk(samples, last=stop == span.stop) if resampler else samples
+
+    def verify(self, clip: Clip) -> None:
+        """Decode the whole clip, since only that shows a damaged file."""
+        if not sum(len(block) for block in self.blocks(clip)):
+            raise DataError(f"{clip.location}: it has no samples")
+
+    def read(self, clip: Clip) -> Array:
+        blocks = list(self.blocks(clip))
+        return blocks[0] if len(blocks) == 1 else np.concatenate([np.zeros(0, np.float32), *blocks])
+
+
+@contextmanager
+def _naming(location: str) -> Iterator[None]:
+    try:
+        yield
+    except (DataError, OSError) as error:
+        named = location.rstrip("| ") in str(error)
+        raise DataError(str(error) if named else f"{location}: {error}") from error

@@ -1,0 +1,77 @@
+"""An open recording, read by position so that memory does not grow with its length."""
+
+from abc import ABC, abstractmethod
+from typing import IO
+
+import numpy as np
+import soundfile
+
+from subtools.errors import DataError
+from subtools.kaldi.matrices import Array
+
+FULL_SCALE = 32768.0
+MAX_SECONDS = 24 * 3600
+RATES = range(1000, 768001)
+
+
+class Recording(ABC):
+    def __init__(self, rate: int, channels: int, frames: int) -> None:
+        check_size(rate, frames)
+        self.rate, self.channels, self.frames = rate, channels, frames
+
+    @abstractmethod
+    def read(self, start: int, stop: int, channel: int) -> Array:
+        """Samples [start, stop) of one channel, as float32 on the scale of +-32768."""
+
+
+def check_size(rate: int, frames: int) -> None:
+    if rate not in RATES:
+        raise DataError(f"its sample rate of {rate} Hz is outside {RATES[0]} to {RATES[-1]}; the header is damaged")
+    if frames > MAX_SECONDS * rate:
+        raise DataError(f"it is longer than the limit of {MAX_SECONDS // 3600} hours; cut it into parts")
+
+
+def cut_short(expected: int, found: int, unit: str = "samples") -> DataError:
+    return DataError(f"the file is cut short: its header promises {expected:,} {unit} and {found:,} are there")
+
+
+class RawRecording(Recording):
+    """Interleaved 16-bit or float samples that lie in a file from `offset` on."""
+
+    def __init__(self, file: IO[bytes], offset: int, dtype: str, rate: int, channels: int, frames: int) -> None:
+        super().__init__(rate, channels, frames)
+        self._file, self._offset, self._dtype = file, offset, np.dtype(dtype)
+
+    def read(self, start: int, stop: int, channel: int) -> Array:
+        width = self._dtype.itemsize * self.channels
+        self._file.seek(self._offset + start * width)
+        data = self._file.read((stop - start) * width)
+        if len(data) < (stop - start) * width:
+            raise cut_short(self.frames, start + len(data) // width)
+        samples = np.frombuffer(data, self._dtype)[channel :: self.channels].astype(np.float32)
+        return _scaled(samples) if self._dtype.kind == "f" else samples
+
+
+class LibsndfileRecording(Recording):
+    def __init__(self, sound: soundfile.SoundFile) -> None:
+        super().__init__(sound.samplerate, sound.channels, sound.frames)
+        self._sound = sound
+
+    def read(self, start: int, stop: int, channel: int) -> Array:
+        try:
+            self._sound.seek(start)
+            samples = self._sound.read(stop - start, "float32", always_2d=True)
+        except soundfile.LibsndfileError as error:
+            raise DataError(
+                f"the file is damaged or cut short ({error.error_string.strip() or 'read error'})"
+            ) from error
+        if len(samples) < stop - start:
+            raise cut_short(self.frames, start + len(samples))
+        return _scaled(samples[:, channel])
+
+
+def _scaled(samples: Array) -> Array:
+    # Above this, the squares in a power spectrum would overflow float32.
+    if not np.abs(samples).max(initial=0) < 1e9:
+        raise DataError("it has NaN, infinite or absurdly large samples")
+    return samples * np.float32(FULL_SCALE)

@@ -1,0 +1,142 @@
+"""Writing files so that an interruption leaves the old version or the new one, never a part of either."""
+
+import errno
+import fcntl
+import hashlib
+import json
+import logging
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from subtools.errors import SubtoolsError
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def atomic_write(path: Path, *, binary: bool = False, durable: bool = False) -> Iterator[IO[Any]]:
+    """Write under a temporary name and rename. `durable` also survives a power cut, at the cost of a sync."""
+    text: dict[str, Any] = {} if binary else {"encoding": "utf-8", "errors": "surrogateescape", "newline": "\n"}
+    mode = "wb" if binary else "w"
+    if path.is_dir():
+        raise SubtoolsError(f"cannot write {path}: it is a directory; give the name of a file")
+    if path.exists() and not path.is_file():  # renaming over /dev/null or a named pipe would destroy it
+        with open(path, mode, **text) as stream:
+            yield stream
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = _temporary_name(path)
+    try:
+        with open(temporary, mode, **text) as stream:
+            yield stream
+            if durable:
+                stream.flush()
+                os.fsync(stream.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise SubtoolsError(
+                f"cannot write {path}: {error.strerror}. Earlier files are whole; free some space and run again"
+            ) from error
+        raise
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_directory(beside: Path) -> Iterator[Path]:
+    """An empty directory on the file system of `beside`, so that its files can be renamed into place."""
+    scratch = _temporary_name(absolute(beside))
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _temporary_name(path: Path) -> Path:
+    return path.with_name(f".{path.name[:100]}.{os.getpid()}.tmp")
+
+
+def remove_leftovers(directory: Path) -> None:
+    """Remove the temporary files of killed writers. Only for whoever holds the directory's lock."""
+    for path in directory.glob(".*.[0-9]*.tmp"):
+        if path.is_file():
+            path.unlink()
+
+
+@contextmanager
+def locked(directory: Path) -> Iterator[None]:
+    """Be the only subtools process that writes in a directory. The lock ends with the process, however it ends."""
+    if directory.exists() and not directory.is_dir():
+        raise SubtoolsError(f"{directory} is a file; give a directory for the output")
+    directory.mkdir(parents=True, exist_ok=True)
+    with open(directory / ".lock", "w") as handle:
+        # lockf, unlike flock, is not inherited by forked loader workers that may outlive a killed parent.
+        try:
+            fcntl.lockf(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            log.warning("another process is writing in %s; waiting for it to end", directory)
+            fcntl.lockf(handle, fcntl.LOCK_EX)
+        except OSError:  # some cluster file systems have no locks
+            pass
+        yield
+
+
+def numbered_directory(parent: Path, prefix: str = "") -> Path:
+    """Make and return the first of parent/<prefix>1, parent/<prefix>2, ... that does not exist."""
+    number = 0
+    while True:
+        number += 1
+        with suppress(FileExistsError):
+            (parent / f"{prefix}{number}").mkdir(parents=True)
+            return parent / f"{prefix}{number}"
+
+
+def absolute(path: str | Path) -> Path:
+    """An absolute path that keeps symbolic links, which often name a mount that all of a cluster shares."""
+    # Dropping "link/.." as text would name another place.
+    return Path(path).resolve() if ".." in Path(path).parts else Path(path).absolute()
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as stream:
+        stream.write(text)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+def read_json(path: Path, *, format_version: int | None = None) -> dict[str, Any]:
+    """Read a JSON object. With `format_version`, refuse one that a later release wrote."""
+    try:
+        value = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise SubtoolsError(f"{path} is damaged ({error}); restore it or make it again") from error
+    if not isinstance(value, dict):
+        raise SubtoolsError(f"{path} is damaged (not a JSON object); restore it or make it again")
+    if format_version is not None:
+        found = value.get("format_version")
+        if not isinstance(found, int):
+            raise SubtoolsError(f"{path} has no format_version, so subtools did not write it")
+        if found > format_version:
+            raise SubtoolsError(
+                f"{path} has format {found}; this release reads up to {format_version}. Upgrade subtools"
+            )
+    return value
+
+
+def digest(value: object) -> str:
+    """A short fingerprint of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    with open(path, "rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:32]

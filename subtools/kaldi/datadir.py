@@ -1,0 +1,200 @@
+"""Data directories: reading their tables, and putting new tables in place without losing the old."""
+
+import filecmp
+import logging
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Literal
+
+from subtools.errors import SubtoolsError, examples
+from subtools.files import numbered_directory, scratch_directory
+from subtools.kaldi.tables import c_sorted, read_rows, read_table, write_table
+from subtools.kaldi.text import fields
+
+log = logging.getLogger(__name__)
+
+Kind = Literal["utterance", "speaker", "recording", "trials", "other"]
+
+FRONTEND = "frontend.json"
+# What describes stored features, and so is void once they change.
+FEATURE_FILES = ("feats.scp", "utt2num_frames", "vad.scp", "cmvn.scp", "frame_shift", FRONTEND)
+AUDIO_SUFFIXES = {
+    *(".wav", ".wave", ".flac", ".sph", ".nist", ".aif", ".aiff", ".aifc", ".au", ".snd", ".caf", ".w64", ".rf64"),
+    *(".voc", ".mp3", ".m4a", ".mp4", ".aac", ".ogg", ".oga", ".opus", ".webm", ".mka", ".mkv", ".mov", ".3gp"),
+    *(".amr", ".wma"),
+}
+_SOURCES = ("utt2spk", "segments", "wav.scp", "feats.scp", "spk2utt")
+_BY_UTTERANCE = {"segments", "feats.scp", "vad.scp", "text"}
+_ONE_WORD = {"utt2spk", "utt2dur", "utt2num_frames", "utt2channel", "utt2session", "spk2gender", "reco2dur"}
+
+
+class DataDir:
+    """A data directory on disk. Only utt2spk is kept in memory, so that millions of utterances fit."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if not path.is_dir():
+            what = "is a file, not a data directory" if path.exists() else "does not exist"
+            raise SubtoolsError(f"{path} {what}; make a data directory with `subtools import-corpus`")
+        if not is_data_dir(path):
+            raise SubtoolsError(
+                f"{path} is not a data directory: it has no utt2spk, wav.scp or feats.scp. "
+                "Make one with `subtools import-corpus`"
+            )
+
+    def has(self, name: str) -> bool:
+        return (self.path / name).is_file()
+
+    def require(self, name: str, remedy: str) -> None:
+        if not self.has(name):
+            raise SubtoolsError(f"{self.path / name} does not exist; {remedy}")
+
+    def table(self, name: str) -> dict[str, str]:
+        """A table's content, or nothing if the directory lacks it."""
+        if not self.has(name):
+            return {}
+        return read_table(self.path / name, allow_empty=name == "text", one_word=name in _ONE_WORD)
+
+    def numbers(self, name: str) -> dict[str, float]:
+        """A table of lengths, such as utt2dur."""
+        result = {}
+        for key, value in self.table(name).items():
+            if (number := parse_length(value)) is None:
+                raise SubtoolsError(f"{self.path / name}: {key} has the length {value!r}; run `subtools fix-data`")
+            result[key] = number
+        return result
+
+    @cached_property
+    def utt2spk(self) -> dict[str, str]:
+        """In C order of the utterances."""
+        self.require("utt2spk", "write it with lines of `utterance speaker`")
+        table = self.table("utt2spk")
+        if not table:
+            raise SubtoolsError(f"{self.path / 'utt2spk'} is empty")
+        return {key: sys.intern(table[key]) for key in c_sorted(table)}
+
+    @cached_property
+    def utterances(self) -> list[str]:
+        """All utterances in C order, also for a directory without speakers."""
+        return list(self.utt2spk) if self.has("utt2spk") else c_sorted(self.table(self.source_table))
+
+    @property
+    def audio_table(self) -> str:
+        """The table that has a line for each utterance's audio."""
+        return "segments" if self.has("segments") else "wav.scp"
+
+    @property
+    def source_table(self) -> str:
+        return self.audio_table if self.has("wav.scp") else "feats.scp"
+
+    def utt2reco(self) -> dict[str, str]:
+        """The recording of each segment. Empty without segments, where a recording has its utterance's id."""
+        return {key: sys.intern(fields(value, 1)[0]) for key, value in self.table("segments").items()}
+
+    def files(self) -> list[str]:
+        return table_names(self.path)
+
+    def kind(self, name: str) -> Kind:
+        """What a file's lines are keyed by. An unknown table is judged by its name, or else by its first keys."""
+        if name.startswith("trials") or name.endswith(".trials"):
+            return "trials"
+        if name in _BY_UTTERANCE or name.startswith("utt2"):
+            return "utterance"
+        if name == "cmvn.scp" or name.startswith("spk2"):
+            return "speaker"
+        if name == "wav.scp" or name.startswith("reco2"):
+            return "recording" if self.has("segments") else "utterance"
+        try:
+            keys = {key for _, key, _ in islice(read_rows(self.path / name), 1000)}
+        except SubtoolsError:  # not text
+            return "other"
+        shares = {kind: len(keys & ids) for kind, ids in self._ids.items()}
+        best = max(shares, key=shares.__getitem__)
+        return best if shares[best] * 2 > len(keys) else "other"
+
+    @cached_property
+    def _ids(self) -> dict[Kind, set[str]]:
+        """Read leniently, for the tools that diagnose and repair."""
+
+        def rows(name: str) -> dict[str, str]:
+            return {key: value for _, key, value in read_rows(self.path / name)} if self.has(name) else {}
+
+        utt2spk, recordings = rows("utt2spk"), rows("wav.scp") if self.has("segments") else {}
+        return {"utterance": set(utt2spk), "speaker": set(utt2spk.values()), "recording": set(recordings)}
+
+
+def is_data_dir(path: Path) -> bool:
+    return any((path / name).is_file() for name in _SOURCES)
+
+
+def table_names(directory: Path) -> list[str]:
+    """The visible files of a directory, less archives and audio, which must stay where the tables say they are."""
+    files = (path for path in directory.iterdir() if path.is_file() and not path.name.startswith("."))
+    return sorted(path.name for path in files if path.suffix.lower() not in AUDIO_SUFFIXES | {".ark"})
+
+
+def parse_length(text: str) -> float | None:
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    return number if 0 <= number < 1e12 else None
+
+
+def group_by_speaker(utt2spk: Mapping[str, str]) -> dict[str, list[str]]:
+    """spk2utt, in C order."""
+    groups: dict[str, list[str]] = {}
+    for key in c_sorted(utt2spk):
+        groups.setdefault(utt2spk[key], []).append(key)
+    return {speaker: groups[speaker] for speaker in c_sorted(groups)}
+
+
+def write_speakers(directory: Path, utt2spk: Mapping[str, str]) -> None:
+    write_table(directory / "utt2spk", utt2spk)
+    write_table(directory / "spk2utt", {key: " ".join(keys) for key, keys in group_by_speaker(utt2spk).items()})
+
+
+def check_output(out: Path, *inputs: Path) -> None:
+    """Refuse to make a data directory on top of an input, or among files that are something else."""
+    if out.exists() and not out.is_dir():
+        raise SubtoolsError(f"{out} is a file; give a directory for the output")
+    if any(out.resolve() == path.resolve() for path in inputs):
+        raise SubtoolsError(f"{out} is also the input; give another directory for the output")
+    if out.is_dir() and not is_data_dir(out) and not _interrupted(out) and (names := table_names(out)):
+        raise SubtoolsError(f"{out} holds other files ({examples(names)}); give a new directory for the output")
+
+
+def _interrupted(out: Path) -> bool:
+    return (out / ".backup").is_dir() or (out / ".lock").is_file()
+
+
+@contextmanager
+def new_data_dir(out: Path, *inputs: Path) -> Iterator[Path]:
+    """Yield an empty directory whose tables then become all of `out`'s tables."""
+    check_output(out, *inputs)
+    with scratch_directory(out) as scratch:
+        yield scratch
+        if out.exists():
+            install_tables(scratch, out, remove=table_names(out))
+        else:
+            scratch.rename(out)
+
+
+def install_tables(source: Path, out: Path, remove: Iterable[str] = ()) -> Path | None:
+    """Move `source`'s files into `out`. What they replace, and `remove`, goes to the backup that is returned."""
+    new = table_names(source)
+    same = {name for name in new if (out / name).is_file() and filecmp.cmp(source / name, out / name, shallow=False)}
+    old = [name for name in sorted({*new, *remove} - same) if (out / name).is_file()]
+    backup = numbered_directory(out / ".backup") if old else None
+    # Old tables go first and the main ones come last: an interruption leaves a gap, never a mixture.
+    if backup:
+        for name in sorted(old, key=lambda name: name not in _SOURCES):
+            (out / name).rename(backup / name)
+        log.info("the earlier %s moved to %s", examples(old, 4), backup)
+    for name in sorted(set(new) - same, key=lambda name: name in _SOURCES):
+        (source / name).rename(out / name)
+    return backup
