@@ -1,0 +1,1 @@
+"""One importer per corpus layout, and the generated demo corpus."""

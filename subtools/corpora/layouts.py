@@ -1,0 +1,90 @@
+"""The registry of corpus layouts, and telling which one a path has."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from subtools.audio.reader import Clip, ClipTable
+from subtools.corpora import cnceleb, folder, librispeech, manifest, noises, voxceleb
+from subtools.corpora.corpus import Corpus, audio_files
+from subtools.errors import SubtoolsError
+from subtools.files import absolute
+from subtools.kaldi.datadir import AUDIO_SUFFIXES, DataDir, is_data_dir
+from subtools.kaldi.dataops import subset
+from subtools.kaldi.skips import MAX_BAD
+
+_WITH_PARTS: dict[str, Callable[[Path, str | None], Corpus]] = {
+    "librispeech": librispeech.read,
+    "voxceleb": voxceleb.read,
+    "cnceleb": cnceleb.read,
+    "musan": noises.read_musan,
+    "rirs": noises.read_rirs,
+}
+LAYOUTS = ("auto", "folder", "manifest", "kaldi", *_WITH_PARTS)
+
+
+def require_corpus(path: Path) -> None:
+    if not path.exists():
+        raise SubtoolsError(
+            f"the corpus {path} does not exist. Give a folder of <speaker>/<audio files>, a CSV or TSV manifest, "
+            "or a Kaldi data directory"
+        )
+    if path.is_file() and path.suffix.lower() in AUDIO_SUFFIXES:
+        raise SubtoolsError(f"{path} is one recording; a corpus is a folder of <speaker>/<audio files>, or a manifest")
+
+
+def detect_layout(path: Path, ignore: Iterable[Path] = ()) -> str:
+    if path.is_file():
+        return "manifest"
+    if is_data_dir(path):
+        return "kaldi"
+    if (path / "eval" / "lists" / "trials.lst").is_file():
+        return "cnceleb"
+    names, _ = next(audio_files(path, ignore), ((), ""))
+    if names and librispeech.is_utterance(names):
+        return "librispeech"
+    return "voxceleb" if voxceleb.is_utterance(names) else "folder"
+
+
+def import_corpus(
+    layout: str,
+    path: Path,
+    out: Path,
+    *,
+    part: str | None = None,
+    encoding: str = "cp1252",
+    max_bad: float = MAX_BAD,
+    ignore: Iterable[Path] = (),
+) -> DataDir:
+    """Make the data directory `out`. Folders in `ignore`, such as a work directory, are no part of the corpus."""
+    require_corpus(path)
+    path, ignore = absolute(path), [out, *ignore]
+    layout = detect_layout(path, ignore) if layout == "auto" else layout
+    if path.is_file() != (layout == "manifest"):
+        raise SubtoolsError(f"the layout {layout} takes a {'file' if layout == 'manifest' else 'folder'}, not {path}")
+    if part and layout not in _WITH_PARTS:
+        raise SubtoolsError(f"the layout {layout} has no parts")
+    if layout == "kaldi":
+        subset(DataDir(path), out)
+    elif layout == "manifest":
+        manifest.read(path, encoding).write(out, path, max_bad)
+    else:
+        (folder.read(path, ignore) if layout == "folder" else _WITH_PARTS[layout](path, part)).write(out, path, max_bad)
+    return DataDir(out)
+
+
+def sound_clips(path: Path) -> list[Clip]:
+    """The noises or impulse responses in a data directory, or at any depth of a folder."""
+    if is_data_dir(path):
+        data = DataDir(path)
+        clips = ClipTable(data)
+        return [clips[key] for key in data.utterances]
+    if not path.is_dir():
+        raise SubtoolsError(f"{path} is not a folder; give a folder of audio files, or a data directory")
+    if (path / "simulated_rirs").is_dir() or all((path / part).is_dir() for part in ("noise", "music", "speech")):
+        raise SubtoolsError(
+            f"{path} holds sounds of several kinds; give one of its folders, or a part that "
+            "`subtools import-corpus musan|rirs --part NAME` has made into a data directory"
+        )
+    if not (files := [Clip(file) for _, file in audio_files(absolute(path))]):
+        raise SubtoolsError(f"found no audio files in {path}")
+    return files

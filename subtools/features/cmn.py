@@ -1,0 +1,45 @@
+"""Sliding mean (and variance) normalisation, as Kaldi's apply-cmvn-sliding."""
+
+import numpy as np
+
+from subtools.features.options import CmnOptions
+from subtools.kaldi.matrices import Array
+
+_BLOCK = 4096  # frames; bounds the float64 sums of a long recording
+
+
+def sliding_cmn(features: Array, options: CmnOptions) -> Array:
+    """Normalise [frames, dim] by a window that moves inward at the edges."""
+    total = len(features)
+    window = options.cmn_window or total
+    whole = total <= window and (options.center or not options.cmn_window)
+    if whole and total:
+        centred = features - features.mean(0, dtype=np.float64).astype(np.float32)
+        if options.norm_vars:
+            centred /= np.sqrt(np.maximum(np.square(centred).mean(0, dtype=np.float64), 1e-10)).astype(np.float32)
+        return centred.astype(np.float32, copy=False)
+    frame = np.arange(total)
+    if options.center:
+        first = np.clip(frame - window // 2, 0, total - window)
+        stop = first + window
+    else:
+        stop = np.maximum(frame + 1, options.min_cmn_window)
+        first = np.maximum(np.maximum(frame - window, 0) - np.maximum(stop - total, 0), 0)
+        stop = np.minimum(stop, total)
+    result = np.empty(features.shape, np.float32)
+    for start in range(0, total, _BLOCK):
+        rows = slice(start, start + _BLOCK)
+        origin = first[rows].min()
+        span, bounds = features[origin : stop[rows].max()], (first[rows] - origin, stop[rows] - origin)
+        mean = _window_means(span, *bounds)
+        centred = features[rows] - mean
+        if options.norm_vars:
+            centred /= np.sqrt(np.maximum(_window_means(np.square(span, dtype=np.float64), *bounds) - mean**2, 1e-10))
+        result[rows] = centred
+    return result
+
+
+def _window_means(values: Array, first: Array, stop: Array) -> Array:
+    sums = np.zeros((len(values) + 1, values.shape[1]))
+    np.cumsum(values, axis=0, dtype=np.float64, out=sums[1:])
+    return (sums[stop] - sums[first]) / (stop - first)[:, None]

@@ -1,0 +1,160 @@
+"""Kaldi's fbank and MFCC, in float32 blocks small enough to stay in the processor's cache."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from subtools.errors import SubtoolsError
+from subtools.features.options import FbankOptions, FeatureOptions, MfccOptions
+from subtools.kaldi.matrices import Array
+
+_BLOCK = 128  # frames
+_FLOOR = np.finfo(np.float32).eps
+
+
+class Frames(NamedTuple):
+    features: Array  # [frames, dim]
+    log_energy: Array  # [frames]
+
+
+class MelExtractor:
+    """Computes features for one set of options. It reuses its buffers, so each thread needs its own."""
+
+    def __init__(self, options: FeatureOptions) -> None:
+        self.options = options
+        size = options.window_size
+        fft_size = 1 << (size - 1).bit_length() if options.round_to_power_of_two else size
+        self._use_power = not isinstance(options, FbankOptions) or options.use_power
+        self._window = _window(options).astype(np.float32)
+        # numpy takes its fast float32 path only with a normalised FFT; the filters undo the normalisation.
+        self._filters = (_mel_filters(options, fft_size) * fft_size ** (1 if self._use_power else 0.5)).astype(
+            np.float32
+        )
+        self._cepstra = _cepstral_matrix(options).astype(np.float32) if isinstance(options, MfccOptions) else None
+        self._centred = np.empty((_BLOCK, size), np.float32)
+        self._emphasised = np.empty((_BLOCK, size), np.float32)
+        self._padded = np.zeros((_BLOCK, fft_size), np.float32)
+        self._spectrum = np.empty((_BLOCK, fft_size // 2 + 1), np.complex64)
+
+    def __call__(self, blocks: Iterable[Array], rng: np.random.Generator | None = None) -> Frames:
+        """Features of a signal given in consecutive pieces. Dither is added only with an `rng`."""
+        parts = [self._compute(frames, rng) for frames in self._frames(blocks)]
+        if len(parts) == 1:
+            features, energy = parts[0]
+        else:
+            features = np.concatenate([np.zeros((0, self.options.dim), np.float32), *(part[0] for part in parts)])
+            energy = np.concatenate([np.zeros(0, np.float32), *(part[1] for part in parts)])
+        if self.options.subtract_mean and len(features):
+            features -= features.mean(0, dtype=np.float64).astype(np.float32)
+        return Frames(features, energy)
+
+    def _frames(self, blocks: Iterable[Array]) -> Iterator[Array]:
+        """Views of [frames, window size], as the samples for them arrive."""
+        size, shift = self.options.window_size, self.options.window_shift
+        lead = 0 if self.options.snip_edges else size // 2 - shift // 2  # samples of frame 0 before the signal
+        held, total, done = np.zeros(0, np.float32), 0, 0
+
+        def view(count: int) -> Array:
+            first, origin = done * shift - lead, total - len(held)
+            stop = first + (count - 1) * shift + size
+            if first >= 0 and stop <= total:
+                signal = held[first - origin : stop - origin]
+            else:
+                mirrored = np.arange(first, stop) % (2 * total)
+                signal = held[np.minimum(mirrored, 2 * total - 1 - mirrored) - origin]
+            return as_strided(signal, (count, size), (4 * shift, 4), writeable=False)
+
+        for block in blocks:
+            held = np.concatenate([held, block], dtype=np.float32)
+            total += len(block)
+            if (count := (total + lead - size) // shift + 1 - done) > 0:
+                yield view(count)
+                done += count
+                held = held[-(2 * size + shift) :]
+        if (count := self.options.num_frames(total) - done) > 0:
+            yield view(count)
+
+    def _compute(self, frames: Array, rng: np.random.Generator | None) -> Frames:
+        options = self.options
+        mel = np.empty((len(frames), options.num_mel_bins), np.float32)
+        energy = np.empty(len(frames), np.float32)
+        for first in range(0, len(frames), _BLOCK):
+            rows = slice(first, first + _BLOCK)
+            self._block(frames[rows], rng, mel[rows], energy[rows])
+        np.log(np.maximum(energy, max(_FLOOR, options.energy_floor)), out=energy)
+        if isinstance(options, MfccOptions) or options.use_log_fbank:
+            np.log(np.maximum(mel, _FLOOR, out=mel), out=mel)
+        if self._cepstra is not None:
+            mel = mel @ self._cepstra
+            if options.use_energy:
+                mel[:, -1 if options.htk_compat else 0] = energy
+        elif options.use_energy:
+            mel = np.column_stack([mel, energy] if options.htk_compat else [energy, mel])
+        return Frames(mel, energy)
+
+    def _block(self, frames: Array, rng: np.random.Generator | None, mel: Array, energy: Array) -> None:
+        options, count, size = self.options, *frames.shape
+        centred, emphasised, padded = self._centred[:count], self._emphasised[:count], self._padded[:count]
+        if rng is not None and options.dither:
+            frames = frames + np.float32(options.dither) * rng.standard_normal(frames.shape, np.float32)
+        offset = np.einsum("ij->i", frames)[:, None] / np.float32(size) if options.remove_dc_offset else np.float32(0)
+        np.subtract(frames, offset, out=centred)
+        # Pre-emphasis runs over the block as one signal; only each frame's first sample then needs mending.
+        flat, target = centred.reshape(-1), emphasised.reshape(-1)
+        coefficient = np.float32(options.preemphasis_coefficient)
+        np.multiply(flat[:-1], coefficient, out=target[1:])
+        emphasised[:, 0] = centred[:, 0] * coefficient
+        np.subtract(flat, target, out=target)
+        np.multiply(emphasised, self._window, out=padded[:, :size])
+        measured = centred if options.raw_energy else padded
+        np.vecdot(measured, measured, out=energy)
+        spectrum = np.fft.rfft(padded, norm="ortho", out=self._spectrum[:count]).view(np.float32)
+        np.square(spectrum, out=spectrum)
+        power = spectrum[:, ::2] + spectrum[:, 1::2]
+        np.matmul(power if self._use_power else np.sqrt(power), self._filters, out=mel)
+
+
+def _window(options: FeatureOptions) -> Array:
+    angle = np.linspace(0, 2 * np.pi, options.window_size)
+    hann, coefficient = 0.5 - 0.5 * np.cos(angle), options.blackman_coeff
+    return {
+        "povey": hann**0.85,
+        "hamming": 0.54 - 0.46 * np.cos(angle),
+        "hanning": hann,
+        "rectangular": np.ones_like(angle),
+        "sine": np.sin(angle / 2),
+        "blackman": coefficient - 0.5 * np.cos(angle) + (0.5 - coefficient) * np.cos(2 * angle),
+    }[options.window_type]
+
+
+def _mel_filters(options: FeatureOptions, fft_size: int) -> Array:
+    """[FFT bins, mel bins]: triangles that are straight on the mel scale."""
+
+    def mel(hertz: Array) -> Array:
+        return 1127 * np.log1p(hertz / 700)
+
+    low, high = mel(np.array([options.low_freq, options.top_freq]))
+    spacing = (high - low) / (options.num_mel_bins + 1)
+    centres = low + spacing * np.arange(1, options.num_mel_bins + 1)
+    bins = mel(np.arange(fft_size // 2 + 1) * options.sample_frequency / fft_size)
+    filters = np.maximum(0, 1 - np.abs(bins[:, None] - centres) / spacing)
+    filters[-1] = 0  # Kaldi leaves out the bin at half the sample rate
+    if not filters.any(0).all():
+        raise SubtoolsError(
+            f"--num-mel-bins={options.num_mel_bins} leaves a filter with no FFT bin; lower it, or raise --frame-length"
+        )
+    return filters
+
+
+def _cepstral_matrix(options: MfccOptions) -> Array:
+    """[mel bins, coefficients]: the DCT, the lifter and HTK's order in one product."""
+    bins, order = options.num_mel_bins, np.arange(options.num_ceps)
+    matrix = np.sqrt(2 / bins) * np.cos(np.pi / bins * np.outer(np.arange(bins) + 0.5, order))
+    if options.cepstral_lifter:
+        matrix *= 1 + options.cepstral_lifter / 2 * np.sin(np.pi * order / options.cepstral_lifter)
+    if options.htk_compat:
+        return np.roll(matrix, -1, axis=1)
+    matrix[:, 0] /= np.sqrt(2)
+    return matrix

@@ -1,0 +1,1 @@
+"""Parallel jobs with Kaldi's JOB=1:N convention, and the records of finished recipe stages."""

@@ -1,0 +1,70 @@
+"""Running the tasks of a job array on this machine."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from subtools.jobs.processes import core_count, end_with_parent
+from subtools.jobs.tasks import Task, failure
+
+
+def run_locally(tasks: Sequence[Task], at_once: int | None = None, on_wait: Callable[[], None] | None = None) -> None:
+    """Run every task, `at_once` (by default one per core) at a time, and raise if any fails."""
+    at_once = min(at_once or core_count(), len(tasks))
+    # More threads than cores slow everything down.
+    environment = {"OMP_NUM_THREADS": str(max(1, core_count() // at_once))} | dict(os.environ)
+    waiting, failed = deque(tasks), []
+    running: dict[subprocess.Popen[bytes], tuple[Task, float]] = {}
+    try:
+        while waiting or running:
+            while waiting and len(running) < at_once:
+                task = waiting.popleft()
+                running[_start(task, environment)] = task, time.monotonic()
+            time.sleep(0.01)
+            for process in [process for process in running if process.poll() is not None]:
+                task, started = running.pop(process)
+                _log_end(task, started, process.returncode)
+                failed += [task] * bool(process.returncode)
+            if on_wait:
+                on_wait()
+    finally:
+        for process, (task, started) in running.items():
+            _log_end(task, started, _stop(process))
+    if failed:
+        raise failure(failed, len(tasks))
+
+
+def _start(task: Task, environment: dict[str, str]) -> subprocess.Popen[bytes]:
+    task.log.parent.mkdir(parents=True, exist_ok=True)
+    with open(task.log, "w", errors="surrogateescape") as log:
+        print(f"# {task.command}\n# Started on {socket.gethostname()} at {time.ctime()}\n#", file=log, flush=True)
+        return subprocess.Popen(
+            ["bash", "-c", task.command],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            env=environment,
+            start_new_session=True,
+            preexec_fn=lambda: end_with_parent(signal.SIGTERM),
+        )
+
+
+def _stop(process: subprocess.Popen[bytes]) -> int:
+    """End a task and all that it started, leaving it time to save a checkpoint."""
+    with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+        os.killpg(process.pid, signal.SIGTERM)
+        process.wait(60)
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    return process.wait()
+
+
+def _log_end(task: Task, started: float, status: int) -> None:
+    how = f"code {status}" if status >= 0 else f"killed by {signal.Signals(-status).name}"
+    with open(task.log, "a") as log:
+        print(f"# Ended ({how}) at {time.ctime()}, elapsed time {time.monotonic() - started:.0f} seconds", file=log)

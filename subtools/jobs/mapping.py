@@ -1,0 +1,223 @@
+"""The launching side of a tool that treats each utterance alone: split, run the jobs, and merge."""
+
+import logging
+import os
+import re
+import shutil
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from subtools.errors import DataError, SubtoolsError, counted
+from subtools.files import absolute, digest, file_digest, locked, read_json, write_json
+from subtools.jobs.launching import is_local, run_elsewhere, tool_command
+from subtools.jobs.local import run_locally
+from subtools.jobs.processes import core_count
+from subtools.jobs.tasks import Task, failure
+from subtools.jobs.worker import Worker, archive_name
+from subtools.kaldi.datadir import DataDir, parse_length
+from subtools.kaldi.dataops import balanced_parts
+from subtools.kaldi.segments import Segment
+from subtools.kaldi.skips import MAX_BAD, known_skips, report_skips, skip_list
+from subtools.kaldi.streams import ALLOW_PIPES, Location, check_pipe_allowed
+from subtools.kaldi.tables import read_table, write_rows, write_table
+
+log = logging.getLogger(__name__)
+
+_INPUTS = ("segments", "wav.scp", "utt2channel", "feats.scp", "vad.scp")
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    nj: int | None = None  # None: one job per core
+    cmd: str = "local"  # or a program that follows run.pl's convention
+    max_bad: float = MAX_BAD
+
+
+@dataclass(frozen=True)
+class Mapped:
+    tables: Path  # a directory of the merged tables, for the caller to put in place
+    done: list[str]
+    skipped: dict[str, str]
+
+
+@contextmanager
+def map_utterances(
+    worker: type[Worker],
+    params: dict[str, Any],
+    data: DataDir,
+    out: Path,
+    options: JobOptions,
+    *,
+    from_audio: bool = False,
+    flat: bool = False,
+) -> Iterator[Mapped]:
+    """Run `worker` on every utterance, with logs in out/log and archives in out/data (with `flat`, in `out`).
+
+    Finished jobs of an interrupted run are kept. Archives in out/data are named after their inputs and settings,
+    so that an scp of an earlier run can never read other data at its offsets.
+    """
+    out = absolute(out)
+    inputs = [name for name in (_INPUTS[:3] if from_audio else _INPUTS) if data.has(name)]
+    keys, skipped = _usable_keys(data, data.audio_table if from_audio else "feats.scp")
+    parts = split_keys(data, keys, options.nj or core_count(), from_audio=from_audio)
+    identity = digest([params, [len(part) for part in parts], keys, [file_digest(data.path / n) for n in inputs]])
+    plan = {
+        "worker": f"{worker.__module__}:{worker.__name__}",
+        "params": params,
+        "identity": identity,
+        "directory": os.getcwd(),
+        "allow_pipes": os.environ.get(ALLOW_PIPES, "true"),
+        "archives": str(out if flat else out / "data"),
+        "tag": "" if flat else f".{identity[:8]}",
+    }
+    with locked(out):
+        work = out / f".{worker.name}.jobs"
+        _prepare(work, plan, data, inputs, parts)
+        _run(work, out / "log", worker.name, parts, options.cmd)
+        reports = [read_json(work / str(job) / "report.json") for job in range(1, len(parts) + 1)]
+        _tell_notes(sum((Counter(report["notes"]) for report in reports), Counter()))
+        bad = {key: reason for report in reports for key, reason in report["skipped"].items()}
+        report_skips(skip_list(out, worker.name), skipped | bad, len(keys) + len(skipped), options.max_bad)
+        if flat:  # its archives are about to be replaced under their own names
+            for table in {table for report in reports for table in report["tables"]}:
+                (out / table).unlink(missing_ok=True)
+        archives = _merge(work, plan, reports)
+        yield Mapped(work / "merged", [key for key in keys if key not in bad], skipped | bad)
+        _remove_replaced(archives)
+        shutil.rmtree(work, ignore_errors=True)
+
+
+def _usable_keys(data: DataDir, source: str) -> tuple[list[str], dict[str, str]]:
+    """The utterances that `source` has, and the reason for each that it or utt2spk lacks."""
+    table = data.table(source)
+    if os.environ.get(ALLOW_PIPES) == "false":
+        for value in (data.table("wav.scp") if source == "segments" else table).values():
+            if Location.parse(value).is_pipe:
+                check_pipe_allowed(value)
+    listed = data.utt2spk if data.has("utt2spk") else table
+    earlier = known_skips(data.path) if source == "feats.scp" else {}
+    skipped = {key: earlier.get(key, f"it is not in {source}") for key in listed if key not in table}
+    skipped |= {key: "it is not in utt2spk" for key in table if key not in listed}
+    keys = [key for key in listed if key in table]
+    if not keys:
+        raise SubtoolsError(
+            f"{data.path / source} has none of the utterances; see `subtools validate-data {data.path}`"
+        )
+    return keys, skipped
+
+
+def split_keys(
+    data: DataDir, keys: list[str], count: int, *, from_audio: bool, use_durations: bool = False
+) -> list[Sequence[str]]:
+    """Parts of equal length in time, as far as that is known. A recording's segments stay next to each other."""
+    lengths: dict[str, float] = {}
+    if from_audio and data.has("segments"):
+        order = {}
+        for key, value in data.table("segments").items():
+            with suppress(DataError):  # the job will list it
+                segment = Segment.parse(value)
+                order[key] = segment.recording, segment.start
+                lengths[key] = (segment.end or segment.start + 60) - segment.start
+        keys = sorted(keys, key=lambda key: order.get(key, ("", 0.0)))
+    elif from_audio and use_durations and data.has("utt2dur"):
+        lengths = data.numbers("utt2dur")
+    elif count > 1 and from_audio:
+        # Jobs go by file size, since they write utt2dur: a second run would split differently from the first.
+        for key, location in data.table("wav.scp").items():
+            with suppress(OSError, ValueError):
+                lengths[key] = os.path.getsize(location)
+    elif count > 1:
+        lengths = {key: parse_length(value) or 0 for key, value in data.table("utt2num_frames").items()}
+    usual = sum(lengths.values()) / len(lengths) if lengths else 1.0
+    return balanced_parts(keys, (lengths.get(key, usual) for key in keys), count)
+
+
+def _prepare(work: Path, plan: dict[str, Any], data: DataDir, inputs: list[str], parts: list[Sequence[str]]) -> None:
+    if (work / "plan.json").is_file() and read_json(work / "plan.json") == plan:
+        return
+    (work / "plan.json").unlink(missing_ok=True)
+    shutil.rmtree(work, ignore_errors=True)
+    utt2reco = data.utt2reco()
+    for name in inputs:
+        table = data.table(name)
+        for job, part in enumerate(parts, 1):
+            keys = dict.fromkeys(utt2reco.get(key, key) for key in part) if name == "wav.scp" else part
+            write_rows(work / str(job) / "in" / name, ((key, table[key]) for key in keys if key in table))
+    for job, part in enumerate(parts, 1):
+        write_rows(work / str(job) / "order", ((key, "") for key in part))
+    write_json(work / "plan.json", plan)
+
+
+def _run(work: Path, logs: Path, name: str, parts: list[Sequence[str]], cmd: str) -> None:
+    reports = {job: work / str(job) / "report.json" for job in range(1, len(parts) + 1)}
+    for report in reports.values():
+        if report.is_file() and read_json(report)["skipped"]:  # the user may have mended the files since
+            report.unlink()
+    command = tool_command(["run-job", str(work)])
+    tasks = {
+        job: Task(logs / f"{name}.{job}.log", " ".join([*command, str(job)]))
+        for job, report in reports.items()
+        if not report.is_file()
+    }
+    if len(tasks) < len(parts):
+        log.info("%d of %d jobs had finished earlier", len(parts) - len(tasks), len(parts))
+    if not tasks:
+        return
+    if is_local(cmd):
+        with tqdm(
+            total=sum(len(parts[job - 1]) for job in tasks), desc=name, unit="utt", disable=None, leave=False
+        ) as bar:
+            run_locally(list(tasks.values()), on_wait=None if bar.disable else lambda: _show_progress(bar, work, tasks))
+    else:
+        run_elsewhere(cmd, logs / f"{name}.JOB.log", ["run-job", str(work)], len(parts))
+    deadline = time.monotonic() + (0 if is_local(cmd) else 60)  # a shared file system may lag
+    while lost := [task for job, task in tasks.items() if not reports[job].is_file()]:
+        if time.monotonic() > deadline:
+            raise failure(lost, len(tasks))
+        time.sleep(0.5)
+
+
+def _show_progress(bar: "tqdm[Any]", work: Path, tasks: dict[int, Task]) -> None:
+    files = (work / str(job) / "progress" for job in tasks)
+    bar.update(max(0, sum(int(path.read_text()) for path in files if path.is_file()) - bar.n))
+
+
+def _tell_notes(notes: Counter[str]) -> None:
+    for note, count in notes.items():
+        level = logging.WARNING if note.startswith("warning: ") else logging.INFO
+        log.log(level, "%s: %s", counted(count, "utterance"), note.removeprefix("warning: "))
+
+
+def _merge(work: Path, plan: dict[str, Any], reports: list[dict[str, Any]]) -> set[Path]:
+    """Move the jobs' archives into place and join their tables. Returns the archives."""
+    (work / "plan.json").unlink()  # from here on the jobs' folders are no longer whole
+    archives = set()
+    for table in sorted({table for report in reports for table in report["tables"]}):
+        merged: dict[str, str] = {}
+        for job in (job for job, report in enumerate(reports, 1) if table in report["tables"]):
+            merged |= read_table(work / str(job) / "out" / table)
+            if table.endswith(".scp"):
+                archive = Path(archive_name(plan, table, job))
+                archive.parent.mkdir(exist_ok=True)
+                shutil.move(work / str(job) / f"{table}.ark", archive)
+                archives.add(archive)
+                if not plan["tag"]:
+                    shutil.move(work / str(job) / "out" / table, archive.with_suffix(".scp"))
+        write_table(work / "merged" / table, merged)
+    return archives
+
+
+def _remove_replaced(archives: set[Path]) -> None:
+    """Delete what an earlier run of the same tool wrote, and this one has replaced."""
+    for folder, stem, tagged in {(path.parent, path.name.split(".")[0], path.name.count(".") > 2) for path in archives}:
+        pattern = re.compile(stem + (r"\.[0-9a-f]{8}" if tagged else "") + r"\.\d+\.(ark|scp)")
+        for path in folder.iterdir():
+            if pattern.fullmatch(path.name) and path.with_suffix(".ark") not in archives:
+                path.unlink()

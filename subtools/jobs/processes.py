@@ -1,0 +1,23 @@
+"""What the operating system says of cores and of parent processes."""
+
+import ctypes
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+
+def core_count() -> int:
+    """The cores that this process may use, within a container's quota."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    with suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, max(1, round(int(quota) / int(period))))
+    return cores
+
+
+def end_with_parent(signal_number: int) -> None:
+    """On Linux, get a signal when the parent ends, so that even killing it with SIGKILL leaves nothing running."""
+    if sys.platform == "linux":
+        set_parent_death_signal = 1
+        ctypes.CDLL(None).prctl(set_parent_death_signal, signal_number)

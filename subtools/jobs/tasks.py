@@ -1,0 +1,58 @@
+"""A job array, as Kaldi's run.pl describes it: a range of tasks, a log name and a command."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from subtools.errors import SubtoolsError, counted
+
+_RANGE = re.compile(r"([A-Za-z_]\w*)=(\d+)(?::(\d+))?")
+
+
+@dataclass(frozen=True)
+class Task:
+    log: Path
+    command: str  # for bash
+
+
+def kaldi_tasks(arguments: Sequence[str]) -> list[Task]:
+    """The tasks of `[JOB=1:N] LOG COMMAND...`. As in Kaldi, the command is shell text: `'|'` makes a pipeline."""
+    match = _RANGE.fullmatch(arguments[0]) if arguments else None
+    if len(arguments) < 2 + bool(match):
+        raise SubtoolsError("expected [JOB=1:N] LOG COMMAND...")
+    log, *words = arguments[bool(match) :]
+    command = " ".join(map(_kaldi_quoted, words))
+    if not match:
+        return [Task(Path(log), command)]
+    name, numbers = match[1], range(int(match[2]), int(match[3] or match[2]) + 1)
+    if not numbers or numbers.start < 1:
+        raise SubtoolsError(f"{match[0]} is not a range of tasks; they count from 1, as in {name}=1:4")
+    if len(numbers) > 1 and name not in log:
+        raise SubtoolsError(f"the log name {log} must contain {name}, or the tasks would all write to one file")
+    return [Task(Path(log.replace(name, str(number))), command.replace(name, str(number))) for number in numbers]
+
+
+def _kaldi_quoted(word: str) -> str:
+    if word and not re.search(r"\s", word):
+        return word
+    return shlex.quote(word) if '"' in word else f'"{word}"'
+
+
+def inert(text: str) -> str:
+    """`text` as one shell word that survives run.pl and its kin: no white space, nothing to expand, and no JOB."""
+    if re.fullmatch(r"[\w./+-]+", text, re.ASCII) and "JOB" not in text:
+        return text
+    data = text.encode("utf-8", "surrogateescape")
+    return "$'" + "".join(chr(b) if re.match(rb"[a-z0-9A-IK-Z/._-]", bytes([b])) else f"\\x{b:02x}" for b in data) + "'"
+
+
+def failure(failed: Sequence[Task], total: int) -> SubtoolsError:
+    """The error for failed tasks, with the end of the first one's log."""
+    log, tail = failed[0].log, "(it was not written)"
+    if log.is_file():
+        with open(log, "rb") as stream:
+            stream.seek(max(0, log.stat().st_size - 4096))
+            tail = "\n  ".join(stream.read().decode(errors="replace").splitlines()[-8:])
+    return SubtoolsError(f"{len(failed)} of {counted(total, 'job')} failed. The end of {log}:\n  {tail}")

@@ -1,0 +1,85 @@
+"""One job's side of a tool that treats each utterance alone."""
+
+import importlib
+import logging
+import os
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, ClassVar
+
+from subtools.errors import DataError, SubtoolsError
+from subtools.files import atomic_write, read_json, write_json, write_text
+from subtools.kaldi.datadir import DataDir
+from subtools.kaldi.matrices import Array
+from subtools.kaldi.streams import ALLOW_PIPES
+from subtools.kaldi.tables import read_rows, write_table
+from subtools.kaldi.writer import ArchiveWriter, Wave
+
+log = logging.getLogger(__name__)
+
+# By the table that gets it: text goes into the table, and arrays and audio into an archive behind it.
+Outputs = dict[str, str | Array | Wave]
+
+
+class Worker(ABC):
+    """Made once in each job, from the job's part of the data and from parameters that JSON can hold."""
+
+    name: ClassVar[str]  # of the tool, and so of its logs
+
+    def __init__(self, data: DataDir, params: dict[str, Any]) -> None:
+        self.notes: Counter[str] = Counter()
+
+    @abstractmethod
+    def __call__(self, key: str) -> Outputs:
+        """One utterance's results. A DataError skips the utterance."""
+
+
+def run_job(work: Path, job: int) -> None:
+    """Do job number `job` of the plan in `work`. Its report.json, written last, shows that it finished."""
+    plan, folder = read_json(work / "plan.json"), work / str(job)
+    if (folder / "report.json").is_file():  # another runner is given the whole array again
+        log.info("finished earlier")
+        return
+    os.chdir(plan["directory"])  # relative paths in tables start where the tool was called
+    os.environ[ALLOW_PIPES] = plan["allow_pipes"]
+    module, _, name = plan["worker"].partition(":")
+    if not module.startswith("subtools."):
+        raise SubtoolsError(f"{work} was not planned by subtools")
+    worker: Worker = getattr(importlib.import_module(module), name)(DataDir(folder / "in"), plan["params"])
+    keys = [key for _, key, _ in read_rows(folder / "order")]
+    tables: dict[str, dict[str, str]] = {}
+    writers: dict[str, ArchiveWriter] = {}
+    skipped: dict[str, str] = {}
+    reported = time.monotonic()
+    with ExitStack() as stack:
+        for count, key in enumerate(keys, 1):
+            try:
+                outputs = worker(key)
+            except DataError as error:
+                log.warning("skipped %s: %s", key, error)
+                skipped[key], outputs = str(error), {}
+            for table, value in outputs.items():
+                if isinstance(value, str):
+                    tables.setdefault(table, {})[key] = value
+                    continue
+                if table not in writers:
+                    stream = stack.enter_context(atomic_write(folder / f"{table}.ark", binary=True))
+                    compression = "auto" if plan["params"].get("compress") else None
+                    writers[table] = ArchiveWriter(stream, archive_name(plan, table, job), compression=compression)
+                    tables[table] = writers[table].index
+                writers[table].write(key, value)
+            if time.monotonic() > reported + 1:
+                write_text(folder / "progress", str(count))
+                reported = time.monotonic()
+    for table, rows in tables.items():
+        write_table(folder / "out" / table, rows)
+    log.info("%d utterances done, %d skipped", len(keys) - len(skipped), len(skipped))
+    write_json(folder / "report.json", {"tables": list(tables), "skipped": skipped, "notes": worker.notes})
+
+
+def archive_name(plan: dict[str, Any], table: str, job: int) -> str:
+    """Where a job's archive for `table` will lie when all jobs have finished."""
+    return f"{plan['archives']}/{table.removesuffix('.scp')}{plan['tag']}.{job}.ark"
