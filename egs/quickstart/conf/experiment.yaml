@@ -1,0 +1,36 @@
+# A very small ECAPA, for a first result. `subtools show-config` lists every setting.
+features:
+  config: fbank80.conf
+
+egs:
+  chunk_size: 100
+  limit_utts: 2
+  valid_utts: 80
+
+loader:
+  batch_size: 64
+  random_offset: true
+
+model:
+  encoder: ecapa
+  channels: 64
+  embd_dim: 128
+
+loss:
+  method: aam
+  m: 0.2
+
+step_params:
+  m_epochs: [1, 4]
+
+optimizer:
+  name: adamW
+  learn_rate: 0.004
+  weight_decay: 0.05
+
+scheduler:
+  name: cosine
+  warmup_epochs: 0.5
+
+train:
+  epochs: 6

@@ -1,0 +1,144 @@
+"""Sets of vectors, and the record of the model that made them."""
+
+import logging
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from subtools.errors import SubtoolsError, counted, examples
+from subtools.files import read_json, write_json
+from subtools.kaldi.archives import Specifier, read_entries, read_locations
+from subtools.kaldi.matrices import Array
+from subtools.kaldi.tables import read_table
+
+log = logging.getLogger(__name__)
+
+ORIGIN = "xvector.json"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Vectors:
+    name: str  # for messages
+    keys: list[str]
+    matrix: Array  # [vectors, dim]
+    model: str | None = None  # None: no record, as with Kaldi's
+    folder: Path | None = None  # where the tables of `extract` lie
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def labels(self, utt2spk: Mapping[str, str], source: str) -> tuple[Array, Array]:
+        """The rows that have a speaker, and their speakers as numbers from 0."""
+        rows = [at for at, key in enumerate(self.keys) if key in utt2spk]
+        if not rows:
+            raise SubtoolsError(f"{source} has none of the keys of {self.name}, such as {self.keys[0]}")
+        if len(rows) < len(self):
+            missing = [key for key in self.keys if key not in utt2spk]
+            log.warning("left out %s that %s lacks: %s", counted(len(missing), "vector"), source, examples(missing))
+        numbers: dict[str, int] = {}
+        return np.array(rows), np.array([numbers.setdefault(utt2spk[self.keys[at]], len(numbers)) for at in rows])
+
+    def seconds(self) -> Array:
+        """The speech behind each vector."""
+        if self.folder is None or not (self.folder / "utt2speech").is_file():
+            raise SubtoolsError(f"the quality measure duration needs utt2speech (`key seconds`) beside {self.name}")
+        table = read_table(self.folder / "utt2speech", one_word=True)
+        try:
+            seconds = np.array([float(table[key]) for key in self.keys])
+        except (KeyError, ValueError) as error:
+            raise SubtoolsError(f"{self.folder / 'utt2speech'} has no duration for a vector: {error}") from error
+        if not (seconds > 0).all():
+            raise SubtoolsError(f"{self.folder / 'utt2speech'} has a duration that is not above 0")
+        return seconds
+
+
+def write_origin(path: Path, weights: str, position: str) -> None:
+    write_json(path, {"format_version": FORMAT_VERSION, "model": f"{weights}:{position}"})
+
+
+def check_same_model(*owners: tuple[str, str | None]) -> None:
+    """Refuse (name, model) pairs whose models differ. Vectors of different models cannot be compared."""
+    known = [(name, model) for name, model in owners if model]
+    for name, model in known:
+        if model != known[0][1]:
+            raise SubtoolsError(
+                f"{known[0][0]} belongs to the model {_short(known[0][1])} and {name} to {_short(model)} (weights:position). "
+                "Use one model for all: extract again, or train a back end on this model's vectors"
+            )
+
+
+def _short(model: str) -> str:
+    weights, _, position = model.partition(":")
+    return f"{weights[:8]}:{position}"
+
+
+def read_vectors(name: str) -> Vectors:
+    """Read an scp, an archive, any rspecifier, or a directory that `extract` wrote."""
+    specifier = Specifier.parse(str(Path(name, "xvector.scp")) if os.path.isdir(name) else name)
+    file = Path(specifier.scp or specifier.ark or "-")
+    folders, matrix = [file.parent] if file.is_file() else [], None
+    if specifier.scp and not specifier.ark and file.is_file():
+        table = read_table(file)
+        places = [location.rpartition(":") for location in table.values()]
+        # A subset of an scp may lie anywhere, but the records lie beside the archives.
+        folders = [*dict.fromkeys(Path(path).parent for path in dict.fromkeys(place[0] for place in places)), *folders]
+        keys, matrix = list(table), _gather(places)
+        entries = read_locations(table)
+    else:
+        entries = read_entries(name)
+    if matrix is None:
+        keys, matrix = _stack(name, [*entries])
+    if not (finite := np.isfinite(matrix).all(1)).all():
+        bad = [keys[at] for at in np.flatnonzero(~finite)]
+        raise SubtoolsError(f"{name} has {counted(len(bad), 'vector')} with NaN or infinite values: {examples(bad)}")
+    recorded = [folder for folder in folders if (folder / ORIGIN).is_file()]
+    models = [
+        (str(folder), read_json(folder / ORIGIN, format_version=FORMAT_VERSION).get("model")) for folder in recorded
+    ]
+    check_same_model(*models)
+    with_table = [folder for folder in folders[::-1] if (folder / "utt2speech").is_file()]
+    return Vectors(name, keys, matrix, models[0][1] if models else None, (with_table or folders or [None])[0])  # type: ignore[arg-type]
+
+
+def _gather(places: list[tuple[str, str, str]]) -> Array | None:
+    """Float vectors of one size, taken from each archive at once. None for anything else, or for any fault."""
+    by_archive: dict[str, list[int]] = {}
+    for row, (path, _, _) in enumerate(places):
+        by_archive.setdefault(path, []).append(row)
+    with suppress(OSError, ValueError, IndexError, OverflowError):
+        offsets = np.array([int(offset) for _, _, offset in places])
+        matrix = None
+        for path, rows in by_archive.items():
+            data, starts = np.memmap(path, np.uint8, "r").view(np.ndarray), offsets[rows]
+            headers = sliding_window_view(data, 10)[starts]
+            dim = int.from_bytes(headers[0, 6:].tobytes(), "little")
+            if starts.min() < 0 or not dim or headers[0, :6].tobytes() != b"\0BFV \4" or (headers != headers[0]).any():
+                return None
+            values = sliding_window_view(data, 4 * dim)[starts + 10].view("<f4")
+            if len(by_archive) == 1:
+                return values
+            matrix = np.empty((len(places), dim), np.float32) if matrix is None else matrix
+            if matrix.shape[1] != dim:
+                return None
+            matrix[rows] = values
+        return matrix
+    return None
+
+
+def _stack(name: str, entries: list[tuple[str, Array]]) -> tuple[list[str], Array]:
+    if not entries:
+        raise SubtoolsError(f"{name} has no vectors")
+    seen: set[str] = set()
+    for key, array in entries:
+        if array.shape not in ((entries[0][1].size,), (1, entries[0][1].size)) or not array.size:
+            raise SubtoolsError(f"{name}: {key} has the shape {array.shape}; expected vectors, all of one size")
+        if key in seen:
+            raise SubtoolsError(f"{name}: the key {key} occurs twice")
+        seen.add(key)
+    return [key for key, _ in entries], np.stack([array.ravel() for _, array in entries], dtype=np.float32)

@@ -1,0 +1,132 @@
+"""Tools that get data."""
+
+from pathlib import Path
+
+from subtools.cli.parsing import Parser, boolean, experiment_of, natural, positive, share
+from subtools.corpora import layouts, librispeech, pairing
+from subtools.errors import counted
+from subtools.kaldi.datadir import DataDir
+from subtools.kaldi.skips import MAX_BAD
+from subtools.kaldi.trials import write_trials
+
+
+def describe(data: DataDir) -> str:
+    speakers = counted(len(set(data.utt2spk.values())), "speaker")
+    return f"{data.path}: {counted(len(data.utt2spk), 'utterance')} of {speakers}"
+
+
+def import_corpus(argv: list[str]) -> None:
+    """Make a data directory from a corpus.
+
+    Layouts, and the parts that --part takes:
+      folder       <speaker>/**/<audio>
+      manifest     CSV or TSV: path, speaker, and optionally channel, start, end, recording, gender, text
+      kaldi        a data directory, copied with absolute paths
+      librispeech  train-clean-100, dev-clean, ... (several with commas)
+      voxceleb     dev, test; for VoxCeleb1 and 2, with the trial lists that lie beside the audio
+      cnceleb      dev, eval
+      musan        noise, music, speech
+      rirs         simulated, smallroom, mediumroom, largeroom, real, noise; for RIRS_NOISES
+      auto         folder, manifest, kaldi, librispeech, voxceleb or cnceleb, by the look of it
+
+    Example:
+      subtools import-corpus folder ~/recordings data/all
+    """
+    parser = Parser(import_corpus)
+    parser.positional("layout", "see above", str, choices=layouts.LAYOUTS)
+    parser.positional("corpus", "its folder, or the manifest")
+    parser.positional("data", "the data directory to write")
+    parser.option("--part", "the part to import")
+    parser.option("--encoding", "of a manifest that is not Unicode", default="cp1252")
+    parser.option("--max-bad", "fail if more than this share of the files is missing or misplaced", share, MAX_BAD)
+    args = parser.parse(argv)
+    options = {"part": args.part, "encoding": args.encoding, "max_bad": args.max_bad}
+    print(describe(layouts.import_corpus(args.layout, args.corpus, args.data, **options)))
+
+
+def prepare_data(argv: list[str]) -> None:
+    """Make ROOT/train and ROOT/test, with trials, from any corpus that `import-corpus auto` takes.
+
+    A corpus with train/ and test/ (and dev/ and trials), or with LibriSpeech's official parts, keeps its own
+    division. From any other, speakers are held out as the experiment's section `corpus` says.
+
+    Example:
+      subtools prepare-data --set corpus.test_speakers=20 ~/recordings data
+    """
+    from subtools.tasks.speaker import preparation
+
+    parser = Parser(prepare_data)
+    parser.positional("corpus", "a folder, a manifest or a data directory")
+    parser.positional("root", "where the data directories go")
+    parser.experiment_options()
+    parser.option("--ignore", "a folder in the corpus that is no part of it; repeatable", Path, [], action="append")
+    args = parser.parse(argv)
+    for data in preparation.prepare_data(args.corpus, args.root, experiment_of(args), args.ignore).values():
+        print(describe(data))
+
+
+def generate_corpus(argv: list[str]) -> None:
+    """Synthesise ROOT/train, ROOT/dev and ROOT/test, with trials, phones (text) and their times (phones.ctm).
+
+    The experiment's section `synthetic` sets the size, and its seed the voices.
+
+    Example:
+      subtools generate-corpus --set synthetic.train_speakers=40 data
+    """
+    from subtools.corpora.generated import generate
+    from subtools.tasks.speaker.preparation import retire_unused
+
+    parser = Parser(generate_corpus)
+    parser.positional("root", "where the data directories and the audio go")
+    parser.experiment_options()
+    args = parser.parse(argv)
+    experiment = experiment_of(args)
+    size = experiment.synthetic
+    speakers = {"train": size.train_speakers, "dev": size.dev_speakers, "test": size.test_speakers}
+    speakers = {part: count for part, count in speakers.items() if count}
+    generate(args.root, speakers, utts_per_speaker=size.utts_per_speaker, seconds=size.seconds, seed=experiment.seed)
+    retire_unused(args.root, list(speakers))
+    for part in speakers:
+        print(describe(DataDir(args.root / part)) + ", synthetic speech")
+
+
+def download_corpus(argv: list[str]) -> None:
+    """Download and unpack a corpus, check it against its published checksums, and print its folder.
+
+    An interrupted download goes on from where it ended. Archives that you put in DIRECTORY are used as they are.
+
+    Example:
+      subtools download-corpus mini-librispeech downloads
+    """
+    parser = Parser(download_corpus)
+    parser.positional("name", "mini-librispeech (460 MB, CC BY 4.0)", str, choices=["mini-librispeech"])
+    parser.positional("directory", "where it goes")
+    parser.option("--url", "the folder of the archives, for a mirror", default=librispeech.MINI_URL)
+    args = parser.parse(argv)
+    print(librispeech.download_mini(args.directory, args.url))
+
+
+def make_trials(argv: list[str]) -> None:
+    """Draw distinct verification trials from a data directory, at most half of them targets.
+
+    Pairs from one session (by utt2session, utt2uniq, or the recording of a segment) are left out. If no speaker
+    has two sessions they are used, with a warning, unless --same-session is false.
+
+    Example:
+      subtools make-trials --max-trials 20000 --same-gender true data/test data/test/trials
+    """
+    parser = Parser(make_trials)
+    parser.positional("data", "a data directory")
+    parser.positional("trials", "the list to write, or -", str)
+    parser.option("--max-trials", "the most trials to draw", positive, pairing.MAX_TRIALS)
+    parser.option("--same-gender", "pair only speakers of one gender, by spk2gender", boolean, False)
+    parser.option("--same-session", "also pair utterances of one session", boolean)
+    parser.option("--seed", "seed of the draw", natural, 1024)
+    args = parser.parse(argv)
+    if args.max_trials < 2:
+        parser.error("--max-trials must be 2 or more")
+    options = {name: getattr(args, name) for name in ("max_trials", "same_gender", "same_session", "seed")}
+    trials = pairing.make_trials(DataDir(args.data), **options)
+    write_trials(args.trials, trials)
+    if args.trials != "-" and trials.values is not None:
+        print(f"{args.trials}: {counted(len(trials), 'trial')}, {counted(int(trials.values.sum()), 'target')}")

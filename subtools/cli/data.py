@@ -1,0 +1,209 @@
+"""Tools for data directories."""
+
+import json
+import sys
+from pathlib import Path
+
+from subtools.cli.corpora import describe
+from subtools.cli.parsing import Parser, boolean, natural, positive
+from subtools.corpora.summary import summarize
+from subtools.errors import SubtoolsError, counted
+from subtools.features.checking import check_contents
+from subtools.jobs.mapping import split_keys
+from subtools.kaldi import dataops
+from subtools.kaldi.datadir import DataDir, check_output
+from subtools.kaldi.skips import skip_list
+from subtools.kaldi.tables import read_rows
+from subtools.kaldi.validation import Inspection, repair
+
+
+def _inspect(parser: Parser, argv: list[str]) -> tuple[Inspection, int]:
+    parser.positional("data", "a data directory")
+    parser.option("--decode-audio", "also decode every recording", boolean, False)
+    parser.option(
+        "--read-archives", "also read all features and VAD decisions, and compare their lengths", boolean, False
+    )
+    parser.option("--show", "how many cases of each fault to print", positive, 5)
+    parser.pipes_option()
+    args = parser.parse(argv)
+    inspection = Inspection(DataDir(args.data))
+    check_contents(inspection, audio=args.decode_audio, archives=args.read_archives)
+    return inspection, args.show
+
+
+def _print_findings(level: str, findings: dict[str, list[str]], most: int) -> None:
+    for what, places in findings.items():
+        more = [f"and {len(places) - most:,} more"] * (len(places) > most)
+        print(f"{level}: {what} ({len(places):,})", *places[:most], *more, sep="\n  ", file=sys.stderr)
+
+
+def validate_data(argv: list[str]) -> None:
+    """Name every fault of a data directory. The exit status is 1 if there is one; warnings do not count.
+
+    Example:
+      subtools validate-data --decode-audio true data/train
+    """
+    inspection, most = _inspect(Parser(validate_data), argv)
+    findings, path = inspection.findings, inspection.data.path
+    _print_findings("warning", findings.warnings, most)
+    _print_findings("fault", findings.faults, most)
+    if faults := sum(map(len, findings.faults.values())):
+        raise SubtoolsError(
+            f"{path} has {counted(faults, 'fault')}; `subtools fix-data` drops what is unusable, with a backup"
+        )
+    speakers = counted(len(set(inspection.utt2spk.values())), "speaker")
+    print(f"{path} is valid: {counted(len(inspection.utt2spk), 'utterance')} of {speakers}")
+
+
+def fix_data(argv: list[str]) -> None:
+    """Sort the tables, drop unusable utterances from all of them, and rewrite spk2utt.
+
+    Tables that change are first moved to DATA/.backup/<number>. What is dropped is listed with its reason.
+
+    Example:
+      subtools fix-data data/train
+    """
+    inspection, most = _inspect(Parser(fix_data), argv)
+    _print_findings("fault", inspection.findings.faults, most)
+    kept, _ = repair(inspection)
+    path, dropped = inspection.data.path, len(inspection.findings.unusable)
+    listed = f", listed in {skip_list(path, 'fix-data')}" if dropped else ""
+    print(f"{path}: kept {counted(kept, 'utterance')} and dropped {dropped:,}{listed}")
+
+
+def summarize_data(argv: list[str]) -> None:
+    """Show the speakers, hours, durations and sample rates of a data directory.
+
+    Example:
+      subtools summarize-data data/train
+    """
+    parser = Parser(summarize_data)
+    parser.positional("data", "a data directory")
+    parser.json_option()
+    parser.pipes_option()
+    args = parser.parse(argv)
+    summary = summarize(DataDir(args.data))
+    if args.json:
+        print(json.dumps(summary, indent=2))
+        return
+    notes = {"formats": f" (of {summary.pop('sampled', 0):,} utterances opened)"}
+    notes["hours"] = notes["seconds"] = f" (estimated{notes['formats'].replace('(of', 'from')}" * summary.pop(
+        "hours_estimated", 0
+    )
+    for name, value in summary.items():
+        if isinstance(value, dict):
+            value = "; ".join(f"{key}: {number:g}" for key, number in value.items())
+        text = (
+            " ".join(value) if isinstance(value, list) else value if isinstance(value, str) else f"{round(value, 3):,}"
+        )
+        print(f"{name.replace('_', ' '):<24}{text}{notes.get(name, '')}")
+
+
+def subset_data(argv: list[str]) -> None:
+    """Make a data directory of some utterances. The options apply in the order below.
+
+    Example:
+      subtools subset-data --num-speakers 100 --per-speaker 10 data/train data/train_small
+    """
+    parser = Parser(subset_data)
+    parser.positional("data", "a data directory")
+    parser.positional("out", "the data directory to write")
+    parser.option("--utt-list", "a file whose lines start with the utterances to keep", Path)
+    parser.option("--spk-list", "the same for speakers", Path)
+    parser.option("--exclude", "keep all but those listed", boolean, False)
+    parser.option("--num-speakers", "keep this many random speakers", positive)
+    parser.option("--per-speaker", "keep this many random utterances of each", positive)
+    parser.option("--num-utts", "keep this many random utterances", positive)
+    parser.option("--seed", "seed of the random choices", natural, 1024)
+    args = parser.parse(argv)
+    data = DataDir(args.data)
+    utterances, speakers = (path and {key for _, key, _ in read_rows(path)} for path in (args.utt_list, args.spk_list))
+    options = {name: getattr(args, name) for name in ("exclude", "num_speakers", "per_speaker", "num_utts", "seed")}
+    dataops.subset(data, args.out, dataops.choose(data, utterances=utterances, speakers=speakers, **options))
+    print(describe(DataDir(args.out)))
+
+
+def combine_data(argv: list[str]) -> None:
+    """Join data directories. The output comes first, as in Kaldi's combine_data.sh.
+
+    Example:
+      subtools combine-data data/train_all data/train data/train_noise
+    """
+    parser = Parser(combine_data)
+    parser.positional("out", "the data directory to write")
+    parser.positional("data", "the directories to join", nargs="+")
+    args = parser.parse(argv)
+    dataops.combine([DataDir(path) for path in args.data], args.out)
+    print(describe(DataDir(args.out)))
+
+
+def split_data(argv: list[str]) -> None:
+    """Cut a data directory into DATA/split<N>/1 to N, of about equal length in time.
+
+    Example:
+      subtools split-data data/train 8
+    """
+    parser = Parser(split_data)
+    parser.positional("data", "a data directory")
+    parser.positional("n", "the number of parts", positive)
+    args = parser.parse(argv)
+    data = DataDir(args.data)
+    if args.n > len(data.utterances):
+        raise SubtoolsError(f"{data.path} has only {counted(len(data.utterances), 'utterance')}; ask for fewer parts")
+    parts = split_keys(data, data.utterances, args.n, from_audio=not data.has("utt2num_frames"), use_durations=True)
+    for number, keys in enumerate(parts, 1):
+        dataops.subset(data, data.path / f"split{args.n}" / str(number), keys)
+        print(describe(DataDir(data.path / f"split{args.n}" / str(number))))
+
+
+def split_speakers(argv: list[str]) -> None:
+    """Cut a data directory into two that share no speaker.
+
+    Example:
+      subtools split-speakers --test-speakers 40 data/all data/train data/test
+    """
+    parser = Parser(split_speakers)
+    parser.positional("data", "a data directory")
+    parser.positional("train", "the data directory of the other speakers")
+    parser.positional("test", "the data directory of the held-out speakers")
+    parser.option("--test-speakers", "how many to hold out (default: a fifth, from 2 to 40)", positive)
+    parser.option("--seed", "seed of the choice", natural, 1024)
+    args = parser.parse(argv)
+    data = DataDir(args.data)
+    check_output(args.test, args.data, args.train)
+    parts = dataops.hold_out_speakers(data, args.test_speakers or dataops.usual_test_size(data), args.seed)
+    for out, keys in zip((args.train, args.test), parts, strict=True):
+        dataops.subset(data, out, keys)
+        print(describe(DataDir(out)))
+
+
+def prefix_data(argv: list[str]) -> None:
+    """Copy a data directory with a prefix before each utterance, recording and speaker id.
+
+    Example:
+      subtools prefix-data vox1- data/vox1 data/vox1_prefixed
+    """
+    parser = Parser(prefix_data)
+    parser.positional("prefix", "one word", str)
+    parser.positional("data", "a data directory")
+    parser.positional("out", "the data directory to write")
+    parser.option("--speakers", "false keeps the speaker ids", boolean, True)
+    args = parser.parse(argv)
+    dataops.add_prefix(DataDir(args.data), args.out, args.prefix, speakers=args.speakers)
+    print(describe(DataDir(args.out)))
+
+
+def relocate_data(argv: list[str]) -> None:
+    """Replace a folder at the start of the paths in every scp, after audio or archives have moved.
+
+    Example:
+      subtools relocate-data /mnt/old/corpus /data/corpus data/train
+    """
+    parser = Parser(relocate_data)
+    parser.positional("old", "the folder as the tables have it", str)
+    parser.positional("new", "where it is now", str)
+    parser.positional("data", "a data directory, which is changed in place, with a backup")
+    parser.option("--out", "write a new directory instead", Path)
+    args = parser.parse(argv)
+    changed = dataops.relocate(DataDir(args.data), args.out or args.data, args.old, args.new)
+    print(f"{args.out or args.data}: changed {counted(changed, 'path')}")

@@ -1,0 +1,116 @@
+"""The tools of stages 1 and 2, and augmentation."""
+
+from pathlib import Path
+
+from subtools.cli.parsing import Arguments, Parser, experiment_of, jobs_of, natural, positive
+from subtools.egs import copies, lengths, making
+from subtools.egs.settings import AugmentSettings
+from subtools.errors import SubtoolsError, counted
+from subtools.features.frontend import Frontend
+from subtools.files import absolute
+from subtools.kaldi.datadir import DataDir
+from subtools.settings import validated
+from subtools.tasks.speaker.experiment import Experiment
+
+
+def _egs_options(parser: Parser) -> None:
+    parser.experiment_options("an experiment's YAML file, for its section `egs`; options given here win")
+    parser.option(
+        "--type", "whether egs index stored frames or audio samples (default: feats)", choices=["feats", "wav"]
+    )
+    parser.option("--chunk-size", "frames in a chunk (default: 200)", positive)
+    unrecorded = "what features with no frontend.json have been through: nothing, or sliding CMN and VAD"
+    parser.option("--unrecorded", unrecorded, default="raw", choices=["raw", "normalized"])
+    parser.pipes_option()
+
+
+def _experiment(args: Arguments, *names: str) -> tuple[DataDir, Experiment, Frontend]:
+    experiment = experiment_of(args, **{f"egs__{name}": getattr(args, name) for name in ("type", "chunk_size", *names)})
+    data = DataDir(args.data)
+    if experiment.egs.type == "wav":
+        return data, experiment, experiment.frontend()
+    if experiment.augment.changes_audio:
+        raise SubtoolsError("augment.speeds, noise, babble and rirs change audio, so they need egs.type=wav")
+    data.require("feats.scp", f"run `subtools make-features {data.path}`")
+    return data, experiment, Frontend.of_features(data.path, args.unrecorded)
+
+
+def filter_data(argv: list[str]) -> None:
+    """Drop utterances that are shorter than a chunk, then speakers with too few left, and report the loss.
+
+    Example:
+      subtools filter-data --chunk-size 200 --limit-utts 8 data/train_nosil data/train_filtered
+    """
+    parser = Parser(filter_data)
+    parser.positional("data", "a data directory with features, or for wav egs with utt2dur")
+    parser.positional("out", "the data directory to write")
+    _egs_options(parser)
+    parser.option("--limit-utts", "the fewest utterances that a speaker may have; 0 keeps all (default: 8)", int)
+    args = parser.parse(argv)
+    data, experiment, frontend = _experiment(args, "limit_utts")
+    settings = experiment.egs
+    known = lengths.read_lengths(data, frontend, settings.chunk_size, wav=settings.type == "wav")
+    print(lengths.filter_data(data, args.out, known, settings.chunk_size, settings.limit_utts))
+
+
+def make_egs(argv: list[str]) -> None:
+    """Write an egs directory: tables of training and validation chunks that point into archives or audio.
+
+    Example:
+      subtools make-egs --sample-type speaker_balance --valid-utts 500 data/train_filtered exp/egs
+    """
+    parser = Parser(make_egs)
+    parser.positional("data", "a data directory with features, or for wav egs with utt2dur")
+    parser.positional("egs", "the directory to write")
+    _egs_options(parser)
+    parser.option("--sample-type", "all chunks, or as many for each speaker", choices=["sequential", "speaker_balance"])
+    parser.option("--overlap", "share of a chunk that overlaps the one before (default: 0.1)", float)
+    parser.option("--chunk-num", "chunks a speaker; -1 is the mean times --scale, 0 the most (default: -1)", int)
+    parser.option("--scale", "see --chunk-num (default: 1.5)", float)
+    parser.option("--valid-utts", "utterances that validate (default: 5000)", natural)
+    splits = "random, evenly over speakers, or --valid-utts from each (default: total-spk)"
+    parser.option("--valid-split-type", splits, choices=["default", "total-spk", "per-spk"])
+    parser.option("--valid-chunk-num-every-utt", "chunks of each validation utterance (default: 2)", positive)
+    args = parser.parse(argv)
+    names = (
+        "sample_type",
+        "overlap",
+        "chunk_num",
+        "scale",
+        "valid_utts",
+        "valid_split_type",
+        "valid_chunk_num_every_utt",
+    )
+    data, experiment, frontend = _experiment(args, *names)
+    print(making.make_egs(data, args.egs, frontend, experiment.egs, experiment.seed))
+
+
+def augment_data(argv: list[str]) -> None:
+    """Write a copy of a data directory in which every utterance has all the changes given.
+
+    Its ids get a prefix, so that `combine-data` can join it to the original. At another speed, the speakers are new.
+
+    Example:
+      subtools augment-data --rirs data/rirs --noise musan/noise data/train data/train_noisy
+    """
+    parser = Parser(augment_data)
+    parser.positional("data", "a data directory with wav.scp")
+    parser.positional("out", "the data directory to write; its audio goes to archives in OUT/data")
+    parser.option("--speed", "speed factor", float, 1.0)
+    parser.option("--rirs", "a folder or data directory of room impulse responses", Path)
+    parser.option("--noise", "the same, of noises or music", Path)
+    parser.option("--noise-snr", "range of the SNR in dB (default: 0 15)", float, nargs=2)
+    parser.option("--babble", "the same, of speech; 3 to 7 voices are added", Path)
+    parser.option("--babble-snr", "range of the SNR in dB (default: 13 20)", float, nargs=2)
+    parser.option("--sample-frequency", "sample rate of the copy", positive, 16000)
+    parser.option("--prefix", "for the utterance ids (default: after the changes, such as reverb-noise-)")
+    parser.option("--seed", "seed of the random choices", natural, 1024)
+    parser.job_options()
+    args = parser.parse(argv)
+    tree = {name: str(absolute(path)) for name in ("rirs", "noise", "babble") if (path := getattr(args, name))}
+    ranges = {name: ends for name in ("noise_snr", "babble_snr") if (ends := getattr(args, name))}
+    always = {"speeds": args.speed, "reverb_prob": 1, "noise_prob": 1, "babble_prob": int(bool(args.babble))}
+    settings = validated(AugmentSettings, tree | ranges | always, "options")
+    options = {"rate": args.sample_frequency, "prefix": args.prefix, "seed": args.seed}
+    done = copies.augment_data(DataDir(args.data), args.out, settings, jobs_of(args), **options)
+    print(f"{args.out}: {counted(done, 'utterance')}")

@@ -1,0 +1,145 @@
+"""`subtools TOOL`: finds the tool, imports only what it needs, and prints a user's mistake without a traceback."""
+
+import importlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from subtools import __version__
+from subtools.errors import SubtoolsError, suggestion
+
+# By module: a heading, and each tool's summary. A tool is the module's function of the same name.
+TOOLS = {
+    "corpora": (
+        "Getting data",
+        {
+            "import-corpus": "make a data directory from a folder, a manifest or a known corpus",
+            "prepare-data": "make train and test directories, with trials, from any corpus",
+            "generate-corpus": "synthesise the demo corpus",
+            "download-corpus": "fetch Mini LibriSpeech",
+            "make-trials": "draw verification trials",
+        },
+    ),
+    "data": (
+        "Data directories",
+        {
+            "validate-data": "name every fault",
+            "fix-data": "repair, with a backup",
+            "summarize-data": "show speakers, hours, durations and rates",
+            "subset-data": "keep some utterances or speakers",
+            "combine-data": "join directories",
+            "split-data": "cut into parts of equal length",
+            "split-speakers": "cut into train and test by speaker",
+            "prefix-data": "add a prefix to the ids",
+            "relocate-data": "change the paths after files have moved",
+        },
+    ),
+    "features": (
+        "Features",
+        {
+            "make-features": "compute fbank or MFCC features",
+            "compute-vad": "find the voiced frames",
+            "normalize-features": "apply sliding CMN and drop unvoiced frames",
+            "compute-durations": "decode the audio and write utt2dur",
+        },
+    ),
+    "archives": (
+        "Archives",
+        {
+            "copy-archive": "copy, and convert between text, binary and compressed",
+            "show-archive": "list entries with their shapes",
+            "plot-features": "draw a feature matrix and its VAD",
+        },
+    ),
+    "egs": (
+        "Examples",
+        {
+            "augment-data": "write a copy with noise, reverberation or another speed",
+            "filter-data": "drop short utterances and small speakers",
+            "make-egs": "cut training chunks",
+        },
+    ),
+    "models": (
+        "Models",
+        {
+            "train": "train or resume a model",
+            "average-checkpoints": "average the weights of several epochs",
+            "extract": "compute x-vectors",
+        },
+    ),
+    "recipes": (
+        "Recipes and jobs",
+        {
+            "show-config": "print an experiment with all its defaults",
+            "submit": "run a job array, with a log for each task",
+            "stage": "",
+            "run-job": "",
+        },
+    ),
+}
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        level = "" if record.levelno < logging.WARNING else f"{record.levelname.lower()}: "
+        return super().format(record).replace("{level}", level, 1)
+
+
+def _overview() -> str:
+    lines = ["usage: subtools TOOL [options] ...", "`subtools TOOL --help` explains a tool, with an example."]
+    for heading, tools in TOOLS.values():
+        lines += ["", heading, *(f"  {name:<21}{summary}" for name, summary in tools.items() if summary)]
+    return "\n".join(lines)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    if not arguments or arguments[0] in ("-h", "--help", "help"):
+        print(_overview(), file=sys.stdout if arguments else sys.stderr)
+        return 0 if arguments else 2
+    if arguments[0] == "--version":
+        print(f"subtools {__version__}")
+        return 0
+    tool = arguments[0].replace("_", "-")
+    modules = {name: module for module, (_, tools) in TOOLS.items() for name in tools}
+    if tool not in modules:
+        print(f"subtools: error: unknown tool {arguments[0]}; {suggestion(tool, modules)}", file=sys.stderr)
+        return 2
+    handler, logger = logging.StreamHandler(), logging.getLogger("subtools")
+    handler.setFormatter(_Formatter(f"{tool}: {{level}}%(message)s"))
+    logger.handlers, logger.propagate = [handler], False
+    logger.setLevel(logging.INFO)
+    if argv is None:
+        _own_process(uses_blas=modules[tool] == "scoring")
+    try:
+        command = getattr(importlib.import_module(f"subtools.cli.{modules[tool]}"), tool.replace("-", "_"))
+        status = command(arguments[1:]) or 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except KeyboardInterrupt:
+        logger.error("interrupted")
+        return 128 + signal.SIGINT
+    except (SubtoolsError, OSError) as error:
+        if os.environ.get("SUBTOOLS_TRACEBACK"):
+            raise
+        logger.error(
+            "%s", f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+        )
+        return 1
+
+
+def _own_process(*, uses_blas: bool) -> None:
+    """Settings for the whole process, which a program that calls `main` makes for itself."""
+    if not uses_blas:  # numpy's threads would only spin against those of torch and of other jobs
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that temporary files are removed
+    sys.stdout.reconfigure(errors="surrogateescape")  # type: ignore[union-attr]
+    if os.environ.get("SUBTOOLS_RECIPE_PID") == str(os.getppid()):
+        from subtools.jobs.processes import end_with_parent
+
+        end_with_parent(signal.SIGTERM)

@@ -1,0 +1,156 @@
+"""Argument parsing in Kaldi's manner, and the options that several tools share."""
+
+import argparse
+import dataclasses
+import inspect
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from subtools.errors import SubtoolsError, suggestion
+from subtools.kaldi.options import option_types
+from subtools.kaldi.skips import MAX_BAD
+from subtools.kaldi.streams import ALLOW_PIPES
+
+if TYPE_CHECKING:
+    from subtools.jobs.mapping import JobOptions
+    from subtools.tasks.speaker.experiment import Experiment
+
+Arguments = argparse.Namespace
+_TRUTH = {"true": True, "false": False}
+
+
+def boolean(text: str) -> bool:
+    if text.lower() not in _TRUTH:
+        raise argparse.ArgumentTypeError(f"expected true or false, not {text!r}")
+    return _TRUTH[text.lower()]
+
+
+def _bounded(kind: type, low: float, high: float, wanted: str) -> Callable[[str], Any]:
+    def convert(text: str) -> Any:
+        try:
+            if low <= (value := kind(text)) <= high:
+                return value
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"expected {wanted}, not {text!r}")
+
+    return convert
+
+
+positive = _bounded(int, 1, 2**62, "a whole number from 1")
+natural = _bounded(int, 0, 2**62, "a whole number from 0")
+share = _bounded(float, 0, 1, "a share from 0 to 1")
+
+
+class Parser(argparse.ArgumentParser):
+    """`--a-b x`, `--a_b x` and `--a-b=x` are one option. A tool's docstring is its help, and ends with an example."""
+
+    def __init__(self, tool: Callable[..., object]) -> None:
+        description, _, example = inspect.cleandoc(tool.__doc__ or "").partition("\n\nExample:\n")
+        name = tool.__name__.replace("_", "-")
+        super().__init__(
+            prog=f"subtools {name}",
+            description=description,
+            epilog=example and f"example:\n{example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        self._names: list[str] = []
+
+    def positional(self, name: str, meaning: str, kind: Callable[[str], Any] = Path, **more: Any) -> None:
+        self.add_argument(name, metavar=name.upper(), type=kind, help=meaning, **more)
+        self._names.append(name.upper() + "..." * (more.get("nargs") == "+"))
+        self.usage = " ".join(["%(prog)s [options]", *self._names])
+
+    def option(
+        self, flag: str, meaning: str, kind: Callable[[str], Any] = str, default: Any = None, **more: Any
+    ) -> None:
+        names = {boolean: "BOOL", Path: "PATH", positive: "N", natural: "N", int: "N", float: "X", share: "SHARE"}
+        if "choices" not in more:
+            more.setdefault("metavar", names.get(kind))
+        shown = "" if default in (None, []) else f" (default: {str(default).lower() if kind is boolean else default})"
+        self.add_argument(flag, type=kind, default=default, help=(meaning + shown).replace("%", "%%"), **more)
+
+    def json_option(self) -> None:
+        self.option("--json", "print JSON", boolean, False)
+
+    def pipes_option(self) -> None:
+        self.option("--allow-pipes", "run the commands that scp files hold, as Kaldi does (default: true)", boolean)
+
+    def job_options(self) -> None:
+        self.option("--nj", "number of jobs (default: one per core)", positive)
+        self.option("--cmd", "what runs the jobs: local, or a program such as Kaldi's run.pl", default="local")
+        self.option("--max-bad", f"fail if more than this share of the utterances is bad (default: {MAX_BAD})", share)
+        self.pipes_option()
+
+    def experiment_options(self, meaning: str = "an experiment's YAML file") -> None:
+        self.option("--config", meaning, metavar="FILE")
+        self.option(
+            "--set", "change one setting of the experiment; repeatable", default=[], action="append", metavar="A.B=C"
+        )
+
+    def kaldi_options(self, *kinds: type) -> None:
+        """An option for each field of the dataclasses. `given_options` collects those that were used."""
+        for kind in kinds:
+            for field in dataclasses.fields(kind):
+                flag, value = "--" + field.name.replace("_", "-"), option_types(kind)[field.name]
+                if flag not in self._option_string_actions:
+                    shown = "" if field.default is None else f" (default: {str(field.default).lower()})"
+                    self.option(flag, field.metadata["help"] + shown, boolean if value is bool else value)
+
+    def parse(self, argv: Sequence[str]) -> Arguments:
+        words = list(argv)
+        for at, word in enumerate(argv[: argv.index("--") if "--" in argv else None]):
+            if word.startswith("--"):
+                flag, equals, value = word.partition("=")
+                flag = flag.replace("_", "-")
+                if (action := self._option_string_actions.get(flag)) is None:
+                    self.error(f"unknown option {flag}; {suggestion(flag, self._option_string_actions)}")
+                following = "".join(argv[at + 1 : at + 2]).lower()
+                if action.type is boolean and not equals and following not in (*_TRUTH, "yes", "no", "0", "1"):
+                    equals, value = "=", "true"  # a bare --flag
+                words[at] = flag + equals + value
+        arguments = self.parse_intermixed_args(words)
+        if getattr(arguments, "allow_pipes", None) is not None:
+            os.environ[ALLOW_PIPES] = str(arguments.allow_pipes).lower()
+        return arguments
+
+    def error(self, message: str) -> NoReturn:
+        print(f"{self.prog}: error: {message}\nSee `{self.prog} --help`.", file=sys.stderr)
+        raise SystemExit(2)
+
+
+def given_options(arguments: Arguments, *kinds: type) -> dict[str, object]:
+    names = (field.name for kind in kinds for field in dataclasses.fields(kind))
+    return {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
+
+
+def experiment_of(arguments: Arguments, **flags: object) -> "Experiment":
+    """The experiment of --config and --set. `flags` are settings, with __ for the dot, that options have given."""
+    from subtools.tasks.speaker.experiment import load_experiment  # pydantic is slow to import
+
+    changes = [f"{name.replace('__', '.')}={value}" for name, value in flags.items() if value is not None]
+    return load_experiment(arguments.config, [*arguments.set, *changes])
+
+
+def experiment_if_given(arguments: Arguments, **flags: object) -> "Experiment | None":
+    """For tools whose --config may also be a Kaldi option file."""
+    if not arguments.config or arguments.config.lower().endswith((".yaml", ".yml")):
+        return experiment_of(arguments, **flags) if arguments.config or arguments.set else None
+    if arguments.set:
+        raise SubtoolsError(f"--set changes an experiment, and {arguments.config} is not YAML; give options by name")
+    return None
+
+
+def jobs_of(arguments: Arguments, experiment: "Experiment | None" = None) -> "JobOptions":
+    from subtools.jobs.mapping import JobOptions
+
+    max_bad = first_given(arguments.max_bad, experiment.max_bad if experiment else MAX_BAD)
+    return JobOptions(arguments.nj, arguments.cmd, max_bad)
+
+
+def first_given(*values: Any) -> Any:
+    return next(value for value in values if value is not None)

@@ -1,0 +1,114 @@
+"""Tools that recipes and jobs are built from."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from subtools.cli.parsing import Parser, boolean, experiment_of, positive
+from subtools.errors import SubtoolsError, suggestion
+from subtools.jobs import stages, tasks, worker
+from subtools.jobs.local import run_locally
+
+SKIP = 10  # the exit status of `stage` when there is nothing to do
+
+
+def show_config(argv: list[str]) -> None:
+    """Check an experiment and print it with every default filled in. Without --config, the defaults alone.
+
+    Example:
+      subtools show-config --config egs/quickstart/conf/experiment.yaml --set model.channels=256
+    """
+    from subtools.settings import flattened, to_yaml
+
+    parser = Parser(show_config)
+    parser.experiment_options()
+    meaning = "print only this setting, or `systems` or `backends`, on one line; repeatable"
+    parser.option("--get", meaning, default=[], action="append", metavar="A.B")
+    args = parser.parse(argv)
+    experiment = experiment_of(args)
+    values = flattened(experiment.model_dump(mode="json"))
+    values |= {"systems": experiment.systems(), "backends": [k for k, v in experiment.score.backends.items() if v]}
+    for name in args.get:
+        if name not in values:
+            raise SubtoolsError(f"unknown setting {name}; {suggestion(name, values)}")
+        value = values[name]
+        print(*value if isinstance(value, list) else [str(value).lower() if isinstance(value, bool | None) else value])
+    if not args.get:
+        print(to_yaml(experiment), end="")
+
+
+def submit(argv: list[str]) -> None:
+    """Run a job array as Kaldi's run.pl does: `subtools submit local [options] [JOB=1:N] LOG COMMAND...`.
+
+    JOB is replaced by each task's number in the log's name and in the command, which bash runs. Kaldi's options
+    for queues (--gpu, --mem, --num-threads, --time, --config) are accepted and have no effect on this machine.
+
+    Example:
+      subtools submit local --max-jobs-run 2 JOB=1:4 log/count.JOB.log wc -l data/split4/JOB/utt2spk
+    """
+    parser = Parser(submit)
+    parser.positional("engine", "where the tasks run", str, choices=["local"])
+    parser.option("--max-jobs-run", "the most tasks at once (default: one per core)", positive)
+    for name in ("--gpu", "--mem", "--num-threads", "--time", "--config"):
+        parser.option(name, "no effect on this machine", metavar="X")
+    own = 1  # the command's options are not ours
+    while own < len(argv) and argv[own].startswith("-"):
+        own += 1 if "=" in argv[own] else 2
+    args = parser.parse(argv[:own])
+    run_locally(tasks.kaldi_tasks(argv[own:]), args.max_jobs_run)
+
+
+def run_job(argv: list[str]) -> None:
+    """Do one job that another tool has planned.
+
+    Example:
+      subtools run-job data/train/.make-features.jobs 1
+    """
+    parser = Parser(run_job)
+    parser.positional("work", "the folder with the plan")
+    parser.positional("job", "the job's number", positive)
+    args = parser.parse(argv)
+    worker.run_job(args.work, args.job)
+
+
+def stage(argv: list[str]) -> int:
+    """Decide whether a recipe's stage must run (exit status 0) or not (10), and say why; or record it as finished.
+
+    Example:
+      subtools stage begin exp/stages/1.json --title "1 (filter)" --reads data/train/utt2spk --writes data/out/utt2spk
+    """
+    parser = Parser(stage)
+    parser.positional("action", "begin or finish", str, choices=["begin", "finish"])
+    parser.positional("record", "the stage's record")
+    parser.option("--title", "for messages", default="")
+    parser.option("--asked", "false for a stage before --stage, which runs only if it has no result", boolean, True)
+    parser.option("--force", "run even if current", boolean, False)
+    parser.option("--after", "the record of the stage before", Path)
+    parser.option("--script", "the recipe, whose commands for the stage count too", Path)
+    parser.option("--line", "of the stage's `if` in it", positive)
+    parser.experiment_options()
+    parser.option("--settings", "the experiment's sections that the stage uses", default=[], nargs="*", action="extend")
+    parser.option("--reads", "its input files and folders", Path, [], nargs="*", action="extend")
+    parser.option("--ignore", "folders in those that do not count", Path, [], nargs="*", action="extend")
+    parser.option("--writes", "the files that it may write", Path, [], nargs="*", action="extend")
+    args = parser.parse(argv)
+    record = stages.StageRecord(args.record)
+    if args.action == "finish":
+        record.finish()
+        return 0
+
+    from subtools.settings import flattened, under
+
+    settings = flattened(experiment_of(args).model_dump(mode="json"))
+    wanted: dict[str, dict[str, Any]] = {
+        "settings": {name: value for name, value in settings.items() if under(name, args.settings)},
+        "commands": {"its block in the recipe": stages.stage_commands(args.script, args.line) if args.script else None},
+        "after": {"an earlier stage": stages.StageRecord(args.after).fingerprint() if args.after else None},
+        "inputs": stages.describe_inputs(args.reads, args.ignore),
+    }
+    runs, message = stages.decide(record.judge(wanted), asked=args.asked, force=args.force)
+    if message:
+        print(f"== Stage {args.title}: {message}", file=sys.stderr)
+    if runs:
+        record.begin(wanted, args.writes)
+    return 0 if runs else SKIP

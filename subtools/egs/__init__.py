@@ -1,0 +1,1 @@
+"""Training examples: chunk tables, their order and their loading."""

@@ -1,0 +1,143 @@
+"""Writing an egs directory from a data directory."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from subtools.audio.reader import ClipTable
+from subtools.egs import chunks
+from subtools.egs.lengths import Lengths, read_lengths
+from subtools.egs.settings import EgsSettings
+from subtools.egs.table import FEATS_COLUMNS, FORMAT_VERSION, WAV_COLUMNS, quoted
+from subtools.errors import SubtoolsError, counted, examples
+from subtools.features.frontend import Frontend
+from subtools.files import atomic_write, scratch_directory, write_text
+from subtools.kaldi.archives import entry_shape
+from subtools.kaldi.datadir import FRONTEND, DataDir, table_names
+from subtools.kaldi.matrices import Array
+from subtools.kaldi.skips import write_skips
+from subtools.kaldi.streams import absolute_location
+from subtools.kaldi.tables import c_sorted, write_rows
+
+log = logging.getLogger(__name__)
+
+# From an utterance's id and length: its quoted path, the position of its start, and the columns that end its rows.
+Source = Callable[[str, int], tuple[str, int, str]]
+
+
+def make_egs(data: DataDir, out: Path, frontend: Frontend, settings: EgsSettings, seed: int) -> str:
+    """Write the egs directory `out`, and return a line that describes it."""
+    _check_output(out)
+    wav = settings.type == "wav"
+    lengths = read_lengths(data, frontend, settings.chunk_size, wav=wav)
+    lengths.require_chunk(data, settings.chunk_size)
+    usable = lengths.values >= lengths.chunk
+    short = {data.utterances[at]: f"it has no {settings.chunk_size} frames" for at in np.flatnonzero(~usable).tolist()}
+    keys = [key for key in data.utterances if key not in short]
+    speakers = {speaker: label for label, speaker in enumerate(c_sorted({data.utt2spk[key] for key in keys}))}
+    if len(speakers) < 2:
+        raise SubtoolsError(
+            f"training needs two speakers or more, and {data.path} has one with utterances long enough. "
+            "Add speakers, or lower egs.chunk_size or egs.limit_utts"
+        )
+    labels = np.array([speakers[data.utt2spk[key]] for key in keys])
+    lengths = Lengths(lengths.values[usable], lengths.chunk, lengths.unit_seconds)
+    train, valid, is_valid = _place_chunks(labels, lengths, settings, np.random.default_rng(seed))
+    source, dim = _audio_source(data, frontend) if wav else _feature_source(data, frontend, keys)
+    frames = lengths.values[~is_valid] * (lengths.unit_seconds / frontend.frame_seconds)
+    info = {"feat_dim": dim, "num_targets": len(speakers), "num_frames": round(frames.sum())}
+    with scratch_directory(out) as target:
+        for name, part in (("train", train), ("valid", valid)):
+            if len(part.start):
+                header = WAV_COLUMNS if wav else FEATS_COLUMNS
+                _write_table(target / f"{name}.egs.csv", header, part, keys, labels, lengths, source)
+        for name, number in (info | {"format_version": FORMAT_VERSION}).items():
+            write_text(target / "info" / name, f"{number}\n")
+        write_rows(target / "info" / "classes", speakers.items())
+        frontend.save(target)
+        _install(target, out)
+    write_skips(out / "log" / "make-egs.dropped", short)
+    if short:
+        listing = out / "log" / "make-egs.dropped"
+        log.warning("left out %s shorter than a chunk, listed in %s", counted(len(short), "utterance"), listing)
+    return (
+        f"{out}: {counted(len(train.start), 'training chunk')} of {counted(len(speakers), 'speaker')} "
+        f"({lengths.hours(~is_valid):.2f} h), {counted(len(valid.start), 'validation chunk')}"
+    )
+
+
+def _check_output(out: Path) -> None:
+    if out.exists() and not out.is_dir():
+        raise SubtoolsError(f"{out} is a file; give a directory for the egs")
+    own = ("train.egs.csv", "valid.egs.csv", FRONTEND)
+    if out.is_dir() and not (out / own[0]).exists() and (others := [n for n in table_names(out) if n not in own]):
+        raise SubtoolsError(f"{out} holds other files ({examples(others)}); give a new directory for the egs")
+
+
+def _install(source: Path, out: Path) -> None:
+    """train.egs.csv goes first and comes last, so the directory is whole if it is there."""
+    for name in ("train.egs.csv", "valid.egs.csv"):
+        (out / name).unlink(missing_ok=True)
+    (out / "info").mkdir(parents=True, exist_ok=True)
+    for path in sorted(filter(Path.is_file, source.rglob("*")), key=lambda path: path.name == "train.egs.csv"):
+        path.replace(out / path.relative_to(source))
+
+
+def _place_chunks(
+    labels: Array, lengths: Lengths, settings: EgsSettings, rng: np.random.Generator
+) -> tuple[chunks.Chunks, chunks.Chunks, Array]:
+    values, size = lengths.values, lengths.chunk
+    is_valid = chunks.choose_validation(labels, settings.valid_split_type, settings.valid_utts, rng)
+    valid = chunks.at_random(np.flatnonzero(is_valid), values, size, settings.valid_chunk_num_every_utt, rng)
+    train = chunks.sequential(np.flatnonzero(~is_valid), values, size, int(settings.overlap * size + 1e-9))
+    if settings.sample_type == "speaker_balance":
+        train = chunks.speaker_balance(train, labels, values, size, settings.chunk_num, settings.scale, rng)
+    return train, valid, is_valid
+
+
+def _feature_source(data: DataDir, frontend: Frontend, keys: list[str]) -> tuple[Source, int]:
+    locations = data.table("feats.scp")
+    # A sample is enough to catch a mixture of feature types, or an archive that has gone.
+    shapes = {key: entry_shape(locations[key]) for key in keys[:: max(1, len(keys) // 100)]}
+    dim = frontend.features.dim if frontend.features else shapes[keys[0]][-1]
+    for key, shape in shapes.items():
+        if shape[1:] != (dim,):
+            raise SubtoolsError(
+                f"{key} in {data.path} has the shape {shape}, not {dim} columns; run make-features again"
+            )
+    return lambda key, _: (quoted(absolute_location(locations[key])), 0, ""), dim
+
+
+def _audio_source(data: DataDir, frontend: Frontend) -> tuple[Source, int]:
+    assert frontend.features
+    clips, rate = ClipTable(data, frontend.features.channel), frontend.features.rate
+
+    def source(key: str, length: int) -> tuple[str, int, str]:
+        clip = clips[key]
+        first = round(clip.start * rate)
+        return quoted(absolute_location(clip.location)), first, f" {clip.channel or 0} {first} {first + length - 1}"
+
+    return source, frontend.features.dim
+
+
+def _write_table(
+    path: Path,
+    header: tuple[str, ...],
+    part: chunks.Chunks,
+    keys: list[str],
+    labels: Array,
+    lengths: Lengths,
+    source: Source,
+) -> None:
+    last, seconds = lengths.chunk - 1, f"{lengths.chunk * lengths.unit_seconds:.2f}"
+    utterances, firsts = np.unique(part.utterance, return_index=True)
+    with atomic_write(path) as stream:
+        stream.write(" ".join(header) + "\n")
+        for at, first, stop in zip(utterances.tolist(), firsts.tolist(), [*firsts[1:].tolist(), None], strict=True):
+            key = keys[at]
+            location, origin, tail = source(key, int(lengths.values[at]))
+            tail = f"{labels[at]} {seconds}{tail}\n"
+            for number, start in enumerate(part.start[first:stop].tolist()):
+                stream.write(f"{quoted(f'{key}-{number}')} {location} {origin + start} {origin + start + last} {tail}")

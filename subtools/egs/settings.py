@@ -1,0 +1,85 @@
+"""The settings of egs, of their loading and of their augmentation."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from subtools.settings import Settings, Share, one_or_more
+
+
+class EgsSettings(Settings):
+    type: Literal["feats", "wav"] = "feats"
+    chunk_size: int = Field(200, ge=2)  # frames
+    limit_utts: int = 8  # the filter drops speakers with fewer utterances; 0 or less keeps all
+    sample_type: Literal["sequential", "speaker_balance"] = "sequential"
+    overlap: float = Field(0.1, ge=0, lt=1)
+    chunk_num: int = Field(-1, ge=-1)
+    scale: float = Field(1.5, gt=0)
+    valid_utts: int = Field(5000, ge=0)
+    # The launcher writes these with two dashes before them.
+    valid_split_type: Annotated[
+        Literal["default", "total-spk", "per-spk"], BeforeValidator(lambda name: str(name).removeprefix("--"))
+    ] = "total-spk"
+    valid_chunk_num_every_utt: int = Field(2, ge=1)
+
+
+class LoaderSettings(Settings):
+    batch_size: int = Field(128, ge=2)
+    shuffle: bool = True
+    drop_last: bool = True
+    random_offset: bool = False  # move each chunk to a new place in its utterance, every epoch
+    num_workers: int | None = Field(None, ge=0)  # None: none on the CPU, where training needs the cores
+    pin_memory: bool | None = None  # None: on a GPU
+    use_fast_loader: bool = True
+    max_prefetch: int = Field(10, ge=1)
+
+
+class MaskSettings(Settings):
+    frequency: Share = 0.1  # the widest mask, as a share of the bins
+    frame: Share = 0.1  # the same, of the frames
+    rows: int = Field(4, ge=0)
+    cols: int = Field(4, ge=0)
+    random_rows: bool = True
+    random_cols: bool = True
+    num_cut: int = Field(1, ge=1)
+    random_cut: bool = False
+
+
+Paths = Annotated[tuple[str, ...], BeforeValidator(one_or_more)]
+
+
+class AugmentSettings(Settings):
+    aug: Annotated[Literal["specaugment", "cutout"] | None, BeforeValidator(lambda name: name or None)] = None
+    aug_params: MaskSettings = MaskSettings()
+    speeds: Annotated[tuple[Annotated[float, Field(ge=0.5, le=2)], ...], BeforeValidator(one_or_more)] = (1.0,)
+    rirs: Paths = ()
+    reverb_prob: Share = 0.3
+    noise: Paths = ()
+    noise_prob: Share = 0.4
+    noise_snr: tuple[float, float] = (0, 15)
+    babble: Paths = ()  # without any, other chunks of the training set
+    babble_prob: Share = 0.0
+    babble_snr: tuple[float, float] = (13, 20)
+    babble_voices: tuple[int, int] = (3, 7)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.speeds or len(set(self.speeds)) < len(self.speeds):
+            raise ValueError("speeds must be distinct factors, such as [0.9, 1.0, 1.1]")
+        if self.babble and not self.babble_prob:
+            raise ValueError("babble is given but babble_prob is 0; set it to a share such as 0.2")
+        for name in ("noise_snr", "babble_snr", "babble_voices"):
+            if getattr(self, name)[0] > getattr(self, name)[1]:
+                raise ValueError(f"{name} must be [lowest, highest]")
+        if self.babble_voices[0] < 1:
+            raise ValueError("babble_voices must be 1 or more")
+        return self
+
+    @property
+    def changes_audio(self) -> bool:
+        return bool(self.speeds != (1.0,) or self.rirs or self.noise or self.babble_prob)
+
+    @property
+    def class_speeds(self) -> list[float]:
+        """Each speed has its own block of classes. The true speakers come first, as validation needs them."""
+        return [1.0, *(speed for speed in self.speeds if speed != 1)]

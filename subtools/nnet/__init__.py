@@ -1,0 +1,1 @@
+"""Encoders, poolings and losses. Frames are [batch, time, channel] throughout."""

@@ -1,0 +1,36 @@
+"""A user's own encoder, from a Python file."""
+
+import sys
+import traceback
+import types
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from subtools.errors import SubtoolsError
+from subtools.nnet.embedding import EmbeddingNet
+from subtools.nnet.settings import ModelSettings
+
+
+class Blueprint(EmbeddingNet):
+    """The file defines `Encoder(feat_dim, **blueprint_params)`: a module with `output_dim` that maps frames to frames."""
+
+    def __init__(self, feat_dim: int, settings: ModelSettings) -> None:
+        super().__init__()
+        path = Path(settings.blueprint or "")
+        source = path.read_bytes()
+        module = sys.modules["subtools_blueprint"] = types.ModuleType("subtools_blueprint")
+        try:
+            exec(compile(source, str(path), "exec"), module.__dict__)
+            self.encoder: nn.Module = module.Encoder(feat_dim, **settings.blueprint_params)
+            width = int(self.encoder.output_dim)  # type: ignore[arg-type]
+        except Exception as error:
+            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+            raise SubtoolsError(
+                f"{path}{f':{lines[-1]}' if lines else ''}: {type(error).__name__}: {error}. A blueprint defines "
+                "Encoder(feat_dim, **blueprint_params), a torch module with the attribute output_dim"
+            ) from error
+        self.finish(width, settings)
+
+    def frames(self, features: Tensor) -> Tensor:
+        return self.encoder(features)

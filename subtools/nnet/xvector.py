@@ -1,0 +1,27 @@
+"""The x-vector TDNN of Snyder et al. (2018), with zero padding so that any length works."""
+
+from torch import Tensor, nn
+
+from subtools.nnet.embedding import EmbeddingNet
+from subtools.nnet.layers import Unit
+from subtools.nnet.settings import ModelSettings
+
+
+class Xvector(EmbeddingNet):
+    def __init__(self, feat_dim: int, settings: ModelSettings) -> None:
+        super().__init__()
+        channels = settings.channels
+        # 1500 at 512 channels, rounded up where the pooling shares it out among heads.
+        heads = settings.pooling_params.num_head if settings.pooling == "multi-head" else 1
+        width = settings.aggregation_channels or -(-1500 * channels // (512 * heads)) * heads
+        self.tdnn = nn.Sequential(
+            Unit(feat_dim, channels, 5, bias=True),
+            Unit(channels, channels, 3, 2, bias=True),
+            Unit(channels, channels, 3, 3, bias=True),
+            Unit(channels, channels, bias=True),
+            Unit(channels, width, bias=True),
+        )
+        self.finish(width, settings)
+
+    def frames(self, features: Tensor) -> Tensor:
+        return self.tdnn(features)

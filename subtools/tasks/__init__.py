@@ -1,0 +1,1 @@
+"""What each kind of recipe adds to the engine."""

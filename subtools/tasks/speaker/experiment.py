@@ -1,0 +1,164 @@
+"""A speaker experiment: every setting of stages -1 to 5, from one YAML file."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from subtools.backend.settings import ScoreSettings
+from subtools.corpora.pairing import MAX_TRIALS
+from subtools.egs.settings import AugmentSettings, EgsSettings, LoaderSettings
+from subtools.errors import SubtoolsError
+from subtools.features.frontend import Frontend
+from subtools.features.options import FEATURE_TYPES, CmnOptions, VadOptions
+from subtools.files import absolute
+from subtools.kaldi.options import find_conf, load_options
+from subtools.kaldi.skips import MAX_BAD
+from subtools.nnet.settings import LossSettings, ModelSettings, Position, StepSettings
+from subtools.settings import Settings, Share, merged, one_or_more, parse_overrides, read_yaml, validated
+from subtools.training.settings import (
+    FinderSettings,
+    OptimizerSettings,
+    SchedulerSettings,
+    TrainSettings,
+    TransferSettings,
+)
+
+_CONF_FILES = (("features", "config"), ("features", "vad_config"))
+_PATHS = (
+    *(("augment", name) for name in ("noise", "rirs", "babble")),
+    ("model", "blueprint"),
+    ("transfer", "exist_model"),
+    ("dev", "data"),
+    ("dev", "trials"),
+)
+
+
+class CorpusSettings(Settings):
+    test_speakers: int | None = Field(None, ge=2)  # held out of a corpus with no test part; None: a fifth, up to 40
+    dev_speakers: int = Field(0, ge=0)
+    max_trials: int = Field(MAX_TRIALS, ge=2)
+    same_gender: bool = False
+
+
+class SyntheticSettings(Settings):
+    train_speakers: int = Field(160, ge=2)
+    dev_speakers: int = Field(16, ge=0)
+    test_speakers: int = Field(24, ge=2)
+    utts_per_speaker: int = Field(8, ge=2)
+    seconds: float = Field(3.0, ge=0.5, le=600)
+
+
+class FeatureSettings(Settings):
+    type: Literal["fbank", "mfcc"] = "fbank"
+    config: str | None = None  # a Kaldi option file; fbank80.conf or mfcc80.conf unless it is given, even as null
+    options: dict[str, Any] = Field(default_factory=dict)  # on top of the file
+    compress: bool = False
+    vad: bool | None = None  # None: for feature egs
+    vad_config: str | None = None  # likewise vad.conf
+    vad_options: dict[str, Any] = Field(default_factory=dict)
+    cmn: bool = True
+    cmn_options: dict[str, Any] = Field(default_factory=dict)
+
+
+class DevSettings(Settings):
+    data: str | None = None  # a data directory, for the EER after each epoch
+    trials: str | None = None  # None: the file `trials` in it
+
+
+class ExtractSettings(Settings):
+    positions: Annotated[tuple[Position, ...], BeforeValidator(one_or_more)] = ()  # none: model.extracted_embedding
+    epochs: Annotated[tuple[Annotated[int, Field(ge=1)], ...], BeforeValidator(one_or_more)] = ()  # none: final.params
+
+
+class Experiment(Settings):
+    seed: int = Field(1024, ge=0, lt=2**63)
+    max_bad: Share = MAX_BAD
+    corpus: CorpusSettings = CorpusSettings()
+    synthetic: SyntheticSettings = SyntheticSettings()
+    features: FeatureSettings = FeatureSettings()
+    egs: EgsSettings = EgsSettings()
+    loader: LoaderSettings = LoaderSettings()
+    augment: AugmentSettings = AugmentSettings()
+    model: ModelSettings = ModelSettings()
+    loss: LossSettings = LossSettings()
+    step_params: StepSettings = StepSettings()
+    optimizer: OptimizerSettings = OptimizerSettings()
+    scheduler: SchedulerSettings = SchedulerSettings()
+    train: TrainSettings = TrainSettings()
+    transfer: TransferSettings = TransferSettings()
+    dev: DevSettings = DevSettings()
+    lr_finder: FinderSettings = FinderSettings()
+    extract: ExtractSettings = ExtractSettings()
+    score: ScoreSettings = ScoreSettings()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.egs.type == "wav" and self.features.vad:
+            raise ValueError("features.vad cannot be used with wav egs: chunks would lose different numbers of frames")
+        for position in self.extract.positions:
+            self.model.check_position(position)
+        return self
+
+    def frontend(self) -> Frontend:
+        """The whole front end that the settings ask for."""
+        settings = self.features
+        vad = self.egs.type == "feats" and settings.vad is not False
+        return Frontend(
+            load_options(FEATURE_TYPES[settings.type], overrides=settings.options),
+            load_options(CmnOptions, overrides=settings.cmn_options) if settings.cmn else None,
+            load_options(VadOptions, overrides=settings.vad_options) if vad else None,
+            voiced_only=vad,
+        )
+
+    def systems(self) -> list[str]:
+        """The folders of x-vectors that stage 4 makes in the model directory, as <position>_epoch_<epoch>."""
+        final = "final" if min(self.train.average_last, self.train.epochs) > 1 else self.train.epochs
+        positions = self.extract.positions or (self.model.extracted_embedding,)
+        return [f"{position}_epoch_{epoch}" for position in positions for epoch in self.extract.epochs or (final,)]
+
+
+def load_experiment(path: str | Path | None, overrides: Sequence[str] = ()) -> Experiment:
+    """Read an experiment. Option files are read into it, so that what a model directory keeps stands alone."""
+    tree = _read(find_conf(path), ()) if path else {}
+    tree = merged(tree, _with_absolute_paths(parse_overrides(overrides), Path()))
+    source = " with ".join([str(path)] * bool(path) + ["--set"] * bool(overrides))
+    features = validated(Experiment, tree, source).features
+    given = features.model_fields_set
+    files = {
+        "options": (FEATURE_TYPES[features.type], features.config if "config" in given else f"{features.type}80.conf"),
+        "vad_options": (VadOptions, features.vad_config if "vad_config" in given else "vad.conf"),
+        "cmn_options": (CmnOptions, None),
+    }
+    inline: dict[str, Any] = features.model_dump() | {"config": None, "vad_config": None}
+    for name, (kind, file) in files.items():
+        inline[name] = asdict(load_options(kind, find_conf(file) if file else None, getattr(features, name)))  # type: ignore[call-overload]
+    return validated(Experiment, tree | {"features": inline}, source)
+
+
+def _read(path: Path, above: tuple[Path, ...]) -> dict[str, Any]:
+    """A file's settings, on top of those of the file that it names as `base`."""
+    if path.resolve() in above:
+        raise SubtoolsError(f"{path} is its own base")
+    tree = read_yaml(path)
+    base = _read(find_conf(str(tree.pop("base")), path.parent), (*above, path.resolve())) if "base" in tree else {}
+    return merged(base, _with_absolute_paths(tree, path.parent))
+
+
+def _with_absolute_paths(tree: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A relative path starts beside the file that names it if it exists there, and else in the current directory."""
+
+    def resolved(value: object, conf: bool) -> object:
+        if isinstance(value, list):
+            return [resolved(item, conf) for item in value]
+        if not isinstance(value, str) or not value:
+            return value
+        path = Path(value).expanduser()
+        return str(absolute(find_conf(path, folder) if conf else folder / path if (folder / path).exists() else path))
+
+    for section, name in (*_CONF_FILES, *_PATHS):
+        if isinstance(tree.get(section), dict) and name in tree[section]:
+            tree[section][name] = resolved(tree[section][name], (section, name) in _CONF_FILES)
+    return tree

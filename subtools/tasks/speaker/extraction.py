@@ -1,0 +1,71 @@
+"""Stage 4: an x-vector for each utterance of a data directory."""
+
+import os
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from subtools.backend.vectors import ORIGIN, write_origin
+from subtools.errors import DataError
+from subtools.features.frontend import Frontend
+from subtools.features.sources import NetworkInput
+from subtools.files import absolute, file_digest
+from subtools.jobs.mapping import JobOptions, map_utterances
+from subtools.jobs.worker import Outputs, Worker
+from subtools.kaldi.datadir import DataDir
+from subtools.nnet.trust import require_trust
+from subtools.tasks.speaker.description import ModelDescription
+from subtools.tasks.speaker.inputs import stored_frontend
+
+
+@dataclass(frozen=True)
+class ExtractOptions:
+    epoch: str = "final"
+    position: str | None = None
+    source: str = "auto"
+    unrecorded: str = "raw"
+    use_gpu: bool | None = None
+    gpu_id: int | None = None
+    trust_blueprint: bool = False
+
+
+class ExtractWorker(Worker):
+    name = "extract"
+
+    def __init__(self, data: DataDir, params: dict[str, Any]) -> None:
+        # Here, so that the launching process need not import torch.
+        from subtools.tasks.speaker.model import embed, load_network
+        from subtools.training.devices import choose_device
+
+        super().__init__(data, params)
+        model = ModelDescription(Path(params["model"]))
+        network = load_network(model, model.params(params["epoch"]), trust_blueprint=True)
+        network.to(choose_device(params["use_gpu"], params["gpu_id"]))
+        self._embed = lambda features: embed(network, features, params["position"])
+        given = params["given"] and Frontend.from_json(params["given"])
+        self._input, self._dim = NetworkInput(data, model.frontend, given, self.notes), model.feat_dim
+        self._frame_seconds = model.frontend.frame_seconds
+
+    def __call__(self, key: str) -> Outputs:
+        features = self._input(key)
+        if features.shape[1] != self._dim:
+            raise DataError(f"its features have {features.shape[1]} columns, and the model takes {self._dim}")
+        return {"xvector.scp": self._embed(features), "utt2speech": f"{len(features) * self._frame_seconds:.10g}"}
+
+
+def extract(model_dir: Path, data: DataDir, out: Path, options: ExtractOptions, jobs: JobOptions) -> int:
+    """Write out/xvector.scp, with utt2speech (the seconds behind each vector) and a record of the model."""
+    model = ModelDescription(model_dir)
+    weights, position = file_digest(model.params(options.epoch)), model.position(options.position)
+    if model.settings.blueprint:
+        require_trust(Path(model.settings.blueprint), options.trust_blueprint)
+    given = stored_frontend(data, model.frontend, model.feat_dim, options.source, options.unrecorded)
+    if jobs.nj is None and options.use_gpu is not False and os.path.exists("/dev/nvidiactl"):
+        jobs = replace(jobs, nj=1)  # a job for each core would fill the GPU's memory with copies of the model
+    params = asdict(options) | {"model": str(absolute(model_dir)), "weights": weights, "position": position}
+    params["given"] = given and given.to_json()
+    with map_utterances(ExtractWorker, params, data, out, jobs, from_audio=given is None, flat=True) as result:
+        write_origin(out / ORIGIN, weights, position)
+        for name in ("utt2speech", "xvector.scp"):
+            (result.tables / name).replace(out / name)
+    return len(result.done)

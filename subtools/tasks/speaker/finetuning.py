@@ -1,0 +1,70 @@
+"""Starting from another model's weights."""
+
+import logging
+from collections import Counter
+from pathlib import Path
+
+import torch
+
+from subtools.errors import SubtoolsError
+from subtools.features.frontend import Frontend
+from subtools.kaldi.tables import read_rows, write_rows
+from subtools.tasks.speaker.description import ModelDescription
+from subtools.tasks.speaker.model import HEAD
+from subtools.tasks.speaker.task import SpeakerTask
+from subtools.training import weights
+from subtools.training.settings import TransferSettings
+
+log = logging.getLogger(__name__)
+
+
+def transfer_weights(task: SpeakerTask, settings: TransferSettings, frontend: Frontend, listing: Path) -> None:
+    """Load `exist_model` into the task's model, and write what was done with each tensor to `listing`."""
+    origin = Path(settings.exist_model or "")
+    if not origin.exists():
+        raise SubtoolsError(f"transfer.exist_model, {origin}, does not exist; give a model directory or a .params file")
+    folder = origin if origin.is_dir() else origin.parent
+    model = ModelDescription(folder) if origin.is_dir() or (folder / "config" / "model.json").is_file() else None
+    if model and (conflicts := Frontend(model.frontend.features).conflicts(Frontend(frontend.features))):
+        message = f"the egs have other features than {folder} was trained on: {'; '.join(conflicts)}"
+        if settings.on_mismatch == "error":
+            raise SubtoolsError(f"{message}. Use its feature settings, or set transfer.on_mismatch to skip or partial")
+        log.warning("%s", message)
+    path = model.params() if model and origin.is_dir() else origin
+    source, target = weights.load_weights(path), task.model.state_dict()
+    bodies = [{name: x for name, x in tensors.items() if not name.startswith(HEAD)} for tensors in (target, source)]
+    report = weights.transfer(bodies[0], bodies[1], settings.on_mismatch, path)
+    counts = Counter(action.partition(":")[0] for action in report.values())
+    head = {name: x for name, x in target.items() if name.startswith(HEAD)}
+    if settings.head == "keep":
+        if model is None:
+            raise SubtoolsError(f"`head: keep` matches speakers by name, so {path} must lie in its model directory")
+        old = [name for _, name, _ in read_rows(model.directory.config / "classes")]
+        outcome = _keep_head(head, source, old, task.classes)
+    else:
+        outcome = f"rebuilt for {len(task.classes)} classes"
+    write_rows(listing, (report | dict.fromkeys(head, outcome)).items())
+    summary = ", ".join(f"{count} tensors {action}" for action, count in counts.items())
+    frozen = ", and frozen" * settings.freeze_encoder
+    log.info("from %s: encoder: %s%s; head: %s. Each tensor is listed in %s", path, summary, frozen, outcome, listing)
+
+
+def _keep_head(head: weights.Weights, source: weights.Weights, old: list[str], new: list[str]) -> str:
+    """Copy the rows of the classes that both models have."""
+    places = {name: at for at, name in enumerate(old)}
+    shared = torch.tensor([(at, places[name]) for at, name in enumerate(new) if name in places])
+    if not len(shared):
+        raise SubtoolsError("`head: keep` finds no speaker that both models have; use `head: new`")
+    for name, value in head.items():
+        if name not in source:  # such as the bias, when a margin loss gives way to a plain classifier
+            continue
+        if not value.ndim:
+            value.copy_(source[name])
+            continue
+        rows, old_rows = value.view(len(new), -1), source[name].reshape(len(old), -1)
+        if rows.shape[1] != old_rows.shape[1]:
+            raise SubtoolsError("`head: keep` needs the same model.embd_dim and loss.sub_centers; use `head: new`")
+        rows[shared[:, 0]] = old_rows[shared[:, 1]].to(rows.device)
+    if len(shared) == len(new):
+        return f"loaded for all {len(new)} classes, by name"
+    return f"copied in part: {len(shared)} of {len(new)} classes, by name; the others are new"

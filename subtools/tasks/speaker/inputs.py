@@ -1,0 +1,45 @@
+"""Deciding how a data directory's utterances reach a model's front end."""
+
+from subtools.errors import DataError, SubtoolsError
+from subtools.features.frontend import Frontend
+from subtools.kaldi.archives import entry_shape
+from subtools.kaldi.datadir import DataDir
+from subtools.kaldi.tables import read_rows
+
+
+def stored_frontend(
+    data: DataDir, wanted: Frontend, dim: int, source: str = "auto", unrecorded: str = "raw"
+) -> Frontend | None:
+    """What the directory's features have been through, or None if the audio is to be used. Refuses a conflict."""
+    if source == "audio" or (source == "auto" and not data.has("feats.scp")):
+        data.require("wav.scp", "give a directory with audio or with features")
+        if wanted.features is None:
+            raise SubtoolsError(
+                "the model was trained on features with no record, so it cannot start from audio; make features "
+                "the way its training features were made"
+            )
+        return None
+    data.require("feats.scp", "run `subtools make-features`, or give --source audio")
+    given = Frontend.of_features(data.path, unrecorded)
+    if given.features is None and unrecorded != "raw":
+        given = Frontend(cmn=wanted.cmn, voiced_only=wanted.voiced_only)
+    conflicts = wanted.conflicts(given)
+    if (found := _dimension(data)) not in (dim, None):
+        conflicts.insert(0, f"{found} columns, not {dim}")
+    if conflicts:
+        remedy = "Give --source audio, or make" if data.has("wav.scp") and wanted.features else "Make"
+        raise SubtoolsError(
+            f"the features of {data.path} ({given.describe()}) do not suit the model ({wanted.describe()}): "
+            f"{'; '.join(conflicts)}. {remedy} them with the model's settings"
+        )
+    dithered = given.features is not None and given.features.dither > 0
+    return None if dithered and source == "auto" and data.has("wav.scp") and wanted.features else given
+
+
+def _dimension(data: DataDir) -> int | None:
+    for _, _, location in read_rows(data.path / "feats.scp"):
+        try:
+            return entry_shape(location)[-1] or None
+        except DataError:  # the jobs will list it
+            return None
+    return None

@@ -1,0 +1,114 @@
+"""Stage -1 for any corpus: data directories train, test and perhaps dev that share no speaker, with trials."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from subtools.corpora import librispeech
+from subtools.corpora.layouts import import_corpus, require_corpus
+from subtools.corpora.pairing import make_trials
+from subtools.errors import SubtoolsError, counted, examples
+from subtools.files import absolute, scratch_directory
+from subtools.kaldi.datadir import DataDir, install_tables, is_data_dir, table_names
+from subtools.kaldi.dataops import hold_out_speakers, subset, usual_test_size
+from subtools.kaldi.trials import read_trials, write_trials
+from subtools.tasks.speaker.experiment import Experiment
+
+log = logging.getLogger(__name__)
+
+PARTS = ("train", "dev", "test")
+
+
+def prepare_data(corpus: Path, root: Path, experiment: Experiment, ignore: Sequence[Path] = ()) -> dict[str, DataDir]:
+    """Use the corpus's own parts and trials where it has them, and else hold out speakers and draw trials."""
+    require_corpus(corpus)
+    corpus, settings = absolute(corpus), experiment.corpus
+    if corpus.resolve() in [(root / name).resolve() for name in ("", "all", *PARTS)]:
+        raise SubtoolsError(f"the corpus {corpus} is where this stage writes; give another --work-dir")
+
+    def imported(name: str, path: Path, part: str | None = None) -> DataDir:
+        layout = "librispeech" if part else "auto"
+        return import_corpus(layout, path, root / name, part=part, max_bad=experiment.max_bad, ignore=[root, *ignore])
+
+    sources = _own_parts(corpus)
+    parts = {name: imported(name, *source) for name, source in sources.items()}
+    if not parts:
+        parts = _split(imported("all", corpus), root, experiment)
+    _check_disjoint(parts)
+    for name, data in parts.items():
+        if name == "test" and sources and (corpus / "trials").is_file():
+            _adopt_trials(corpus / "trials", data)
+        elif name != "train" and not (sources and data.has("trials")):
+            trials = make_trials(
+                data, max_trials=settings.max_trials, same_gender=settings.same_gender, seed=experiment.seed
+            )
+            write_trials(data.path / "trials", trials)
+    retire_unused(root, list(parts))
+    return parts
+
+
+def retire_unused(root: Path, used: Sequence[str]) -> None:
+    """Move an earlier corpus's parts to their backups, so that none is taken for this corpus's."""
+    for path in (root / name for name in PARTS if name not in used and is_data_dir(root / name)):
+        with scratch_directory(path) as nothing:
+            install_tables(nothing, path, remove=table_names(path))
+
+
+def _own_parts(corpus: Path) -> dict[str, tuple[Path, str | None]]:
+    """For each part that the corpus brings, its folder and its LibriSpeech names."""
+    if (corpus / "train").is_dir() and (corpus / "test").is_dir():
+        return {name: (corpus / name, None) for name in PARTS if (corpus / name).is_dir()}
+    official = list(librispeech.find_parts(corpus))
+    train = ",".join(name for name in official if name.startswith("train"))
+    tests, devs = ([name for name in official if name.startswith(kind)] for kind in ("test", "dev"))
+    if not train or not tests + devs:
+        return {}
+    names = {"train": train, "test": (tests + devs)[0]} | ({"dev": devs[0]} if tests and devs else {})
+    log.info("LibriSpeech parts: %s", "; ".join(f"{part} from {name}" for part, name in names.items()))
+    return {part: (corpus, name) for part, name in names.items()}
+
+
+def _split(everything: DataDir, root: Path, experiment: Experiment) -> dict[str, DataDir]:
+    speakers, settings = len(set(everything.utt2spk.values())), experiment.corpus
+    tested = settings.test_speakers or usual_test_size(everything)
+    if speakers < tested + settings.dev_speakers + 2:
+        raise SubtoolsError(
+            f"the corpus has {counted(speakers, 'speaker')} ({examples(set(everything.utt2spk.values()))}). It needs "
+            f"{tested + settings.dev_speakers} to hold out and 2 to train on; check that each top folder is a speaker"
+        )
+    train, held = hold_out_speakers(everything, tested + settings.dev_speakers, experiment.seed)
+    names = sorted({everything.utt2spk[key] for key in held})
+    dev = (
+        set(names[:: max(1, len(names) // settings.dev_speakers)][: settings.dev_speakers])
+        if settings.dev_speakers
+        else set()
+    )
+    keys = {
+        "train": train,
+        "dev": [key for key in held if everything.utt2spk[key] in dev],
+        "test": [key for key in held if everything.utt2spk[key] not in dev],
+    }
+    for name in filter(keys.get, keys):
+        subset(everything, root / name, keys[name])
+    return {name: DataDir(root / name) for name in filter(keys.get, keys)}
+
+
+def _check_disjoint(parts: dict[str, DataDir]) -> None:
+    speakers = {name: set(data.utt2spk.values()) for name, data in parts.items()}
+    for name, other in (("test", "train"), ("dev", "train"), ("test", "dev")):
+        if shared := sorted(speakers.get(name, set()) & speakers.get(other, set())):
+            log.warning(
+                "%s and %s share speakers (%s), so the error rate will be too low", name, other, examples(shared)
+            )
+
+
+def _adopt_trials(path: Path, data: DataDir) -> None:
+    trials = read_trials(path)
+    if unknown := [key for key, at in zip(trials.ids, trials.positions_in(data.utterances), strict=True) if at < 0]:
+        raise SubtoolsError(
+            f"{path} names {counted(len(unknown), 'utterance')} that {data.path} lacks: {examples(unknown)}. "
+            f"Its ids look like {data.utterances[0]}"
+        )
+    if trials.values is None:
+        raise SubtoolsError(f"{path} has no labels; a line is `enroll test target` or `enroll test nontarget`")
+    write_trials(data.path / "trials", trials)

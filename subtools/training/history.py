@@ -1,0 +1,51 @@
+"""log/train.csv, with a row for each step, and its copy for TensorBoard."""
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from subtools.errors import SubtoolsError
+from subtools.files import atomic_write
+
+_DECIMALS = {"lr": 8, "train_loss": 6, "valid_loss": 6, "seconds": 4, "data_wait": 4}
+
+
+class History:
+    """Opens the log for appending after `position` steps. Rows past that, from a killed run, are taken out."""
+
+    def __init__(self, directory: Path, columns: Sequence[str], position: int, *, tensorboard: bool) -> None:
+        self.path, self._columns = directory / "train.csv", columns
+        self._board = _summary_writer(directory, position) if tensorboard else None
+        with atomic_write(self.path) as stream:
+            writer = csv.DictWriter(stream, columns, extrasaction="ignore", lineterminator="\n")
+            writer.writeheader()
+            if position and self.path.exists():
+                with open(self.path, newline="") as old:
+                    whole = (row for row in csv.DictReader(old) if row[columns[-1]])
+                    writer.writerows(row for row in whole if int(row["position"]) <= position)
+        self._stream = open(self.path, "a", buffering=1)  # noqa: SIM115
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stream.close()
+        if self._board:
+            self._board.close()
+
+    def add(self, row: dict[str, float]) -> None:
+        cells = {k: str(v) if isinstance(v, int) else f"{v:.{_DECIMALS.get(k, 2)}f}" for k, v in row.items()}
+        self._stream.write(",".join(cells.get(name, "") for name in self._columns) + "\n")
+        for name in row.keys() - {"epoch", "iter", "position"} if self._board else ():
+            self._board.add_scalar(name, row[name], row["position"])
+
+
+def _summary_writer(directory: Path, position: int) -> Any:
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError as error:
+        raise SubtoolsError(
+            "train.tensorboard needs a package that is not installed: run `pip install tensorboard`"
+        ) from error
+    return SummaryWriter(str(directory / "tensorboard"), purge_step=position + 1)

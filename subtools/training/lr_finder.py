@@ -1,0 +1,55 @@
+"""The LR finder: a short run at a rising rate, to see where the loss falls and where it diverges."""
+
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from subtools.egs.loader import Batch, Loader
+from subtools.errors import SubtoolsError
+from subtools.files import write_text
+from subtools.training import curves
+from subtools.training.settings import FinderSettings
+from subtools.training.task import Progress, Task
+from subtools.training.updates import Updater
+
+_SMOOTHING = 0.98
+_NOISY_START, _DIVERGED_END = 5, 10  # points left out
+
+
+def _endless(loader: Loader) -> Iterator[Batch]:
+    for epoch in count():
+        yield from loader.batches(epoch)
+
+
+def find_rate(task: Task, updater: Updater, settings: FinderSettings, epochs: int, directory: Path) -> float:
+    """Write lr_finder.csv and lr_finder.png, and return a tenth of the rate at which the loss was lowest."""
+    names = [f"{part}_{name}" for part in ("train", "valid") for name in ("loss", *task.metrics)]
+    train, valid = _endless(task.train_loader), _endless(task.valid_loader) if task.valid_loader else None
+    average, best, rows = np.zeros(len(names)), np.inf, []
+    rates = np.geomspace(settings.init_lr, settings.final_lr, settings.num_iters).tolist()
+    for step, rate in enumerate(tqdm(rates, desc="LR finder", unit="step", disable=None, leave=False)):
+        # The schedules stay at their start: a growing margin would pass for divergence.
+        task.start_step(Progress(0, 0, len(task.train_loader), epochs))
+        if (trained := updater.step([next(train)], rate)) is None:
+            break
+        validated = updater.validate([next(valid)]) if valid else dict.fromkeys(trained, np.nan)
+        values = [
+            value if name == "loss" else value / 100 for part in (trained, validated) for name, value in part.items()
+        ]
+        average = _SMOOTHING * average + (1 - _SMOOTHING) * np.array(values)
+        smoothed = average / (1 - _SMOOTHING ** (step + 1))
+        rows.append([np.log10(rate), *smoothed])
+        best = min(best, smoothed[0])
+        if smoothed[0] > 4 * best:
+            break
+    if not (rows := rows[_NOISY_START:-_DIVERGED_END]):
+        raise SubtoolsError("the loss diverged in the LR finder's first steps; lower lr_finder.init_lr")
+    lines = [",".join([str(index), *(f"{x:.6f}" if x == x else "" for x in row)]) for index, row in enumerate(rows)]
+    write_text(directory / "lr_finder.csv", "\n".join([",".join(["", "log_lr", *names]), *lines, ""]))
+    columns = dict(zip(["log_lr", *names], np.array(rows).T, strict=True))
+    suggested = float(10 ** (columns["log_lr"][columns["train_loss"].argmin()] - 1))
+    curves.save_figure(curves.finder_figure(columns, suggested), directory / "lr_finder.png")
+    return suggested

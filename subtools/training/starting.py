@@ -1,0 +1,53 @@
+"""Where a run begins: afresh, at the last checkpoint, or after a chosen epoch."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from subtools.errors import SubtoolsError, examples
+from subtools.settings import under
+from subtools.training import weights
+from subtools.training.modeldir import ModelDir
+from subtools.training.settings import FREE_ON_RESUME
+from subtools.training.task import Task
+from subtools.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+_REMEDY = "Give a new --model-dir, or restart with --train-stage 0, which moves this one aside"
+
+
+def has_progress(directory: ModelDir) -> bool:
+    """Whether any trained step would be lost by starting again."""
+    state = directory.latest_state
+    return directory.has_weights() or (state.exists() and bool(weights.load(state).get("position")))
+
+
+def check_same_run(directory: ModelDir, then: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    """Refuse to resume with other settings, given as {dotted name: value}."""
+    names = [name for name in {**now, **then} if then.get(name) != now.get(name) and not under(name, FREE_ON_RESUME)]
+    if names:
+        changes = [name if " " in name else f"{name} ({then.get(name)} then, {now.get(name)} now)" for name in names]
+        raise SubtoolsError(
+            f"{directory.path} was trained with other settings or data: {examples(changes, 5)}. {_REMEDY}"
+        )
+
+
+def resume(trainer: Trainer, task: Task, directory: ModelDir, after_epoch: int | None) -> None:
+    """Bring a new trainer to the last checkpoint, or to the end of `after_epoch`."""
+    if after_epoch is None:
+        if not directory.latest_state.exists():
+            going_on = "".join(f"Go on from its last weights with --train-stage {n}. " for n in directory.epochs()[-1:])
+            raise SubtoolsError(
+                f"{directory.latest_state} is missing, so training cannot resume exactly. {going_on}{_REMEDY}"
+            )
+        trainer.restore(directory.latest_state)
+        return
+    if directory.state(after_epoch).exists():
+        trainer.restore(directory.state(after_epoch))
+    else:
+        path = directory.params(after_epoch)
+        weights.load_into(task.model, weights.load_weights(path), path)
+        trainer.skip_to(after_epoch)
+        log.warning("the state of epoch %d is not kept (train.keep_states), so the optimiser starts anew", after_epoch)
+    directory.set_aside_after(after_epoch)

@@ -1,0 +1,43 @@
+"""What a task hands to the trainer."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from subtools.egs.loader import Batch, Loader
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The step about to be taken. Everything counts from 0."""
+
+    epoch: int
+    iteration: int
+    steps_per_epoch: int
+    epochs: int
+
+    @property
+    def position(self) -> int:
+        return self.epoch * self.steps_per_epoch + self.iteration
+
+
+class Task(ABC):
+    model: nn.Module  # everything that is trained and saved
+    train_loader: Loader
+    valid_loader: Loader | None = None
+    metrics: tuple[str, ...] = ()  # what `loss` gives beside the loss, in percent
+    evaluations: tuple[str, ...] = ()  # what `evaluate` gives
+
+    @abstractmethod
+    def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        """The batch's mean loss and mean metrics, in the model's current mode."""
+
+    def start_step(self, progress: Progress) -> None:
+        """Put the model in training mode and apply the task's schedules."""
+        if not self.model.training:
+            self.model.train()
+
+    def evaluate(self) -> dict[str, float]:
+        """Measures of the whole task, taken after each epoch in eval mode."""
+        return {}

@@ -1,0 +1,97 @@
+"""One step: forward and backward over its batches, then the update, unless something is not finite."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+
+from subtools.egs.loader import Batch
+from subtools.training.optimizers import OPTIMIZERS
+from subtools.training.settings import OptimizerSettings
+from subtools.training.task import Task
+
+_PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+class Updater:
+    def __init__(self, task: Task, settings: OptimizerSettings, precision: str, device: torch.device) -> None:
+        self._task, self._settings, self._device, self._dtype = task, settings, device, _PRECISIONS.get(precision)
+        self._weights = [weight for weight in task.model.parameters() if weight.requires_grad]
+        self._optimizer = OPTIMIZERS[settings.name](self._weights, settings)
+        self._scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
+        self._slow = [weight.detach().clone() for weight in self._weights] if settings.lookahead.alpha else []
+        self._updates = 0
+        self._buffers = list(task.model.buffers())
+        self._buffers_before = [buffer.clone() for buffer in self._buffers]
+
+    def step(self, batches: Sequence[Batch], rate: float) -> dict[str, float] | None:
+        """Returns the mean loss and metrics. None means NaN or infinity, and that the model is as it was."""
+        self._optimizer.zero_grad()
+        _copy(self._buffers_before, self._buffers)
+        total = sum(len(batch.keys) for batch in batches)
+        sums = torch.zeros(1 + len(self._task.metrics), device=self._device)
+        for batch in batches:
+            values, share = self._measure(batch), len(batch.keys) / total
+            self._scaler.scale(values[0] * share).backward()
+            sums += values.detach() * share
+        self._scaler.unscale_(self._optimizer)
+        gradients = [weight.grad for weight in self._weights if weight.grad is not None]
+        for gradient in gradients if self._settings.gc else ():
+            if gradient.ndim > 1 and gradient[0].numel() > 1:
+                gradient -= gradient.mean(tuple(range(1, gradient.ndim)), keepdim=True)
+        norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
+        # One transfer, so that the host waits for a GPU once a step.
+        *means, length = torch.cat([sums, norm[None]]).tolist()
+        finite = abs(means[0]) < float("inf")
+        if finite and length < float("inf"):
+            if 0 < self._settings.max_change < length:
+                torch._foreach_mul_(gradients, self._settings.max_change / length)
+            self._update(rate)
+        else:
+            _copy(self._buffers, self._buffers_before)  # batch norm has taken the bad values in
+            finite = finite and self._scaler.is_enabled()  # in fp16, an overflowing gradient only lowers the scale
+        self._scaler.update()
+        return self._named(means) if finite else None
+
+    def _measure(self, batch: Batch) -> torch.Tensor:
+        with torch.autocast(self._device.type, self._dtype, enabled=self._dtype is not None):
+            loss, metrics = self._task.loss(batch)
+        return torch.stack([loss.float(), *(metrics[name].detach().float() for name in self._task.metrics)])
+
+    def _named(self, values: list[float]) -> dict[str, float]:
+        return dict(zip(("loss", *self._task.metrics), values, strict=True))
+
+    def _update(self, rate: float) -> None:
+        for group in self._optimizer.param_groups:
+            group["lr"] = rate
+        self._optimizer.step()
+        self._updates += 1
+        if self._slow and self._updates % self._settings.lookahead.k == 0:
+            for slow, fast in zip(self._slow, self._weights, strict=True):
+                fast.detach().copy_(slow.lerp_(fast.detach(), self._settings.lookahead.alpha))
+
+    @torch.no_grad()
+    def validate(self, batches: Iterable[Batch]) -> dict[str, float]:
+        """The mean loss and metrics over all examples of `batches`, in eval mode."""
+        self._task.model.eval()
+        sums, count = torch.zeros(1 + len(self._task.metrics), device=self._device), 0
+        for batch in batches:
+            sums += self._measure(batch) * len(batch.keys)
+            count += len(batch.keys)
+        return self._named((sums / count).tolist())
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = {"optimizer": self._optimizer.state_dict(), "scaler": self._scaler.state_dict()}
+        return parts | {"slow": self._slow, "updates": self._updates}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._optimizer.load_state_dict(state["optimizer"])
+        self._scaler.load_state_dict(state["scaler"])
+        _copy(self._slow, state["slow"])
+        self._updates = state["updates"]
+
+
+@torch.no_grad()
+def _copy(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
+    if targets:
+        torch._foreach_copy_(targets, sources)

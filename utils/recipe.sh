@@ -1,0 +1,96 @@
+# shellcheck shell=bash disable=SC2034,SC2154  # `option` sets variables, and recipes use those set here
+# What every recipe shares: its options, the set-up, and the handling of stages.
+
+utils=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")" && pwd)
+recipe=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)
+# shellcheck source=utils/options.sh
+. "$utils/options.sh"
+
+option stage -1 int "the first stage; earlier ones run only if they never have"
+option stop-stage 5 int "the last stage; also --endstage"
+option corpus "" text "a folder of <speaker>/<audio>, a CSV or TSV manifest, or a Kaldi data directory"
+option config "" text "the experiment (default: the recipe's conf/experiment.yaml)"
+option set "" text "a.b=c changes one setting of the experiment; repeatable"
+option work-dir "" text "where data/ and exp/ go (default: the recipe's folder)"
+option model-dir "" text "the model directory (default: exp/model)"
+option nj "" count "number of parallel jobs (default: one per core)"
+option cmd "" text "what runs the jobs (default: as the recipe's cmd.sh says)"
+option train-stage -1 int "-1 resumes training, 0 restarts it, N goes on after epoch N"
+option force-clear false bool "redo the stages asked for; an old model is moved aside"
+option run-lr-finder false bool "sweep the learning rate in stage 3, and stop there"
+option use-gpu "" bool "true or false (default: a GPU if there is one)"
+option gpu-id "" text "the GPU to use (default: the one with the most free memory)"
+option multi-gpu-solution ddp text "ddp or horovod; no effect with one device"
+option benchmark false bool "let cuDNN time its algorithms"
+option sleep 0 int "seconds to wait before starting"
+
+# start_recipe ARGUMENT...: parses the options and installs if need be. Sets data, exp and model_dir, and the
+# arrays settings, cpu_jobs, training and extraction, which hold the tools' options.
+start_recipe() {
+  parse_options "$@"
+  ((-1 <= stage && stage <= 5)) || fail "--stage must be from -1 to 5"
+  ((stage <= stop_stage)) || fail "--stop-stage $stop_stage comes before --stage $stage"
+  [[ $multi_gpu_solution =~ ^(ddp|horovod)$ ]] || fail "--multi-gpu-solution must be ddp or horovod"
+  [[ $gpu_id =~ ^[0-9]*$ ]] || fail "--gpu-id must be one number; running on several GPUs at once is not supported"
+  [[ -z $corpus || -e $corpus ]] || fail "the corpus $corpus does not exist. Give --corpus a folder, a manifest or a data directory"
+  [[ $run_lr_finder == false ]] || ((stop_stage <= 3)) || stop_stage=3
+  ((stage <= stop_stage)) || fail "the LR finder is stage 3; give --stage 3 or an earlier one"
+
+  work_dir=$(absolute "${work_dir:-$recipe}")
+  data=$work_dir/data exp=$work_dir/exp
+  model_dir=$(absolute "${model_dir:-$exp/model}")
+  [[ -z $corpus ]] || corpus=$(absolute "$corpus")
+  config=${config:-$recipe/conf/experiment.yaml}
+  [[ -e $config || ! -e $recipe/conf/$config ]] || config=$recipe/conf/$config
+
+  # shellcheck source=path.sh
+  . "$utils/../path.sh"
+  # shellcheck source=egs/quickstart/cmd.sh
+  . "$recipe/cmd.sh"
+  export SUBTOOLS_RECIPE_PID=$$ # the tools end when this shell does, however it ends
+
+  local device=(${use_gpu:+"--use-gpu=$use_gpu"} "--gpu-id=$gpu_id")
+  settings=("--config=$config" ${overrides[@]+"${overrides[@]}"})
+  cpu_jobs=("--cmd=${cmd:-$cpu_cmd}" ${nj:+"--nj=$nj"})
+  extraction=("--cmd=${cmd:-$extract_cmd}" ${nj:+"--nj=$nj"} "${device[@]}")
+  training=("--cmd=${cmd:-$train_cmd}" "${device[@]}" "--benchmark=$benchmark")
+  if ((stage <= 3)); then
+    training+=("--train-stage=$train_stage" "--force-clear=$force_clear" "--run-lr-finder=$run_lr_finder")
+  fi
+  sleep "$sleep"
+}
+
+running_record=
+previous_record=
+
+# if stage N TITLE [OPTION...]; then ...; fi
+# True if the stage must run. The recipe's function `stage_contract N` sets the array `contract`, which says what
+# the stage reads and writes (see `subtools stage --help`). A stage counts as finished when the next one, or
+# `finish_stage`, is reached: under `set -e` that means that all its commands succeeded.
+stage() {
+  local number=$1 title=$2 record asked=true force=$force_clear status=0 contract=()
+  shift 2
+  finish_stage || exit
+  ((number <= stop_stage)) || return 1
+  ((number >= stage)) || asked=false
+  record=$exp/stages/$number.json
+  # Each model directory has its own records, so that going back to one repeats no work.
+  if ((number == 3 || number == 4)); then record=$exp/stages/$number.$(cksum <<<"$model_dir" | cut -d' ' -f1).json; fi
+  if ((number == 3 && train_stage >= 0)); then force=true; fi
+  if ((number == 3)) && [[ $run_lr_finder == true ]]; then
+    say "== Stage 3 (LR finder)"
+    return 0
+  fi
+  stage_contract "$number"
+  subtools stage begin "$record" "--title=$number ($title)" "--asked=$asked" "--force=$force" "${settings[@]}" \
+    "--script=${BASH_SOURCE[1]}" "--line=${BASH_LINENO[0]}" ${previous_record:+"--after=$previous_record"} \
+    "${contract[@]}" "$@" || status=$?
+  previous_record=$record
+  ((status == 0 || status == 10)) || exit "$status"
+  ((status == 0)) && running_record=$record
+}
+
+finish_stage() {
+  [[ -z $running_record ]] || subtools stage finish "$running_record" || return
+  running_record=
+}

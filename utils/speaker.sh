@@ -1,0 +1,95 @@
+# shellcheck shell=bash disable=SC2034,SC2154  # variables are shared with recipe.sh and the recipes
+# What the speaker recipes share: where each stage's results lie, and the loops over data sets and systems.
+
+# shellcheck source=utils/recipe.sh
+. "$(dirname -- "${BASH_SOURCE[0]}")/recipe.sh"
+
+option noise "" text "a folder of noises to add while training; needs wav egs"
+option rirs "" text "a folder of room impulse responses, likewise"
+option test-sets test text "the directories in data/ to extract and score, with spaces between"
+
+train_set=train   # what stage 0 prepares for training
+backend_set=train # whose x-vectors train the back ends
+
+# start_speaker_recipe ARGUMENT...: also checks the experiment, and reads from it what the stages loop over.
+start_speaker_recipe() {
+  local plan
+  start_recipe "$@"
+  settings+=(${noise:+"--set=augment.noise=$noise"} ${rirs:+"--set=augment.rirs=$rirs"})
+  plan=$(subtools show-config "${settings[@]}" --get egs.type --get systems --get backends)
+  { read -r egs_type && read -ra systems && read -ra backends; } <<<"$plan"
+  read -ra tests <<<"$test_sets"
+  if [[ $egs_type == wav ]]; then extraction+=(--source=audio); fi
+}
+
+# find_sets: sets `dev` if there are development trials, `sets` to all that stage 4 embeds, and `prepared`.
+find_sets() {
+  dev=
+  [[ ! -f $data/dev/trials ]] || dev=dev
+  sets=("$backend_set" $dev "${tests[@]}")
+  prepared=$data/$train_set
+  [[ $egs_type == wav ]] || prepared+=_nosil
+}
+
+# front_end SET: features and VAD. Wav egs compute those in the loader, so there the audio is only checked.
+front_end() {
+  if [[ $egs_type == wav ]]; then
+    subtools compute-durations "${settings[@]}" "${cpu_jobs[@]}" "$data/$1"
+  elif [[ -f $data/$1/wav.scp || ! -f $data/$1/feats.scp ]]; then
+    subtools make-features "${settings[@]}" "${cpu_jobs[@]}" "$data/$1"
+  elif [[ ! -f $data/$1/vad.scp ]]; then # features that came without their audio
+    subtools compute-vad "${settings[@]}" "${cpu_jobs[@]}" "$data/$1"
+  fi
+}
+
+stage_contract() {
+  local set system
+  find_sets
+  case $1 in
+    -1)
+      contract=(--settings seed corpus --reads ${corpus:+"$corpus"} --ignore "$data" "$exp" "$model_dir")
+      contract+=(--writes "$data"/{train,dev,test}/{utt2spk,wav.scp,trials})
+      ;;
+    0)
+      contract=(--settings features egs.type --writes "$prepared"/{utt2spk,utt2dur})
+      [[ $egs_type == wav ]] || contract+=(--writes "$prepared/feats.scp")
+      for set in "${sets[@]}"; do
+        contract+=(--reads "$data/$set"/{wav.scp,segments,utt2spk,utt2channel} --writes "$data/$set/utt2dur")
+        [[ $egs_type == wav ]] || contract+=(--writes "$data/$set"/{feats,vad}.scp)
+      done
+      ;;
+    1)
+      contract=(--settings egs.chunk_size egs.limit_utts --reads "$prepared"/{utt2spk,utt2dur,feats.scp})
+      contract+=(--writes "$data/train_filtered/utt2spk")
+      ;;
+    2) contract=(--settings seed egs --reads "$data/train_filtered" --writes "$exp"/egs/{train,valid}.egs.csv) ;;
+    3)
+      contract=(--settings seed loader augment model loss step_params optimizer scheduler train transfer)
+      contract+=(--reads "$exp"/egs/{train,valid}.egs.csv --writes "$model_dir/final.params")
+      ;;
+    4)
+      contract=(--settings extract --reads "$model_dir/final.params")
+      for set in "${sets[@]}"; do
+        contract+=(--reads "$data/$set"/{wav.scp,segments,utt2spk,feats.scp,vad.scp})
+        for system in "${systems[@]}"; do contract+=(--writes "$model_dir/$system/$set/xvector.scp"); done
+      done
+      ;;
+    5)
+      contract=(--settings score --writes "$exp"/{results.json,report.html} "$model_dir/backend/backend.json")
+      for set in "${sets[@]}"; do
+        contract+=(--reads "$data/$set"/{trials*,enroll.map} "$model_dir/${systems[0]}/$set/xvector.scp")
+      done
+      ;;
+  esac
+}
+
+# extract_system SYSTEM SET: SYSTEM is <position>_epoch_<epoch>.
+extract_system() {
+  subtools extract "${settings[@]}" "${extraction[@]}" --position "${1%_epoch_*}" --epoch "${1##*_}" \
+    "$model_dir" "$data/$2" "$model_dir/$1/$2"
+}
+
+finish_speaker_recipe() {
+  finish_stage
+  if ((stop_stage >= 5)); then subtools show-results "$exp/results.json"; fi
+}
