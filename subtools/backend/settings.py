@@ -17,9 +17,9 @@ def _steps(value: object) -> object:
 
 class BackendSettings(Settings):
     # In the order of application, as a list or with hyphens.
-    transforms: Annotated[tuple[Literal["submean", "lda", "whiten", "pca", "norm"], ...], BeforeValidator(_steps)] = (
-        "submean",
-    )
+    transforms: Annotated[
+        tuple[Literal["submean", "lda", "whiten", "pca", "norm", "sqrtnorm"], ...], BeforeValidator(_steps)
+    ] = ("submean",)
     lda_dim: int = Field(150, ge=1)
     scorer: Literal["cosine", "plda"] = "cosine"
     plda_iterations: int = Field(10, ge=1)
@@ -33,6 +33,7 @@ class BackendSettings(Settings):
     cohort_type: Literal["speakers", "utterances"] = "speakers"
     cohort_size: int = Field(6000, ge=2)
     quality: Annotated[tuple[Literal["duration", "norm", "cohort"], ...], BeforeValidator(one_or_more)] = ()
+    calibration_prior: Probability = 0.5
     far: Probability = 0.01  # the false-accept rate of the second threshold
 
     @model_validator(mode="after")

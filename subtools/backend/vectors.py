@@ -4,15 +4,16 @@ import logging
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from subtools.errors import SubtoolsError, counted, examples
-from subtools.files import read_json, write_json
+from subtools.files import file_digest, read_json, write_json
 from subtools.kaldi.archives import Specifier, read_entries, read_locations
+from subtools.kaldi.datadir import parse_length
 from subtools.kaldi.matrices import Array
 from subtools.kaldi.tables import read_table
 
@@ -28,7 +29,9 @@ class Vectors:
     keys: list[str]
     matrix: Array  # [vectors, dim]
     model: str | None = None  # None: no record, as with Kaldi's
-    folder: Path | None = None  # where the tables of `extract` lie
+    folders: tuple[Path, ...] = ()  # where the tables of `extract` may lie
+    counts: Array | None = None  # the utterances behind each vector, for enrolled speakers
+    speech: Array | None = None  # the seconds behind each vector, if they do not come from those tables
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -44,22 +47,36 @@ class Vectors:
         numbers: dict[str, int] = {}
         return np.array(rows), np.array([numbers.setdefault(utt2spk[self.keys[at]], len(numbers)) for at in rows])
 
+    def take(self, rows: Array) -> "Vectors":
+        speech = None if self.speech is None else self.speech[rows]
+        return replace(self, keys=[self.keys[at] for at in rows.tolist()], matrix=self.matrix[rows], speech=speech)
+
+    def table(self, name: str) -> dict[str, str]:
+        """A table that `extract` left beside the vectors, such as utt2speech."""
+        paths = [folder / name for folder in self.folders if (folder / name).is_file()]
+        return {key: value for path in paths for key, value in read_table(path, one_word=True).items()}
+
     def seconds(self) -> Array:
-        """The speech behind each vector."""
-        if self.folder is None or not (self.folder / "utt2speech").is_file():
-            raise SubtoolsError(f"the quality measure duration needs utt2speech (`key seconds`) beside {self.name}")
-        table = read_table(self.folder / "utt2speech", one_word=True)
-        try:
-            seconds = np.array([float(table[key]) for key in self.keys])
-        except (KeyError, ValueError) as error:
-            raise SubtoolsError(f"{self.folder / 'utt2speech'} has no duration for a vector: {error}") from error
-        if not (seconds > 0).all():
-            raise SubtoolsError(f"{self.folder / 'utt2speech'} has a duration that is not above 0")
+        if self.speech is not None:
+            return self.speech
+        table = self.table("utt2speech")
+        seconds = np.array([parse_length(table.get(key, "")) or 0 for key in self.keys], np.float64)
+        if not seconds.all():
+            raise SubtoolsError(
+                f"the quality measure duration needs a table utt2speech (`key seconds`) beside {self.name}, "
+                f"and finds no length for {self.keys[int(seconds.argmin())]}"
+            )
         return seconds
 
 
-def write_origin(path: Path, weights: str, position: str) -> None:
-    write_json(path, {"format_version": FORMAT_VERSION, "model": f"{weights}:{position}"})
+def model_id(weights: Path, position: str) -> str:
+    return f"{file_digest(weights)}:{position}"
+
+
+def write_origin(folder: Path, model: str, directory: Path, epoch: str) -> None:
+    """`model` ties back ends to the vectors. The rest only says where that model was."""
+    record = {"format_version": FORMAT_VERSION, "model": model, "model_dir": str(directory), "epoch": epoch}
+    write_json(folder / ORIGIN, record)
 
 
 def check_same_model(*owners: tuple[str, str | None]) -> None:
@@ -68,8 +85,8 @@ def check_same_model(*owners: tuple[str, str | None]) -> None:
     for name, model in known:
         if model != known[0][1]:
             raise SubtoolsError(
-                f"{known[0][0]} belongs to the model {_short(known[0][1])} and {name} to {_short(model)} (weights:position). "
-                "Use one model for all: extract again, or train a back end on this model's vectors"
+                f"{known[0][0]} belongs to the model {_short(known[0][1])} and {name} to {_short(model)} "
+                "(weights:position). Use one model for all: extract again, or train a back end on its vectors"
             )
 
 
@@ -82,12 +99,12 @@ def read_vectors(name: str) -> Vectors:
     """Read an scp, an archive, any rspecifier, or a directory that `extract` wrote."""
     specifier = Specifier.parse(str(Path(name, "xvector.scp")) if os.path.isdir(name) else name)
     file = Path(specifier.scp or specifier.ark or "-")
-    folders, matrix = [file.parent] if file.is_file() else [], None
+    folders, matrix = [file.parent] if file.is_file() and not specifier.scp else [], None
     if specifier.scp and not specifier.ark and file.is_file():
         table = read_table(file)
         places = [location.rpartition(":") for location in table.values()]
         # A subset of an scp may lie anywhere, but the records lie beside the archives.
-        folders = [*dict.fromkeys(Path(path).parent for path in dict.fromkeys(place[0] for place in places)), *folders]
+        folders = [*dict.fromkeys(Path(path).parent for path in dict.fromkeys(place[0] for place in places))]
         keys, matrix = list(table), _gather(places)
         entries = read_locations(table)
     else:
@@ -102,8 +119,7 @@ def read_vectors(name: str) -> Vectors:
         (str(folder), read_json(folder / ORIGIN, format_version=FORMAT_VERSION).get("model")) for folder in recorded
     ]
     check_same_model(*models)
-    with_table = [folder for folder in folders[::-1] if (folder / "utt2speech").is_file()]
-    return Vectors(name, keys, matrix, models[0][1] if models else None, (with_table or folders or [None])[0])  # type: ignore[arg-type]
+    return Vectors(name, keys, matrix, models[0][1] if models else None, tuple(dict.fromkeys([*folders, file.parent])))
 
 
 def _gather(places: list[tuple[str, str, str]]) -> Array | None:

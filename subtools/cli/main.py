@@ -69,6 +69,25 @@ TOOLS = {
             "extract": "compute x-vectors",
         },
     ),
+    "scoring": (
+        "Scoring",
+        {
+            "train-backend": "fit transforms, PLDA, a cohort, calibration and thresholds",
+            "adapt-plda": "adapt a PLDA file to unlabelled vectors",
+            "score": "score trials",
+            "rank-speakers": "find the best enrolled speakers for each test vector",
+            "train-fusion": "fit a fusion, or the calibration of one system, on score lists",
+            "fuse-scores": "apply it",
+        },
+    ),
+    "results": (
+        "Results",
+        {
+            "metrics": "EER, DCF, Cllr, Cavg and confidence intervals",
+            "evaluate": "try an experiment's back ends, and write results.json and a report",
+            "show-results": "print results.json as a table",
+        },
+    ),
     "recipes": (
         "Recipes and jobs",
         {
@@ -112,7 +131,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)
     if argv is None:
-        _own_process(uses_blas=modules[tool] == "scoring")
+        _own_process(uses_blas=modules[tool] in ("scoring", "results"))
     try:
         command = getattr(importlib.import_module(f"subtools.cli.{modules[tool]}"), tool.replace("-", "_"))
         status = command(arguments[1:]) or 0

@@ -1,12 +1,14 @@
 """The tools of stages 3 and 4."""
 
 import argparse
+import os
 import time
 
 from subtools.cli.parsing import Parser, boolean, experiment_if_given, experiment_of, jobs_of, natural, positive
 from subtools.egs.table import EgsDir
 from subtools.errors import SubtoolsError, counted, examples
 from subtools.jobs.launching import is_local, run_elsewhere
+from subtools.jobs.processes import reuse_freed_memory
 from subtools.kaldi.datadir import DataDir
 from subtools.tasks.speaker import extraction
 from subtools.tasks.speaker.description import ModelDescription
@@ -58,12 +60,16 @@ def train(argv: list[str]) -> None:
         print(f"{args.model}; the log is {log}")
         return
 
+    if egs.train.is_wav or experiment.loader.num_workers:
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # threads that spin would starve the loader's workers
+
     import torch  # only now, so that a mistake is reported at once
 
     from subtools.tasks.speaker import training
     from subtools.training.devices import choose_device
 
     device = choose_device(args.use_gpu, args.gpu_id)
+    reuse_freed_memory()
     torch.backends.cudnn.benchmark = args.benchmark
     try:
         if args.run_lr_finder:

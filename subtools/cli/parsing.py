@@ -43,6 +43,7 @@ def _bounded(kind: type, low: float, high: float, wanted: str) -> Callable[[str]
 positive = _bounded(int, 1, 2**62, "a whole number from 1")
 natural = _bounded(int, 0, 2**62, "a whole number from 0")
 share = _bounded(float, 0, 1, "a share from 0 to 1")
+probability = _bounded(float, 1e-12, 1 - 1e-12, "a probability between 0 and 1")
 
 
 class Parser(argparse.ArgumentParser):
@@ -68,7 +69,16 @@ class Parser(argparse.ArgumentParser):
     def option(
         self, flag: str, meaning: str, kind: Callable[[str], Any] = str, default: Any = None, **more: Any
     ) -> None:
-        names = {boolean: "BOOL", Path: "PATH", positive: "N", natural: "N", int: "N", float: "X", share: "SHARE"}
+        names = {
+            boolean: "BOOL",
+            Path: "PATH",
+            positive: "N",
+            natural: "N",
+            int: "N",
+            float: "X",
+            share: "SHARE",
+            probability: "P",
+        }
         if "choices" not in more:
             more.setdefault("metavar", names.get(kind))
         shown = "" if default in (None, []) else f" (default: {str(default).lower() if kind is boolean else default})"

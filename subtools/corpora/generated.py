@@ -10,10 +10,8 @@ from subtools.corpora.corpus import Corpus
 from subtools.corpora.pairing import make_trials
 from subtools.corpora.synthesis import RATE, SILENCE, Voice, speak
 from subtools.files import absolute, atomic_write, write_text
-from subtools.kaldi.datadir import DataDir, check_output
+from subtools.kaldi.datadir import SYNTHETIC, DataDir, check_output
 from subtools.kaldi.trials import write_trials
-
-MARK = "synthetic"  # a file that travels with the data, so that results say what they were measured on
 
 
 def generate(root: Path, speakers: dict[str, int], *, utts_per_speaker: int, seconds: float, seed: int) -> None:
@@ -40,6 +38,6 @@ def generate(root: Path, speakers: dict[str, int], *, utts_per_speaker: int, sec
                 bar.update()
             corpus.write(root / part, root)
             write_text(root / part / "phones.ctm", "".join(ctm))
-            write_text(root / part / MARK, "This is synthetic speech, from `subtools generate-corpus`.\n")
+            write_text(root / part / SYNTHETIC, "This is synthetic speech, from `subtools generate-corpus`.\n")
             if part != "train":
                 write_trials(root / part / "trials", make_trials(DataDir(root / part), seed=seed))

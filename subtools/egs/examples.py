@@ -30,6 +30,7 @@ class ChunkExamples:
         self._table, self._frontend, self._seed = table, egs.frontend, seed
         self._dim, self._speakers = egs.feat_dim, egs.num_targets
         self._augment, self._random_offset = augment or AugmentSettings(), random_offset
+        self.is_costly = table.is_wav
         if table.is_wav:
             assert egs.frontend.features
             self._rate, self._extract = egs.frontend.features.rate, MelExtractor(egs.frontend.features)

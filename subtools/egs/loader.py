@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 
 class Examples(Protocol):
+    is_costly: bool
+
     def __len__(self) -> int: ...
 
     def batch(self, rows: Array, epoch: int) -> tuple[list[str], dict[str, Array]]: ...
@@ -53,7 +55,9 @@ class Loader:
         count = len(self._examples)
         order = np.random.default_rng([self._seed, epoch]).permutation(count) if self._shuffle else np.arange(count)
         edges = self._edges[start : None if stop is None else stop + 1]
-        workers = min(8, core_count() - 1) * on_gpu if settings.num_workers is None else settings.num_workers
+        # On the CPU, workers take cores from training, which pays only if examples cost real work.
+        usual = min(8, core_count() - 1) if on_gpu else min(8, -(-core_count() // 4)) * self._examples.is_costly
+        workers = usual if settings.num_workers is None else settings.num_workers
         workers = min(workers, len(edges) - 2) if len(edges) > 2 else 0
         loader: torch.utils.data.DataLoader[Any] = torch.utils.data.DataLoader(
             _Epoch(self._examples, epoch, order, edges),

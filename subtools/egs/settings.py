@@ -28,7 +28,7 @@ class LoaderSettings(Settings):
     shuffle: bool = True
     drop_last: bool = True
     random_offset: bool = False  # move each chunk to a new place in its utterance, every epoch
-    num_workers: int | None = Field(None, ge=0)  # None: none on the CPU, where training needs the cores
+    num_workers: int | None = Field(None, ge=0)  # None: by the cores, and none for feature egs on the CPU
     pin_memory: bool | None = None  # None: on a GPU
     use_fast_loader: bool = True
     max_prefetch: int = Field(10, ge=1)

@@ -1,7 +1,8 @@
-"""What the operating system says of cores and of parent processes."""
+"""What the operating system offers a process: cores, memory, and news of its parent."""
 
 import ctypes
 import os
+import platform
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -21,3 +22,11 @@ def end_with_parent(signal_number: int) -> None:
     if sys.platform == "linux":
         set_parent_death_signal = 1
         ctypes.CDLL(None).prctl(set_parent_death_signal, signal_number)
+
+
+def reuse_freed_memory() -> None:
+    """Keep freed memory in the process. glibc would give each large tensor back, and fault its pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mappings = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(most_mappings, 0)

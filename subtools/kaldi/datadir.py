@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 Kind = Literal["utterance", "speaker", "recording", "trials", "other"]
 
 FRONTEND = "frontend.json"
+SYNTHETIC = "synthetic"  # marks generated data, so that results can say what they were measured on
 # What describes stored features, and so is void once they change.
 FEATURE_FILES = ("feats.scp", "utt2num_frames", "vad.scp", "cmvn.scp", "frame_shift", FRONTEND)
 AUDIO_SUFFIXES = {

@@ -2,9 +2,10 @@
 
 import math
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, count, islice
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +104,8 @@ def _read_pairs(path: Path, noun: str, headings: set[str], parse: Callable[[str]
         raise SubtoolsError(f"{path} lists no trials")
     if columns is None:
         width, columns = len(head[0][1]), _guessed_columns(path, head, noun, parse)
+        if path.is_file() and (pairs := _read_plain(path, head[0][1], columns, parse)):
+            return pairs
     return _collect(path, chain(head, rows), width, columns, noun, parse)
 
 
@@ -147,6 +150,35 @@ def _guessed_columns(
                 "Write the labels as target and nontarget, or add a header such as `enroll test label`"
             )
     return (1, 2, 0) if first > last else (0, 1, 2)
+
+
+def _read_plain(
+    path: Path, first: list[str], columns: tuple[int, int, int | None], parse: Callable[[str], float | None]
+) -> Pairs | None:
+    """A list as programs write it, in ASCII with single spaces, a block at a time. None for any other, or any fault."""
+    width, (enroll_at, test_at, value_at) = len(first), columns
+    index: defaultdict[str, int] = defaultdict(count().__next__)
+    enrolls, tests, values = [], [], []
+    with open(path, "rb") as stream:
+        while block := stream.read(2**20) + stream.readline(2**16):
+            codes = np.frombuffer(block, np.uint8)
+            blanks = codes[codes <= 32].tobytes()
+            if not block.isascii() or b"#" in block or blanks != (b" " * (width - 1) + b"\n") * (len(blanks) // width):
+                return None
+            words = block.decode().split()
+            if len(words) != len(blanks) or not block.endswith(b"\n") or (not enrolls and words[:width] != first):
+                return None
+            enrolls.append(np.fromiter(map(index.__getitem__, words[enroll_at::width]), np.int32))
+            tests.append(np.fromiter(map(index.__getitem__, words[test_at::width]), np.int32))
+            try:
+                cells = [] if value_at is None else words[value_at::width]
+                values.append(np.fromiter(map(float if parse is _score else _LABELS.__getitem__, cells), np.float64))
+            except (KeyError, ValueError):
+                return None
+    numbers = np.concatenate(values)
+    if not np.isfinite(numbers).all():
+        return None
+    return Pairs(list(index), np.concatenate(enrolls), np.concatenate(tests), None if value_at is None else numbers)
 
 
 def _collect(

@@ -17,6 +17,7 @@ from tqdm import tqdm
 
 from subtools.egs.loader import Batch
 from subtools.errors import SubtoolsError, examples
+from subtools.files import atomic_write
 from subtools.training import weights
 from subtools.training.history import History
 from subtools.training.modeldir import FORMAT_VERSION, ModelDir
@@ -97,7 +98,11 @@ class Trainer:
         last = [
             directory.params(n) for n in range(max(settings.epochs - settings.average_last, 0) + 1, settings.epochs + 1)
         ]
-        weights.save(weights.average(last), directory.final)
+        if len(last) > 1:
+            weights.save(weights.average(last), directory.final)
+        else:  # the same bytes, so that vectors from either file count as one model's
+            with atomic_write(directory.final, binary=True, durable=True) as stream:
+                stream.write(last[0].read_bytes())
 
     def _epoch(self, history: History) -> None:
         settings, steps = self._settings, self._steps_per_epoch

@@ -34,3 +34,10 @@ scheduler:
 
 train:
   epochs: 6
+
+score:
+  p_targets: [0.01]
+  backends:
+    cosine: {transforms: submean}
+    asnorm: {transforms: submean, score_norm: asnorm, top_n: 50}
+    plda: {transforms: submean-norm, scorer: plda}

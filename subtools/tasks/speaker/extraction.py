@@ -5,14 +5,15 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from subtools.backend.vectors import ORIGIN, write_origin
+from subtools.backend.vectors import model_id, write_origin
 from subtools.errors import DataError
 from subtools.features.frontend import Frontend
 from subtools.features.sources import NetworkInput
-from subtools.files import absolute, file_digest
+from subtools.files import absolute
 from subtools.jobs.mapping import JobOptions, map_utterances
 from subtools.jobs.worker import Outputs, Worker
 from subtools.kaldi.datadir import DataDir
+from subtools.kaldi.tables import write_table
 from subtools.nnet.trust import require_trust
 from subtools.tasks.speaker.description import ModelDescription
 from subtools.tasks.speaker.inputs import stored_frontend
@@ -56,16 +57,19 @@ class ExtractWorker(Worker):
 def extract(model_dir: Path, data: DataDir, out: Path, options: ExtractOptions, jobs: JobOptions) -> int:
     """Write out/xvector.scp, with utt2speech (the seconds behind each vector) and a record of the model."""
     model = ModelDescription(model_dir)
-    weights, position = file_digest(model.params(options.epoch)), model.position(options.position)
+    position = model.position(options.position)
+    identity = model_id(model.params(options.epoch), position)
     if model.settings.blueprint:
         require_trust(Path(model.settings.blueprint), options.trust_blueprint)
     given = stored_frontend(data, model.frontend, model.feat_dim, options.source, options.unrecorded)
     if jobs.nj is None and options.use_gpu is not False and os.path.exists("/dev/nvidiactl"):
         jobs = replace(jobs, nj=1)  # a job for each core would fill the GPU's memory with copies of the model
-    params = asdict(options) | {"model": str(absolute(model_dir)), "weights": weights, "position": position}
+    params = asdict(options) | {"model": str(absolute(model_dir)), "identity": identity, "position": position}
     params["given"] = given and given.to_json()
     with map_utterances(ExtractWorker, params, data, out, jobs, from_audio=given is None, flat=True) as result:
-        write_origin(out / ORIGIN, weights, position)
+        write_origin(out, identity, absolute(model_dir), options.epoch)
+        if data.has("utt2spk"):
+            write_table(out / "xvector.utt2spk", {key: data.utt2spk[key] for key in result.done})
         for name in ("utt2speech", "xvector.scp"):
             (result.tables / name).replace(out / name)
     return len(result.done)

@@ -1,0 +1,125 @@
+"""A fitted back end, and its directory."""
+
+import re
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from subtools.backend.calibration import Calibration
+from subtools.backend.normalization import Cohort
+from subtools.backend.plda import Plda
+from subtools.backend.transforms import LENGTH_NORMS, Step
+from subtools.errors import SubtoolsError, examples
+from subtools.files import read_json, scratch_directory, write_json
+from subtools.kaldi.objects import read_object, read_plda, write_object, write_plda
+
+FORMAT_VERSION = 1
+MANIFEST = "backend.json"
+QUALITIES = ("duration", "norm", "cohort")
+_OWN_FILES = re.compile(r"\d+\.[a-z]+\.(vec|mat)|plda|cohort\.mat|calibration\.trials")
+_WRITING = ".writing"  # shows that a directory without its manifest is an interrupted one of ours
+
+
+@dataclass
+class Backend:
+    """As it is made, plain cosine scoring."""
+
+    steps: list[Step] = field(default_factory=list)
+    plda: Plda | None = None
+    cohort: Cohort | None = None
+    calibration: Calibration | None = None
+    quality: tuple[str, ...] = ()  # the calibration's inputs after the score: for each, its lower and higher side
+    thresholds: dict[str, float] = field(default_factory=dict)  # `eer` and `far` on the final scores, and `far_rate`
+    dim: int | None = None  # of the vectors that it takes
+    model: str | None = None  # that made them
+    name: str = "the back end"
+
+    def save(self, directory: Path) -> None:
+        """Transforms and PLDA are in Kaldi's formats. An earlier back end there is replaced."""
+        with scratch_directory(directory) as target:
+            for number, step in enumerate(self.steps, 1):
+                if step.array is not None:
+                    write_object(target / _step_file(number, step.kind), step.array)
+            if self.plda:
+                write_plda(target / "plda", *self.plda)
+            if self.cohort:
+                write_object(target / "cohort.mat", self.cohort.vectors)
+            write_json(
+                target / MANIFEST,
+                {
+                    "format_version": FORMAT_VERSION,
+                    "model": self.model,
+                    "dim": self.dim,
+                    "transforms": [step.kind for step in self.steps],
+                    "scorer": "plda" if self.plda else "cosine",
+                    "cohort": self.cohort and {"top_n": self.cohort.top_n, "cross_select": self.cohort.cross_select},
+                    "calibration": self.calibration and save_calibration(self.calibration, target),
+                    "quality": self.quality,
+                    "thresholds": self.thresholds,
+                },
+            )
+            install(target, directory, MANIFEST)
+
+    @classmethod
+    def load(cls, directory: Path) -> Self:
+        if not (directory / MANIFEST).is_file():
+            raise SubtoolsError(f"{directory} is not a back end: it has no {MANIFEST}. Run `subtools train-backend`")
+        record = read_json(directory / MANIFEST, format_version=FORMAT_VERSION)
+        try:
+            backend = cls(dim=int(record["dim"]), model=record["model"], name=str(directory))
+            for number, kind in enumerate(record["transforms"], 1):
+                path = directory / _step_file(number, kind)
+                backend.steps.append(
+                    Step(kind, None if kind in LENGTH_NORMS else read_object(path, 1 if kind == "submean" else 2))
+                )
+            backend.plda = Plda(*read_plda(directory / "plda")) if record["scorer"] == "plda" else None
+            if cohort := record["cohort"]:
+                vectors = read_object(directory / "cohort.mat", 2).astype(np.float32)
+                backend.cohort = Cohort(vectors, min(int(cohort["top_n"]), len(vectors)), bool(cohort["cross_select"]))
+            backend.quality = tuple(QUALITIES[QUALITIES.index(name)] for name in record["quality"])
+            if record["calibration"]:
+                backend.calibration = load_calibration(record["calibration"], directory, 1 + 2 * len(backend.quality))
+            backend.thresholds = {name: float(value) for name, value in record["thresholds"].items()}
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise SubtoolsError(f"{directory} is damaged ({error!r}); train it again") from error
+        return backend
+
+
+def _step_file(number: int, kind: str) -> str:
+    return f"{number}.{kind}.{'vec' if kind == 'submean' else 'mat'}"
+
+
+def save_calibration(calibration: Calibration, directory: Path) -> dict[str, Any]:
+    """Write the marks of its trials, and return the rest for a manifest."""
+    calibration.fitted_on.astype("<u8").tofile(directory / "calibration.trials")
+    return {"weights": calibration.weights.tolist(), "offset": calibration.offset}
+
+
+def load_calibration(record: dict[str, Any], directory: Path, inputs: int | None = None) -> Calibration:
+    weights, marks = np.array(record["weights"], np.float64), np.fromfile(directory / "calibration.trials", "<u8")
+    if weights.shape != (inputs or weights.size,) or not marks.size or not np.isfinite(weights).all():
+        raise ValueError("its calibration is not whole")
+    return Calibration(weights, float(record["offset"]), marks)
+
+
+def check_replaceable(directory: Path, manifest: str = MANIFEST) -> None:
+    if directory.exists() and not (directory / manifest).is_file() and not (directory / _WRITING).exists():
+        names = sorted(path.name for path in directory.iterdir()) if directory.is_dir() else [directory.name]
+        if names:
+            raise SubtoolsError(f"{directory} holds other files ({examples(names)}); give a new directory")
+
+
+def install(source: Path, directory: Path, manifest: str) -> None:
+    """Replace a directory's own files, and leave any others. The manifest goes first and comes last."""
+    check_replaceable(directory, manifest)
+    directory.mkdir(parents=True, exist_ok=True)
+    (directory / _WRITING).touch()
+    (directory / manifest).unlink(missing_ok=True)
+    for path in [path for path in directory.iterdir() if _OWN_FILES.fullmatch(path.name)]:
+        path.unlink()
+    for path in sorted(source.iterdir(), key=lambda path: path.name == manifest):
+        shutil.move(path, directory / path.name)
+    (directory / _WRITING).unlink()

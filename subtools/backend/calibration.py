@@ -1,0 +1,75 @@
+"""Calibration and fusion: a linear map from scores and quality measures to a log-likelihood ratio."""
+
+import hashlib
+import logging
+from typing import NamedTuple
+
+import numpy as np
+
+from subtools.backend.metrics import Roc
+from subtools.errors import SubtoolsError, counted
+from subtools.kaldi.matrices import Array
+from subtools.kaldi.text import to_bytes
+from subtools.kaldi.trials import Pairs
+
+log = logging.getLogger(__name__)
+
+_RIDGE = 1e-6  # keeps the weights finite when the trials can be told apart without error
+
+
+class Calibration(NamedTuple):
+    weights: Array
+    offset: float
+    fitted_on: Array  # the marks of its trials, sorted
+
+    def __call__(self, inputs: Array) -> Array:
+        """[trials, inputs] to log-likelihood ratios."""
+        return inputs @ self.weights + self.offset
+
+    def refuse_overlap(self, trials: Pairs, remedy: str) -> None:
+        marks = trial_marks(trials)
+        if shared := int((self.fitted_on.take(np.searchsorted(self.fitted_on, marks), mode="clip") == marks).sum()):
+            raise SubtoolsError(
+                f"the calibration was fitted on {counted(shared, 'trial')} of these, so their scores would look better "
+                f"calibrated than they are. Use other trials, or {remedy}"
+            )
+
+
+def trial_marks(trials: Pairs) -> Array:
+    """A 64-bit mark of each pair, whichever way round. It recognises a trial without keeping anyone's id."""
+    marks = np.frombuffer(b"".join(hashlib.sha256(to_bytes(key)).digest()[:8] for key in trials.ids), "<u8")
+    return marks[trials.enroll] + marks[trials.test]
+
+
+def fit_calibration(inputs: Array, trials: Pairs, prior: float = 0.5) -> Calibration:
+    """Logistic regression in which targets have the weight `prior`, however many they are."""
+    if trials.values is None:
+        raise SubtoolsError("calibration needs trials with labels; a line is `enroll test target` or `... nontarget`")
+    is_target = trials.values == 1
+    Roc(inputs[:, 0], is_target)  # refuses trials of one kind
+    centre, spread = inputs.mean(0), inputs.std(0)
+    spread[spread < 1e-9 * np.maximum(np.abs(centre), 1e-30)] = np.inf  # a constant input gets no weight
+    x = np.column_stack([(inputs - centre) / spread, np.ones(len(inputs))])
+    sign, log_odds = np.where(is_target, 1.0, -1.0), np.log(prior / (1 - prior))
+    mass = np.where(is_target, prior / is_target.sum(), (1 - prior) / (~is_target).sum())
+
+    def cost(weights: Array) -> float:
+        return float(mass @ np.logaddexp(0, -sign * (x @ weights + log_odds)) + _RIDGE / 2 * weights @ weights)
+
+    weights = np.zeros(x.shape[1])
+    for _ in range(100):  # Newton's method, halving a step that goes too far
+        wrong = np.exp(-np.logaddexp(0, sign * (x @ weights + log_odds)))
+        gradient = _RIDGE * weights - (mass * sign * wrong) @ x
+        step = np.linalg.solve(x.T * (mass * wrong * (1 - wrong)) @ x + _RIDGE * np.eye(len(weights)), gradient)
+        if gradient @ step < 1e-14:
+            break
+        before = cost(weights)
+        while cost(weights - step) > before:
+            step /= 2
+        weights -= step
+    if (errors := int((sign * (x @ weights) < 0).sum())) < 30:
+        log.warning(
+            "the calibration trials have only %s, too few for ratios to rely on; use more", counted(errors, "error")
+        )
+    slopes = weights[:-1] / spread
+    return Calibration(slopes, float(weights[-1] - slopes @ centre), np.unique(trial_marks(trials)))

@@ -1,0 +1,105 @@
+"""Fitting a back end to training vectors, and to development trials."""
+
+import logging
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from subtools.backend.backend import Backend
+from subtools.backend.calibration import fit_calibration
+from subtools.backend.metrics import Roc
+from subtools.backend.normalization import Cohort
+from subtools.backend.plda import train_plda
+from subtools.backend.scatter import class_means
+from subtools.backend.scoring import Scorer, locate
+from subtools.backend.settings import BackendSettings
+from subtools.backend.transforms import apply_steps, coral, fit_steps
+from subtools.backend.vectors import Vectors, check_same_model
+from subtools.errors import SubtoolsError
+from subtools.kaldi.matrices import Array
+from subtools.kaldi.trials import Pairs
+
+log = logging.getLogger(__name__)
+
+
+class Labelled(NamedTuple):
+    vectors: Vectors
+    labels: Array  # speakers, from 0
+
+    @classmethod
+    def of(cls, vectors: Vectors, utt2spk: Mapping[str, str], source: str) -> "Labelled":
+        rows, labels = vectors.labels(utt2spk, source)
+        return cls(vectors if len(rows) == len(vectors) else vectors.take(rows), labels)
+
+
+def fit_backend(
+    settings: BackendSettings, train: Labelled, *, in_domain: Vectors | None = None, cohort: Labelled | None = None
+) -> Backend:
+    """Without a `cohort`, score normalisation takes its own from the training vectors."""
+    sets = [train.vectors, *filter(None, (in_domain, cohort and cohort.vectors))]
+    check_same_model(*((vectors.name, vectors.model) for vectors in sets))
+    matrix = train.vectors.matrix
+    for other in sets:
+        if other.matrix.shape[1] != matrix.shape[1]:
+            raise SubtoolsError(
+                f"{sets[0].name} has {matrix.shape[1]} dimensions and {other.name} {other.matrix.shape[1]}"
+            )
+    if (settings.adaptation != "none") != bool(in_domain):
+        raise SubtoolsError("adaptation (aplda or coral) and in-domain vectors go together; give both or neither")
+    if settings.adaptation == "coral" and in_domain:
+        matrix = coral(matrix, in_domain.matrix)
+    steps, transformed = fit_steps(settings.transforms, matrix, train.labels, settings.lda_dim)
+    backend = Backend(steps, dim=matrix.shape[1], model=train.vectors.model)
+    if settings.scorer == "plda":
+        backend.plda = train_plda(transformed, train.labels, settings.plda_iterations)
+        if settings.adaptation == "aplda" and in_domain:
+            scales = settings.mean_diff_scale, settings.within_covar_scale, settings.between_covar_scale
+            backend.plda = backend.plda.adapted(apply_steps(steps, in_domain.matrix), *scales)
+    if settings.score_norm != "none":
+        members = _cohort_members(
+            settings, *((cohort.vectors.matrix, cohort.labels) if cohort else (matrix, train.labels))
+        )
+        top_n = settings.top_n if settings.score_norm == "asnorm" else len(members)
+        if top_n > len(members):
+            log.warning("the cohort has %d vectors, so the top %d are capped at that", len(members), top_n)
+        backend.cohort = Cohort(apply_steps(steps, members), min(top_n, len(members)), settings.cross_select)
+    return backend
+
+
+def _cohort_members(settings: BackendSettings, matrix: Array, labels: Array) -> Array:
+    members = class_means(matrix, labels)[0].astype(np.float32) if settings.cohort_type == "speakers" else matrix
+    if len(members) < 2:
+        raise SubtoolsError(f"a cohort needs at least two {settings.cohort_type}")
+    if len(members) > settings.cohort_size:
+        members = members[np.sort(np.random.default_rng(0).choice(len(members), settings.cohort_size, replace=False))]
+    if not np.ptp(members, axis=0).any():
+        log.warning("the cohort's vectors are all the same, so normalised scores mean little")
+    return members
+
+
+def calibrate(
+    backend: Backend,
+    settings: BackendSettings,
+    trials: Pairs,
+    enroll: Vectors,
+    test: Vectors,
+    *,
+    allow_missing: bool = False,
+) -> None:
+    """Add calibration and thresholds to a back end, from development trials."""
+    trials, left, right = locate(trials, enroll, test, allow_missing=allow_missing)
+    backend.quality = settings.quality
+    scorer = Scorer(backend, enroll, test)
+    inputs = scorer.with_quality(scorer.scores(left, right, calibrated=False), left, right)
+    backend.calibration = fit_calibration(inputs, trials, settings.calibration_prior)
+    if backend.calibration.weights[0] <= 0:
+        log.warning("on the development trials, targets do not score higher than non-targets; check their labels")
+    roc = Roc(backend.calibration(inputs), np.asarray(trials.values == 1))
+    if len(roc.nontargets) * settings.far < 10:
+        log.warning(
+            "%d non-target trials are too few to place a false-accept rate of %g well",
+            len(roc.nontargets),
+            settings.far,
+        )
+    backend.thresholds = {"eer": roc.eer_threshold(), "far": roc.far_threshold(settings.far), "far_rate": settings.far}

@@ -1,0 +1,106 @@
+"""All the metrics of one score list, as a record that JSON can hold."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from subtools.backend.intervals import bootstrap, speakers_of
+from subtools.backend.metrics import Costs, Roc
+from subtools.errors import SubtoolsError
+from subtools.kaldi.matrices import Array
+from subtools.kaldi.trials import Pairs
+
+log = logging.getLogger(__name__)
+
+
+def measure(
+    trials: Pairs, scores: Array, costs: Sequence[Costs], resamplings: int = 0, utt2spk: Mapping[str, str] | None = None
+) -> dict[str, Any]:
+    """`eer` is in percent. `min_dcf` and `act_dcf` are those of the first of `costs`; `dcf` lists all."""
+    roc = Roc(scores, is_target(trials))
+    points = [asdict(cost) | {"min_dcf": roc.min_dcf(cost), "act_dcf": roc.act_dcf(cost)} for cost in costs]
+    record: dict[str, Any] = {"eer": roc.eer(), "eer_threshold": roc.eer_threshold(), **points[0], "dcf": points}
+    record |= {
+        "cllr": roc.cllr(),
+        "min_cllr": roc.min_cllr(),
+        "targets": len(roc.targets),
+        "nontargets": len(roc.nontargets),
+    }
+    del roc
+    if resamplings:
+        speakers = speakers_of(trials, utt2spk)
+        record["speakers"] = int(speakers.max() + 1)
+        if bounds := bootstrap(trials, scores, speakers, costs, resamplings):
+            record |= {f"{name}_interval": bounds[name].tolist() for name in ("eer", "cllr")}
+            for at, point in enumerate(points):
+                point |= {f"{name}_interval": bounds[name][at].tolist() for name in ("min_dcf", "act_dcf")}
+        else:
+            log.warning("no confidence intervals: %d speakers are too few to resample", record["speakers"])
+    return record
+
+
+def is_target(trials: Pairs) -> Array:
+    if trials.values is None:
+        raise SubtoolsError("the trials have no labels; a line is `enroll test target` or `enroll test nontarget`")
+    return trials.values == 1
+
+
+def average_cost(trials: Pairs, scores: Array, p_target: float = 0.5) -> dict[str, float]:
+    """NIST's Cavg for trials of `class utterance`: at Bayes' threshold (`cavg`), and at the best one (`min_cavg`).
+
+    Each class counts alike, and so does each other class's share of its false accepts. Utterances that are no
+    class's target form one further class.
+    """
+    target, size = is_target(trials), len(trials.ids) + 1
+    truth = np.full(size, size - 1)
+    truth[trials.test[target]] = trials.enroll[target]
+    if (wrong := np.flatnonzero(target & (truth[trials.test] != trials.enroll))).size:
+        raise SubtoolsError(
+            f"Cavg needs trials of `class utterance`, and {trials.ids[trials.test[wrong[0]]]} is the target of several classes"
+        )
+    cells, cell, counts = np.unique(
+        trials.enroll.astype(np.int64) * size + truth[trials.test], return_inverse=True, return_counts=True
+    )
+    model, actual = np.divmod(cells, size)
+    rivals, has_target = np.bincount(model[model != actual], minlength=size), np.isin(model, model[model == actual])
+    if not has_target.all() or not rivals[model].all():
+        lacking = trials.ids[model[np.argmin(has_target & (rivals[model] > 0))]]
+        raise SubtoolsError(f"Cavg needs target and non-target trials for each class, and {lacking} lacks one kind")
+    weights = (np.where(model == actual, p_target, (1 - p_target) / rivals[model]) / counts / len(np.unique(model)))[
+        cell
+    ]
+    thresholds, bins = np.unique(scores, return_inverse=True)
+    # From accepting everything, raising the threshold past a score adds its misses and takes off its false accepts.
+    curve = (1 - p_target) + np.append(0, np.cumsum(np.bincount(bins, np.where(target, weights, -weights))))
+    at = np.searchsorted(thresholds, Costs(p_target).threshold)
+    return {"cavg": max(float(curve[at]), 0.0), "min_cavg": max(float(curve.min()), 0.0)}
+
+
+def shown(record: Mapping[str, Any], name: str, digits: int) -> str:
+    """A metric with its interval, if it has one."""
+    if record.get(name) is None:
+        return "-"
+    low, high = record.get(f"{name}_interval", (None, None))
+    return f"{record[name]:.{digits}f}" + ("" if low is None else f" [{low:.{digits}f}, {high:.{digits}f}]")
+
+
+def results_table(results: Sequence[Mapping[str, Any]]) -> list[list[str]]:
+    """A heading, and a row for each result. Columns that would say nothing are left out."""
+    measured = [result for result in results if "eer" in result]
+    names = [name for name in ("trials", "system") if len({result[name] for result in results}) > 1] + ["backend"]
+    calibrated = any(result["calibrated"] for result in measured)
+    kinds = ("min_dcf", "act_dcf")[: 1 + calibrated]
+    costs = [(at, kind) for at in range(len(measured[0]["dcf"])) for kind in kinds]
+    rows = [[name.replace("backend", "back end") for name in names] + ["EER %"]]
+    rows[0] += [f"{kind[:3]}DCF p={measured[0]['dcf'][at]['p_target']:g}" for at, kind in costs]
+    rows[0] += ["Cllr"] * calibrated + ["minCllr"]
+    for result in results:
+        cells = [result[name] for name in names]
+        if "eer" in result:
+            cells += [shown(result, "eer", 2), *(shown(result["dcf"][at], kind, 3) for at, kind in costs)]
+            cells += [shown(result, "cllr", 3)] * calibrated + [shown(result, "min_cllr", 3)]
+        rows.append(cells if "eer" in result else [*cells, f"not fitted: {result['error']}"])
+    return rows

@@ -1,0 +1,58 @@
+"""S-norm and AS-norm: a score in deviations from what each of its two sides scores against a cohort."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from subtools.kaldi.matrices import Array
+
+_SCORES_AT_ONCE = 2**22
+_LEAST_DEVIATION = 1e-6  # a cohort of identical vectors has none
+
+
+class Cohort(NamedTuple):
+    vectors: Array  # after the back end's transforms
+    top_n: int  # all of them, for S-norm
+    cross_select: bool = False
+
+
+def _moments(scores: Array) -> tuple[Array, Array]:
+    mean = scores.mean(1, dtype=np.float64)
+    offsets = scores - mean[:, None]
+    return mean, np.maximum(np.sqrt(np.vecdot(offsets, offsets) / (scores.shape[1] - 1)), _LEAST_DEVIATION)
+
+
+class CohortScores:
+    """One side's scores against the cohort, `rows` @ `cohort`.T, of which only summaries are kept."""
+
+    def __init__(self, rows: Array, cohort: Array, settings: Cohort) -> None:
+        self._rows, self._cohort = rows, cohort
+        self.mean, self.deviation = np.empty(len(rows)), np.empty(len(rows))
+        kth = len(cohort) - settings.top_n
+        self.top = np.empty((len(rows), settings.top_n * settings.cross_select), np.min_scalar_type(len(cohort)))
+        for block, scores in self._blocks():
+            if settings.cross_select:
+                self.top[block] = scores.argpartition(kth)[:, kth:]
+            if kth:
+                scores.partition(kth)
+            self.mean[block], self.deviation[block] = _moments(scores[:, kth:])
+
+    def _blocks(self) -> Iterator[tuple[slice, Array]]:
+        size = max(1, _SCORES_AT_ONCE // len(self._cohort))
+        for first in range(0, len(self._rows), size):
+            yield slice(first, first + size), self._rows[first : first + size] @ self._cohort.T
+
+    def standardize(self, scores: Array, own: Array, other: "CohortScores", others: Array) -> Array:
+        """For trials between this side's rows `own` and the other side's rows `others`."""
+        if not self.top.size:
+            return (scores - self.mean[own]) / self.deviation[own]
+        result, order = np.empty(len(scores)), np.argsort(own)
+        ordered = own[order]
+        for block, cohort_scores in self._blocks():
+            inside = order[slice(*np.searchsorted(ordered, [block.start, block.stop]))]
+            for first in range(0, len(inside), 8192):
+                trials = inside[first : first + 8192]
+                mean, deviation = _moments(cohort_scores[own[trials, None] - block.start, other.top[others[trials]]])
+                result[trials] = (scores[trials] - mean) / deviation
+        return result

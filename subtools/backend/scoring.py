@@ -1,0 +1,163 @@
+"""Scoring enrolled vectors against test vectors with a back end."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from subtools.backend.backend import Backend
+from subtools.backend.normalization import CohortScores
+from subtools.backend.scatter import class_means
+from subtools.backend.transforms import apply_steps, unit_length
+from subtools.backend.vectors import Vectors, check_same_model
+from subtools.errors import SubtoolsError, counted, examples
+from subtools.kaldi.matrices import Array
+from subtools.kaldi.text import fields
+from subtools.kaldi.trials import Pairs
+
+log = logging.getLogger(__name__)
+
+_PAIRS_AT_ONCE = 512  # their rows stay in the processor's cache
+
+
+def enrolled(vectors: Vectors, spk2utt: Mapping[str, str], source: str, *, allow_missing: bool = False) -> Vectors:
+    """Each speaker's mean vector, with the number of utterances behind it."""
+    index = {key: row for row, key in enumerate(vectors.keys)}
+    groups = {speaker: fields(keys) for speaker, keys in spk2utt.items()}
+    if missing := [key for keys in groups.values() for key in keys if key not in index]:
+        message = f"{source} names {counted(len(missing), 'utterance')} that {vectors.name} lacks: {examples(missing)}"
+        groups = {
+            speaker: known for speaker, keys in groups.items() if (known := [key for key in keys if key in index])
+        }
+        if not allow_missing or not groups:
+            raise SubtoolsError(message)
+        log.warning("%s", message)
+    if not groups:
+        raise SubtoolsError(f"{source} is empty; a line is `speaker utterance utterance ...`")
+    rows = np.array([index[key] for keys in groups.values() for key in keys])
+    labels = np.repeat(np.arange(len(groups)), [len(keys) for keys in groups.values()])
+    means, counts = class_means(vectors.matrix[rows], labels)
+    speech = np.bincount(labels, vectors.take(rows).seconds()) if vectors.table("utt2speech") else None
+    return replace(
+        vectors, name=source, keys=list(groups), matrix=means.astype(np.float32), counts=counts, speech=speech
+    )
+
+
+class Scorer:
+    """Prepares both sides once; after that a raw score is the product of two rows."""
+
+    def __init__(self, backend: Backend, enroll: Vectors, test: Vectors) -> None:
+        check_same_model((backend.name, backend.model), (enroll.name, enroll.model), (test.name, test.model))
+        owner, dim = (backend.name, backend.dim) if backend.dim else (enroll.name, enroll.matrix.shape[1])
+        for vectors in (enroll, test):
+            if vectors.matrix.shape[1] != dim:
+                raise SubtoolsError(
+                    f"{owner} has {dim} dimensions and {vectors.name} {vectors.matrix.shape[1]}, so they are of different models"
+                )
+            if backend.model and not vectors.model:
+                log.warning(
+                    "%s has no record of its model, so it is not checked against %s", vectors.name, backend.name
+                )
+        self._backend, self._vectors = backend, (enroll, test)
+        left = apply_steps(backend.steps, enroll.matrix)
+        right = left if test is enroll else apply_steps(backend.steps, test.matrix)
+        self._cohort: tuple[CohortScores, CohortScores] | None = None
+        if cohort := backend.cohort:
+            first = CohortScores(*self._sides(left, enroll.counts, cohort.vectors), cohort)
+            symmetric = test is enroll and enroll.counts is None
+            self._cohort = (
+                first,
+                first if symmetric else CohortScores(*self._sides(cohort.vectors, None, right)[::-1], cohort),
+            )
+        self._left, self._right = self._sides(left, enroll.counts, right)
+        self._measures: dict[str, list[Array]] = {}
+
+    def _sides(self, enroll: Array, counts: Array | None, test: Array) -> tuple[Array, Array]:
+        if self._backend.plda:
+            return self._backend.plda.sides(enroll, np.ones(len(enroll)) if counts is None else counts, test)
+        left = unit_length(enroll)
+        return left, left if test is enroll else unit_length(test)
+
+    def scores(self, enroll: Array, test: Array, *, calibrated: bool = True) -> Array:
+        """For pairs of row numbers."""
+        raw = np.empty(len(enroll))
+        for first in range(0, len(enroll), _PAIRS_AT_ONCE):
+            part = slice(first, first + _PAIRS_AT_ONCE)
+            raw[part] = np.vecdot(self._left.take(enroll[part], 0), self._right.take(test[part], 0))
+        return self._finished(raw, enroll, test, calibrated)
+
+    def all_scores(self) -> Iterator[Array]:
+        """Blocks of [test vectors, all enrolled], in the order of the test vectors."""
+        count = len(self._left)
+        size = max(1, 2**21 // count)
+        for first in range(0, len(self._right), size):
+            raw = self._right[first : first + size] @ self._left.T
+            test, enroll = np.divmod(np.arange(raw.size), count)
+            yield self._finished(raw.ravel(), enroll, test + first, calibrated=True).reshape(raw.shape)
+
+    def _finished(self, scores: Array, enroll: Array, test: Array, calibrated: bool) -> Array:
+        if self._cohort:
+            left, right = self._cohort
+            scores = (left.standardize(scores, enroll, right, test) + right.standardize(scores, test, left, enroll)) / 2
+        if calibrated and self._backend.calibration:
+            return self._backend.calibration(self.with_quality(scores, enroll, test))
+        return scores
+
+    def with_quality(self, scores: Array, enroll: Array, test: Array) -> Array:
+        """The calibration's inputs. Each measure enters as the lower and the higher side's, so the order does not count."""
+        columns = [scores]
+        for name in self._backend.quality:
+            if name not in self._measures:
+                self._measures[name] = [self._measure(name, side) for side in (0, 1)]
+            left, right = self._measures[name][0][enroll], self._measures[name][1][test]
+            columns += [np.minimum(left, right), np.maximum(left, right)]
+        return np.column_stack(columns)
+
+    def _measure(self, name: str, side: int) -> Array:
+        if name == "cohort" and self._cohort:
+            return self._cohort[side].mean
+        vectors = self._vectors[side]
+        return np.log(vectors.seconds() if name == "duration" else np.linalg.norm(vectors.matrix, axis=1) + 1e-10)
+
+
+def locate(trials: Pairs, enroll: Vectors, test: Vectors, *, allow_missing: bool = False) -> tuple[Pairs, Array, Array]:
+    """The trials whose vectors are there, and for each its two row numbers."""
+    places = trials.positions_in(enroll.keys)
+    left, right = places[trials.enroll], (places if test is enroll else trials.positions_in(test.keys))[trials.test]
+    known = (left >= 0) & (right >= 0)
+    if known.all():
+        return trials, left, right
+    sides = ((enroll, np.unique(trials.enroll[left < 0])), (test, np.unique(trials.test[right < 0])))
+    lacks = [f"{side.name} lacks {examples([trials.ids[at] for at in ids])}" for side, ids in sides if len(ids)]
+    message = f"{int((~known).sum()):,} of {counted(len(trials), 'trial')} have an id with no vector: {'; '.join(dict.fromkeys(lacks))}"
+    if not known.any():
+        raise SubtoolsError(f"{message}. The vectors' ids look like {enroll.keys[0]}")
+    if not allow_missing:
+        raise SubtoolsError(f"{message}. Extract them, or leave those trials out with --allow-missing true")
+    log.warning("%s. They are left out", message)
+    return trials.subset(known), left[known], right[known]
+
+
+def score_trials(
+    backend: Backend,
+    trials: Pairs,
+    enroll: Vectors,
+    test: Vectors,
+    *,
+    calibrated: bool = True,
+    allow_missing: bool = False,
+) -> tuple[Pairs, Array]:
+    """The trials that were scored, and their scores."""
+    trials, left, right = locate(trials, enroll, test, allow_missing=allow_missing)
+    if calibrated and backend.calibration:
+        backend.calibration.refuse_overlap(trials, "give --calibrated false")
+    return trials, Scorer(backend, enroll, test).scores(left, right, calibrated=calibrated)
+
+
+def best_matches(scorer: Scorer, count: int) -> Iterator[tuple[Array, Array]]:
+    """For each test vector, the rows of its `count` best enrolled vectors and their scores, best first."""
+    for scores in scorer.all_scores():
+        top = np.sort(np.argpartition(-scores, min(count, scores.shape[1]) - 1)[:, :count])
+        top = np.take_along_axis(top, np.argsort(-np.take_along_axis(scores, top, 1), kind="stable"), 1)
+        yield from zip(top, np.take_along_axis(scores, top, 1), strict=True)

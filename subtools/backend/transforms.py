@@ -1,0 +1,124 @@
+"""The steps that vectors go through before scoring."""
+
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from subtools.backend.scatter import BLOCK, class_means, diagonalize, eigen, scatter
+from subtools.errors import SubtoolsError
+from subtools.kaldi.matrices import Array
+
+log = logging.getLogger(__name__)
+
+LENGTH_NORMS = ("norm", "sqrtnorm")  # to length 1, or to the root of the dimension as Kaldi does
+_TOTAL_SHARE = 0.1  # of the total covariance in what LDA whitens
+_FLOOR = 1e-6
+
+
+class Step(NamedTuple):
+    """`array` is a mean to subtract, or a matrix whose last column may be an offset, as in Kaldi's transform-vec."""
+
+    kind: str
+    array: Array | None = None
+
+    def __call__(self, x: Array) -> Array:
+        if self.array is None:
+            return unit_length(x) * (1 if self.kind == "norm" else float(np.sqrt(x.shape[1])))
+        dim, width = x.shape[1], self.array.shape[-1]
+        if width != dim and (self.array.ndim == 1 or width != dim + 1):
+            raise SubtoolsError(
+                f"the step {self.kind}, of shape {self.array.shape}, does not fit vectors of {dim} dimensions"
+            )
+        if self.array.ndim == 1:
+            return x - self.array
+        return x @ self.array[:, :dim].T + (self.array[:, dim] if width > dim else 0)
+
+
+def unit_length(x: Array) -> Array:
+    """A vector of zeros stays as it is."""
+    return x / np.maximum(np.sqrt(np.vecdot(x, x)), 1e-30)[:, None]
+
+
+def apply_steps(steps: Sequence[Step], vectors: Array) -> Array:
+    """Computed in float64, and stored in float32 as Kaldi stores vectors."""
+    if not steps:
+        return vectors
+    blocks = []
+    for first in range(0, len(vectors), BLOCK):
+        block = vectors[first : first + BLOCK].astype(np.float64)
+        for step in steps:
+            block = step(block)
+        blocks.append(block.astype(np.float32))
+    return np.concatenate(blocks)
+
+
+def fit_steps(kinds: Sequence[str], vectors: Array, labels: Array, lda_dim: int) -> tuple[list[Step], Array]:
+    """Fit each step on the output of those before it. Returns the steps, and the vectors after all of them."""
+    steps = []
+    for kind in kinds:
+        if kind in LENGTH_NORMS:
+            step = Step(kind)
+        elif kind == "submean":
+            step = Step(kind, vectors.mean(0, dtype=np.float64))
+        else:
+            step = Step(
+                kind, _lda(vectors, labels, lda_dim) if kind == "lda" else _whitening(vectors, zca=kind == "whiten")
+            )
+        steps.append(step)
+        vectors = apply_steps([step], vectors)
+    return steps, vectors
+
+
+def _lda(vectors: Array, labels: Array, wanted: int) -> Array:
+    means, counts = class_means(vectors, labels)
+    (count, dim), speakers = vectors.shape, len(means)
+    mean = counts @ means / count
+    within = scatter(vectors, means, labels) / count
+    between = (means - mean).T * counts @ (means - mean) / count
+    if speakers < 2 or not between.any():
+        raise SubtoolsError("LDA needs at least two speakers whose vectors differ")
+    kept = min(wanted, dim, speakers - 1)
+    if kept < wanted:
+        log.warning(
+            "LDA keeps %d dimensions, not %d: %d speakers in %d dimensions span no more", kept, wanted, speakers, dim
+        )
+    if count - speakers < dim:
+        log.warning(
+            "LDA has %d vectors of %d speakers, too few to show how a speaker varies in %d dimensions; "
+            "the covariance is floored, and the result will fit other speakers badly",
+            *(count, speakers, dim),
+        )
+    projection = diagonalize(within + _TOTAL_SHARE * between, between, _FLOOR)[0][:kept]
+    return np.column_stack([projection, -projection @ mean])
+
+
+def _whitening(vectors: Array, *, zca: bool) -> Array:
+    count, dim = vectors.shape
+    values, directions = eigen(scatter(vectors, np.zeros(dim)) / max(count - 1, 1))
+    floor = _FLOOR
+    if count <= dim:  # the directions that the vectors do not span would swamp all others
+        floor = max(values[max(count - 2, 0)], floor)
+        log.warning(
+            "whitening has %d vectors for %d dimensions; unseen directions get the least variance seen", count, dim
+        )
+    scaled = directions / np.sqrt(np.maximum(values, floor))[:, None]
+    return directions.T @ scaled if zca else scaled
+
+
+def coral(vectors: Array, in_domain: Array) -> Array:
+    """Give `vectors` the mean and covariance of `in_domain` (Sun et al., 2016)."""
+
+    def moments(x: Array, power: float) -> tuple[Array, Array]:
+        mean = x.mean(0, dtype=np.float64)
+        values, directions = eigen(scatter(x, mean) / len(x))
+        if values[0] <= 0:
+            raise SubtoolsError("CORAL needs at least two vectors that differ, in each domain")
+        # The fewer the vectors, the nearer to a sphere their covariance is taken to be.
+        shrinkage = len(mean) / (len(mean) + len(x))
+        return mean, directions.T * ((1 - shrinkage) * values + shrinkage * values.mean()) ** power @ directions
+
+    (source, whitening), (target, colouring) = moments(vectors, -0.5), moments(in_domain, 0.5)
+    matrix = colouring @ whitening
+    return apply_steps([Step("coral", np.column_stack([matrix, target - matrix @ source]))], vectors)

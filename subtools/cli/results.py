@@ -1,0 +1,108 @@
+"""Tools from scores to figures."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from subtools.backend.fusion import scores_for
+from subtools.backend.intervals import CONFIDENCE
+from subtools.backend.measures import average_cost, is_target, measure, results_table, shown
+from subtools.backend.metrics import Costs
+from subtools.cli.parsing import Parser, boolean, experiment_of, natural, probability
+from subtools.errors import SubtoolsError, counted
+from subtools.files import read_json
+from subtools.kaldi.tables import read_table
+from subtools.kaldi.trials import read_trials
+
+
+def metrics(argv: list[str]) -> None:
+    """Print the EER, normalised detection costs, Cllr and minCllr. Scores are joined to trials by their ids.
+
+    actDCF, Cllr and Cavg take the scores as log-likelihood ratios, so they mean something only after calibration.
+
+    Example:
+      subtools metrics --p-target 0.05 --bootstrap 1000 --utt2spk data/test/utt2spk data/test/trials exp/scores
+    """
+    parser = Parser(metrics)
+    parser.positional("trials", "with labels")
+    parser.positional("scores", "lines of `enroll test score`")
+    parser.option("--p-target", "prior of a target; repeatable (default: 0.01 and 0.001)", probability, action="append")
+    parser.option("--c-miss", "cost of a miss", float, 1.0)
+    parser.option("--c-fa", "cost of a false accept", float, 1.0)
+    parser.option("--bootstrap", f"resample the speakers this many times, for {CONFIDENCE}% intervals", natural, 0)
+    parser.option("--utt2spk", "the speakers for that (default: ids that target trials link)", Path)
+    parser.option("--cavg", "also Cavg, for trials of `class utterance`, with a target prior of 0.5", boolean, False)
+    parser.option("--allow-missing", "leave out trials that have no score", boolean, False)
+    parser.json_option()
+    args = parser.parse(argv)
+    costs = [Costs(prior, args.c_miss, args.c_fa) for prior in args.p_target or (0.01, 0.001)]
+    trials = read_trials(args.trials)
+    is_target(trials)
+    scores = scores_for(trials, args.scores, allow_missing=args.allow_missing)
+    if (missing := np.isnan(scores)).any():
+        trials, scores = trials.subset(~missing), scores[~missing]
+    record = measure(trials, scores, costs, args.bootstrap, args.utt2spk and read_table(args.utt2spk, one_word=True))
+    record |= {"left_out": int(missing.sum())} | (average_cost(trials, scores) if args.cavg else {})
+    if args.json:
+        print(json.dumps(record, indent=2))
+        return
+    print(f"trials   {record['targets']:,} targets, {record['nontargets']:,} non-targets")
+    print(f"EER %    {shown(record, 'eer', 3)}  (threshold {record['eer_threshold']:.5g})")
+    for name in ("min_dcf", "act_dcf"):
+        for point in record["dcf"]:
+            setting = ", ".join(f"{key} {point[key]:g}" for key in ("p_target", "c_miss", "c_fa"))
+            print(f"{name[:3]}DCF   {shown(point, name, 4)}  ({setting})")
+    for name, title in (("cllr", "Cllr"), ("min_cllr", "minCllr"), ("cavg", "Cavg"), ("min_cavg", "minCavg")):
+        if name in record:
+            print(f"{title:<9}{shown(record, name, 4)}")
+
+
+def evaluate(argv: list[str]) -> None:
+    """Fit each back end of an experiment, score every list of trials, and write results.json and report.html.
+
+    It reads MODEL/<position>_epoch_<N>/<set>/xvector.scp, as a recipe's stage 4 writes them. If ROOT/dev has trials,
+    scores are calibrated on those. The first back end is also saved as MODEL/backend.
+
+    Example:
+      subtools evaluate --config egs/quickstart/conf/experiment.yaml exp/model data exp
+    """
+    from subtools.tasks.speaker import evaluation
+
+    parser = Parser(evaluate)
+    parser.positional("model", "a model directory")
+    parser.positional("root", "the folder of the data directories")
+    parser.positional("out", "where results.json and report.html go")
+    parser.experiment_options()
+    parser.option("--backend-set", "the data directory that trains the back ends", default="train")
+    parser.option("--test-sets", "those with the trials, with spaces between", default="test")
+    args = parser.parse(argv)
+    if not args.test_sets.split():
+        parser.error("--test-sets is empty")
+    evaluation.evaluate(args.model, args.root, args.out, experiment_of(args), args.backend_set, args.test_sets.split())
+
+
+def show_results(argv: list[str]) -> None:
+    """Print the back ends that were tried, the headline EER, and where the results lie.
+
+    Example:
+      subtools show-results exp/results.json
+    """
+    parser = Parser(show_results)
+    parser.positional("results", "a results.json")
+    args = parser.parse(argv)
+    record = read_json(args.results, format_version=1)
+    if not record.get("results"):
+        raise SubtoolsError(f"{args.results} has no results; `subtools evaluate` writes them")
+    rows, first = results_table(record["results"]), record["results"][0]
+    widths = [
+        max(len(row[at]) for row in rows if at + 1 < len(row) or len(row) == len(rows[0])) for at in range(len(rows[0]))
+    ]
+    print("", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), sep="\n")
+    if "eer_interval" in first:
+        print(f"In brackets: {CONFIDENCE}% intervals, from resampling the {first['speakers']} test speakers.")
+    if first["left_out"]:
+        print(f"Left out: {counted(first['left_out'], 'trial')} of utterances that were skipped.")
+    speech = " of synthetic speech, which says nothing about real voices" * record["synthetic"]
+    print(f"\nEER {record['eer']:.2f}% on {counted(first['targets'] + first['nontargets'], 'trial')}{speech}")
+    print(f"Results: {args.results}\nReport:  {args.results.with_name('report.html')}\nModel:   {record['model']}")

@@ -1,0 +1,254 @@
+"""Tools from vectors to scores."""
+
+import json
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from subtools.backend import fusion
+from subtools.backend.backend import Backend, check_replaceable
+from subtools.backend.plda import Plda
+from subtools.backend.scoring import Scorer, best_matches, enrolled, score_trials
+from subtools.backend.transforms import LENGTH_NORMS, Step
+from subtools.backend.vectors import Vectors, read_vectors
+from subtools.cli.parsing import Arguments, Parser, boolean, positive, probability
+from subtools.errors import SubtoolsError, counted
+from subtools.kaldi.objects import read_object, read_plda, write_plda
+from subtools.kaldi.tables import read_table
+from subtools.kaldi.trials import read_trials, write_scores
+
+log = logging.getLogger(__name__)
+
+_VECTORS = "an scp, an archive, or a directory that `extract` wrote"
+
+
+def _adaptation_options(parser: Parser) -> None:
+    parser.option("--mean-diff-scale", "aplda: weight of the mean's shift in the covariance (default: 1)", float)
+    parser.option(
+        "--within-covar-scale", "aplda: share of excess variance that goes within speakers (default: 0.7)", float
+    )
+    parser.option("--between-covar-scale", "aplda: the share that goes between speakers (default: 0.3)", float)
+
+
+def train_backend(argv: list[str]) -> None:
+    """Fit a back end: transforms, then cosine or PLDA, then score normalisation, then calibration and thresholds.
+
+    --adapt, --cohort and --dev take vectors, or a data directory, which is embedded with the same model.
+
+    Example:
+      subtools train-backend --transforms submean-lda-norm --scorer plda --cohort data/train --dev data/dev \\
+        exp/xvectors/train/xvector.scp data/train/utt2spk exp/backend
+    """
+    from subtools.backend.fitting import Labelled, calibrate, fit_backend
+    from subtools.backend.settings import BackendSettings
+    from subtools.settings import validated
+    from subtools.tasks.speaker.vector_sets import vectors_of
+
+    parser = Parser(train_backend)
+    parser.positional("xvectors", _VECTORS, str)
+    parser.positional("utt2spk", "their speakers")
+    parser.positional("backend", "the directory to write")
+    parser.option(
+        "--transforms", "submean, lda, whiten, pca, norm or sqrtnorm, with hyphens; or none (default: submean)"
+    )
+    parser.option("--lda-dim", "dimensions that LDA keeps (default: 150)", positive)
+    parser.option("--scorer", "(default: cosine)", choices=["cosine", "plda"])
+    parser.option("--plda-iterations", "of EM (default: 10)", positive)
+    parser.option("--adapt", "unlabelled vectors of the target domain", metavar="VECTORS")
+    parser.option("--adaptation", "how to use them (default: aplda for PLDA, else coral)", choices=["aplda", "coral"])
+    _adaptation_options(parser)
+    parser.option("--cohort", "the cohort; implies AS-norm (default: the training vectors)", metavar="VECTORS")
+    parser.option("--score-norm", "(default: none)", choices=["none", "snorm", "asnorm"])
+    parser.option("--top-n", "cohort scores that AS-norm keeps for each side (default: 300)", positive)
+    parser.option("--cross-select", "choose them by the other side's ranking", boolean)
+    parser.option(
+        "--cohort-type", "speaker means, or single vectors (default: speakers)", choices=["speakers", "utterances"]
+    )
+    parser.option("--cohort-size", "a larger cohort is sampled down to this (default: 6000)", positive)
+    parser.option("--dev", "development vectors, for calibration and thresholds", metavar="VECTORS")
+    parser.option("--dev-trials", "their trials (default: the file `trials` in --dev)", Path)
+    parser.option("--dev-enroll-map", "models of several utterances in those trials", Path)
+    parser.option(
+        "--quality", "calibration also uses duration, norm or cohort, with commas", lambda text: text.split(",")
+    )
+    parser.option("--calibration-prior", "the weight of targets in the fit (default: 0.5)", probability)
+    parser.option("--far", "false-accept rate of the second threshold (default: 0.01)", probability)
+    parser.pipes_option()
+    args = parser.parse(argv)
+    if not args.dev and (args.dev_trials or args.quality or args.far or args.calibration_prior):
+        parser.error("--dev-trials, --quality, --calibration-prior and --far need --dev")
+    if args.cohort and args.score_norm == "none":
+        parser.error("--cohort needs --score-norm snorm or asnorm")
+    implied = {"score_norm": "asnorm"} if args.cohort else {}
+    implied |= {"adaptation": "aplda" if args.scorer == "plda" else "coral"} if args.adapt else {}
+    given = {name: value for name in BackendSettings.model_fields if (value := getattr(args, name)) is not None}
+    settings = validated(BackendSettings, implied | given, "options")
+    check_replaceable(args.backend)
+    trials = read_trials(args.dev_trials or Path(args.dev, "trials")) if args.dev else None
+    vectors = read_vectors(args.xvectors)
+    train, cohort = Labelled.of(vectors, read_table(args.utt2spk, one_word=True), str(args.utt2spk)), None
+    if args.cohort:
+        members, speakers = vectors_of(args.cohort, vectors)
+        if not speakers:
+            log.info("%s has no utt2spk, so each of its vectors is a member of the cohort", args.cohort)
+        cohort = Labelled.of(members, speakers or {key: key for key in members.keys}, args.cohort)
+    backend = fit_backend(settings, train, in_domain=args.adapt and vectors_of(args.adapt, vectors)[0], cohort=cohort)
+    if trials:
+        dev = vectors_of(args.dev, vectors)[0]
+        calibrate(backend, settings, trials, _enrollment(dev, args.dev_enroll_map), dev)
+    backend.save(args.backend)
+    parts = [*settings.transforms, settings.scorer, settings.score_norm, "calibration" if trials else "none"]
+    print(
+        f"{args.backend}: {', '.join(part for part in parts if part != 'none')}, from {counted(len(train.labels), 'vector')}"
+    )
+    if marks := backend.thresholds:
+        print(f"thresholds: {marks['eer']:.3f} at the EER, {marks['far']:.3f} at {marks['far_rate']:.2%} false accepts")
+
+
+def adapt_plda(argv: list[str]) -> None:
+    """Adapt a PLDA file, ours or Kaldi's, as Kaldi's ivector-adapt-plda does (whose default shares are 0.3 and 0.7).
+
+    Example:
+      subtools adapt-plda exp/plda ark:in_domain.ark exp/plda_adapted
+    """
+    from subtools.backend.settings import BackendSettings
+    from subtools.settings import validated
+
+    parser = Parser(adapt_plda)
+    parser.positional("plda", "the model")
+    parser.positional("vectors", "unlabelled vectors, after the transforms that the model was trained behind", str)
+    parser.positional("out", "the model to write")
+    _adaptation_options(parser)
+    parser.pipes_option()
+    args = parser.parse(argv)
+    names = ("mean_diff_scale", "within_covar_scale", "between_covar_scale")
+    settings = validated(BackendSettings, {k: v for k in names if (v := getattr(args, k)) is not None}, "options")
+    adapted = Plda(*read_plda(args.plda)).adapted(
+        read_vectors(args.vectors).matrix, *(getattr(settings, k) for k in names)
+    )
+    write_plda(args.out, *adapted)
+    print(args.out)
+
+
+def _scoring_options(parser: Parser) -> None:
+    parser.positional("enroll", _VECTORS, str)
+    parser.positional("test", "the same", str)
+    parser.option("--backend", "a directory from train-backend", Path)
+    parser.option("--plda", "or a PLDA file, such as Kaldi's", Path)
+    parser.option("--mean", "without --backend: first subtract this vector, such as Kaldi's mean.vec", Path)
+    parser.option("--transform", "then apply this matrix, such as Kaldi's transform.mat", Path)
+    parser.option("--length-norm", "then scale to length 1, or to sqrt(dim) as Kaldi does", choices=LENGTH_NORMS)
+    parser.option("--enroll-map", "lines of `model utterance utterance ...`, such as a spk2utt", Path)
+    parser.pipes_option()
+
+
+def _enrollment(vectors: Vectors, spk2utt: Path | None, *, allow_missing: bool = False) -> Vectors:
+    return enrolled(vectors, read_table(spk2utt), str(spk2utt), allow_missing=allow_missing) if spk2utt else vectors
+
+
+def _scoring_inputs(args: Arguments, *, allow_missing: bool = False) -> tuple[Backend, Vectors, Vectors]:
+    if args.backend and (args.plda or args.mean or args.transform or args.length_norm):
+        raise SubtoolsError("a --backend has its own PLDA and transforms; give either it or those files")
+    files = (("submean", args.mean, 1), ("transform", args.transform, 2))
+    steps = [Step(kind, read_object(path, ndim)) for kind, path, ndim in files if path]
+    steps += [Step(args.length_norm)] if args.length_norm else []
+    backend = Backend.load(args.backend) if args.backend else Backend(steps, args.plda and Plda(*read_plda(args.plda)))
+    enroll = read_vectors(args.enroll)
+    test = enroll if args.test == args.enroll else read_vectors(args.test)
+    return backend, _enrollment(enroll, args.enroll_map, allow_missing=allow_missing), test
+
+
+def score(argv: list[str]) -> None:
+    """Write `enroll test score` for each trial: the cosine, or what a back end or a PLDA file gives.
+
+    Example:
+      subtools score --backend exp/backend data/test/trials test/xvector.scp test/xvector.scp exp/scores
+      subtools score --plda plda --mean mean.vec --transform transform.mat --length-norm sqrtnorm trials a.scp b.scp -
+    """
+    parser = Parser(score)
+    parser.positional("trials", "pairs of ids, with or without labels")
+    _scoring_options(parser)
+    parser.positional("scores", "the list to write, or -", str)
+    parser.option("--calibrated", "give log-likelihood ratios, if the back end is calibrated", boolean, True)
+    parser.option("--allow-missing", "leave out trials whose vectors are missing", boolean, False)
+    args = parser.parse(argv)
+    if Path(args.scores).resolve() in [
+        Path(name).resolve() for name in (args.trials, args.enroll, args.test) if name != "-"
+    ]:
+        parser.error(f"{args.scores} is also an input; the scores are the last argument")
+    trials = read_trials(args.trials)
+    backend, enroll, test = _scoring_inputs(args, allow_missing=args.allow_missing)
+    trials, scores = score_trials(
+        backend, trials, enroll, test, calibrated=args.calibrated, allow_missing=args.allow_missing
+    )
+    write_scores(args.scores, replace(trials, values=scores))
+    log.info("scored %s", counted(len(trials), "trial"))
+
+
+def rank_speakers(argv: list[str]) -> None:
+    """Identification. Prints `test decision best score second score ...`; the decision is <unknown> below the threshold.
+
+    A threshold's false-accept rate holds for one comparison: against N enrolled speakers, a stranger is accepted up to
+    N times as often.
+
+    Example:
+      subtools rank-speakers --backend exp/backend --enroll-map data/enroll/spk2utt --top-k 3 enroll.scp test.scp
+    """
+    parser = Parser(rank_speakers)
+    _scoring_options(parser)
+    parser.option("--top-k", "speakers to list", positive, 5)
+    parser.option("--threshold", "a number; eer or far, from the back end; or none (default: far if it has one)")
+    parser.json_option()
+    args = parser.parse(argv)
+    backend, enroll, test = _scoring_inputs(args)
+    threshold = _threshold(args.threshold or ("far" if backend.thresholds else "none"), backend)
+    for key, (rows, scores) in zip(test.keys, best_matches(Scorer(backend, enroll, test), args.top_k), strict=True):
+        top = [(enroll.keys[row], value) for row, value in zip(rows.tolist(), scores.tolist(), strict=True)]
+        decision = top[0][0] if top[0][1] >= threshold else None
+        if args.json:
+            print(json.dumps({"test": key, "speaker": decision, "top": [{"speaker": k, "score": v} for k, v in top]}))
+        else:
+            print(key, decision or "<unknown>", *(f"{name} {value:.7g}" for name, value in top))
+
+
+def _threshold(text: str, backend: Backend) -> float:
+    if text == "none":
+        log.info("no threshold: every test vector is taken to be an enrolled speaker's")
+        return float("-inf")
+    try:
+        return backend.thresholds[text] if text in ("eer", "far") else float(text)
+    except KeyError:
+        raise SubtoolsError(f"{backend.name} has no thresholds; train it with --dev, or give a number") from None
+    except ValueError:
+        raise SubtoolsError(f"--threshold must be a number, eer, far or none, not {text!r}") from None
+
+
+def train_fusion(argv: list[str]) -> None:
+    """Fit weights that turn one or more systems' scores into a log-likelihood ratio, on development trials.
+
+    Example:
+      subtools train-fusion data/dev/trials dev_ecapa.scores dev_resnet.scores exp/fusion
+    """
+    parser = Parser(train_fusion)
+    parser.positional("trials", "development trials, with labels")
+    parser.positional("scores", "each system's scores for them", nargs="+")
+    parser.positional("fusion", "the directory to write")
+    parser.option("--calibration-prior", "the weight of targets in the fit", probability, 0.5)
+    args = parser.parse(argv)
+    fitted = fusion.train_fusion(read_trials(args.trials), args.scores, args.fusion, args.calibration_prior)
+    terms = [f"{weight:+.4g} * {path}" for weight, path in zip(fitted.weights, args.scores, strict=True)]
+    print(f"{args.fusion}: {fitted.offset:.4g}", *terms)
+
+
+def fuse_scores(argv: list[str]) -> None:
+    """Apply a fusion to the systems' scores for other trials, given in the order in which it was trained.
+
+    Example:
+      subtools fuse-scores exp/fusion test_ecapa.scores test_resnet.scores fused.scores
+    """
+    parser = Parser(fuse_scores)
+    parser.positional("fusion", "a directory from train-fusion")
+    parser.positional("scores", "each system's scores", nargs="+")
+    parser.positional("out", "the list to write, or -", str)
+    args = parser.parse(argv)
+    write_scores(args.out, fusion.fuse(args.fusion, args.scores))

@@ -1,0 +1,56 @@
+"""Kaldi's files of one object: a vector (mean.vec), a matrix (transform.mat) or a PLDA model."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+
+from subtools.errors import DataError, SubtoolsError
+from subtools.files import atomic_write
+from subtools.kaldi.archives import read_entry
+from subtools.kaldi.matrices import Array, read_array
+from subtools.kaldi.writer import encode
+
+_BINARY = b"\0B"
+
+
+def read_object(path: Path, ndim: int) -> Array:
+    """A vector or a matrix, binary or text, in float64."""
+    array = read_entry(str(path)).astype(np.float64)
+    if array.ndim != ndim or not array.size or not np.isfinite(array).all():
+        raise SubtoolsError(f"{path} should hold one finite {'vector' if ndim == 1 else 'matrix'}")
+    return array
+
+
+def write_object(path: Path, array: Array) -> None:
+    with atomic_write(path, binary=True) as stream:
+        stream.write(encode(np.ascontiguousarray(array)))
+
+
+def read_plda(path: Path) -> tuple[Array, Array, Array]:
+    """(mean, transform, psi), from the binary or the text form."""
+    data = path.read_bytes()
+    mark = _BINARY if data.startswith(_BINARY) else b""
+    body = data[len(mark) :].removeprefix(b"\xef\xbb\xbf").lstrip()
+    if not body.startswith(b"<Plda> "):
+        raise SubtoolsError(f"{path} is not a Kaldi PLDA model: it does not start with <Plda>")
+    body, parts = body[len(b"<Plda> ") :], []
+    try:
+        for _ in range(3):
+            # Inside an object, arrays lack the mark that tells binary from text.
+            stream = io.BufferedReader(io.BytesIO(mark + body))
+            parts.append(read_array(stream).astype(np.float64))
+            body = stream.read()
+    except DataError as error:
+        raise SubtoolsError(f"{path} is damaged: {error}") from error
+    mean, transform, psi = parts
+    fits = mean.ndim == 1 and psi.shape == mean.shape and transform.shape == 2 * mean.shape and (psi >= 0).all()
+    if not fits or not body.lstrip().startswith(b"</Plda>") or not all(np.isfinite(part).all() for part in parts):
+        raise SubtoolsError(f"{path} is damaged: its mean, transform and psi do not make a PLDA model")
+    return mean, transform, psi
+
+
+def write_plda(path: Path, mean: Array, transform: Array, psi: Array) -> None:
+    parts = (encode(np.ascontiguousarray(part, np.float64)).removeprefix(_BINARY) for part in (mean, transform, psi))
+    with atomic_write(path, binary=True) as stream:
+        stream.write(b"".join([_BINARY, b"<Plda> ", *parts, b"</Plda> "]))

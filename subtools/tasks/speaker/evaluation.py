@@ -1,0 +1,135 @@
+"""Stage 5: each back end of an experiment on each list of trials."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from subtools.backend.backend import Backend
+from subtools.backend.fitting import Labelled, calibrate, fit_backend
+from subtools.backend.measures import is_target, measure
+from subtools.backend.metrics import Costs
+from subtools.backend.scoring import enrolled, score_trials
+from subtools.backend.settings import BackendSettings
+from subtools.backend.vectors import Vectors, model_id, read_vectors
+from subtools.errors import SubtoolsError, counted, examples
+from subtools.files import absolute, write_json
+from subtools.kaldi.datadir import SYNTHETIC, DataDir
+from subtools.kaldi.matrices import Array
+from subtools.kaldi.skips import known_skips
+from subtools.kaldi.trials import Pairs, read_trials, write_scores
+from subtools.tasks.speaker.description import ModelDescription
+from subtools.tasks.speaker.experiment import Experiment
+from subtools.tasks.speaker.reporting import Report
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+ENROLL_MAP = "enroll.map"  # in a data directory: `model utterance utterance ...`, for trials that name models
+
+
+class TrialSet:
+    """A data directory with its x-vectors from one system."""
+
+    def __init__(self, data: DataDir, folder: Path) -> None:
+        self.data, self.folder, self.test = data, folder, read_vectors(str(folder / "xvector.scp"))
+        self.enroll: Vectors = self.test
+        self.utt2spk: dict[str, str] = data.utt2spk
+        if models := data.table(ENROLL_MAP):
+            self.enroll = enrolled(self.test, models, str(data.path / ENROLL_MAP), allow_missing=True)
+            self.utt2spk = {
+                name: data.utt2spk.get(keys.split()[0], name) for name, keys in models.items()
+            } | data.utt2spk
+        self._known = {*self.utt2spk, *known_skips(folder)}
+
+    def lists(self) -> list[str]:
+        if not (names := [name for name in self.data.files() if self.data.kind(name) == "trials"]):
+            raise SubtoolsError(
+                f"{self.data.path} has no trials; run `subtools make-trials {self.data.path} {self.data.path}/trials`"
+            )
+        return sorted(names, key=lambda name: name not in ("trials", "trials_o"))
+
+    def trials(self, name: str) -> Pairs:
+        """Utterances that a stage skipped may be missing from the vectors; ids that the data never had may not."""
+        trials = read_trials(self.data.path / name)
+        is_target(trials)
+        places = trials.positions_in(list(self._known))
+        if unknown := [key for key, place in zip(trials.ids, places, strict=True) if place < 0]:
+            raise SubtoolsError(
+                f"{self.data.path / name} names {counted(len(unknown), 'unknown id')}: {examples(unknown)}"
+            )
+        return trials
+
+
+def evaluate(
+    model_dir: Path, root: Path, out: Path, experiment: Experiment, backend_set: str, test_sets: Sequence[str]
+) -> None:
+    """Write out/results.json and out/report.html, with copies in the model directory."""
+    model, settings = ModelDescription(model_dir), experiment.score
+    costs = [Costs(prior) for prior in settings.p_targets]
+    recipes = {name: recipe for name, recipe in settings.backends.items() if recipe}
+    own = model_id(model.params(), model.position(None)) if model.directory.final.exists() else None
+    results: list[dict[str, Any]] = []
+    report = Report()
+    for system in experiment.systems():
+        folder = model_dir / system
+        vectors, data = read_vectors(str(folder / backend_set / "xvector.scp")), DataDir(root / backend_set)
+        train = Labelled.of(vectors, data.utt2spk, str(data.path / "utt2spk"))
+        dev = TrialSet(DataDir(root / "dev"), folder / "dev") if (root / "dev" / "trials").is_file() else None
+        tests = {name: TrialSet(DataDir(root / name), folder / name) for name in test_sets}
+        lists = [(f"{name}/{file}", test, test.trials(file)) for name, test in tests.items() for file in test.lists()]
+        for name, recipe in recipes.items():
+            try:
+                backend = _fitted(recipe, train, dev)
+            except SubtoolsError as error:
+                if not results:
+                    raise
+                results += [
+                    {"trials": title, "system": system, "backend": name, "error": str(error)} for title, *_ in lists
+                ]
+                continue
+            backend.save(folder / f"backend_{name}")
+            if name == next(iter(recipes)) and backend.model == own:
+                backend.save(model_dir / "backend")
+            for title, test, listed in lists:
+                trials, scores = score_trials(backend, listed, test.enroll, test.test, allow_missing=True)
+                path = test.folder / "score" / f"{name}.{Path(title).name}.score"
+                write_scores(path, replace(trials, values=scores))
+                result = {"trials": title, "system": system, "backend": name, "scores": str(absolute(path))}
+                result |= _measured(trials, scores, costs, settings.bootstrap, test.utt2spk, backend)
+                results.append(result | {"left_out": len(listed) - len(trials)})
+                report.add(results[-1], trials, scores, backend.thresholds)
+    order = list(dict.fromkeys(result["trials"] for result in results))
+    record = {
+        "format_version": FORMAT_VERSION,
+        **{name: results[0][name] for name in ("eer", "min_dcf", "p_target")},
+        "synthetic": any((root / name / SYNTHETIC).is_file() for name in test_sets),
+        "model": str(absolute(model_dir)),
+        "results": sorted(results, key=lambda result: order.index(result["trials"])),
+    }
+    page = report.page(record, model, experiment)
+    for directory in (model_dir, out):
+        page.save(directory / "report.html")
+        write_json(directory / "results.json", record)
+
+
+def _fitted(recipe: BackendSettings, train: Labelled, dev: TrialSet | None) -> Backend:
+    """The development set, never the test set, serves for adaptation and calibration."""
+    if dev is None and (recipe.adaptation != "none" or recipe.quality):
+        raise SubtoolsError("adaptation and quality measures need a development set, data/dev with trials")
+    backend = fit_backend(recipe, train, in_domain=dev.test if dev and recipe.adaptation != "none" else None)
+    if dev:
+        calibrate(backend, recipe, dev.trials("trials"), dev.enroll, dev.test, allow_missing=True)
+    return backend
+
+
+def _measured(
+    trials: Pairs, scores: Array, costs: list[Costs], resamplings: int, utt2spk: dict[str, str], backend: Backend
+) -> dict[str, Any]:
+    """Measures of calibration are left out where scores are not log-likelihood ratios."""
+    record = measure(trials, scores, costs, resamplings, utt2spk) | {"calibrated": backend.calibration is not None}
+    for part in () if backend.calibration else (record, *record["dcf"]):
+        for name in ("act_dcf", "act_dcf_interval", "cllr", "cllr_interval"):
+            part.pop(name, None)
+    return record
