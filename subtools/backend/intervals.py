@@ -1,4 +1,4 @@
-"""Confidence intervals by resampling speakers. Trials of one speaker are not independent, so resampling trials would not do."""
+"""Confidence intervals by resampling speakers. Resampling trials would not do: those of a speaker go together."""
 
 from collections.abc import Mapping, Sequence
 

@@ -59,7 +59,8 @@ def average_cost(trials: Pairs, scores: Array, p_target: float = 0.5) -> dict[st
     truth[trials.test[target]] = trials.enroll[target]
     if (wrong := np.flatnonzero(target & (truth[trials.test] != trials.enroll))).size:
         raise SubtoolsError(
-            f"Cavg needs trials of `class utterance`, and {trials.ids[trials.test[wrong[0]]]} is the target of several classes"
+            "Cavg needs trials of `class utterance`, and "
+            f"{trials.ids[trials.test[wrong[0]]]} is the target of several classes"
         )
     cells, cell, counts = np.unique(
         trials.enroll.astype(np.int64) * size + truth[trials.test], return_inverse=True, return_counts=True

@@ -15,14 +15,14 @@ _FLOOR = 1e-10  # only against dimensions that never vary
 
 
 class Plda(NamedTuple):
-    """After transform @ (x - mean), the within-speaker covariance is the identity and the between-speaker one diag(psi)."""
+    """After transform @ (x - mean), the covariance is the identity within speakers and diag(psi) between them."""
 
     mean: Array
     transform: Array
     psi: Array
 
     def sides(self, enroll: Array, counts: Array, test: Array) -> tuple[Array, Array]:
-        """Two matrices whose rows' products are the log-likelihood ratios. `counts` are the utterances behind `enroll`."""
+        """Two matrices whose rows' products are log-likelihood ratios. `counts`: the utterances behind `enroll`."""
         dim, psi = len(self.mean), self.psi
         self._check(enroll)
         sizes, kind = np.unique(counts, return_inverse=True)
@@ -83,7 +83,7 @@ def train_plda(vectors: Array, labels: Array, iterations: int = 10) -> Plda:
     if (lacking := dim - (count - speakers)) > 0:
         log.warning(
             "PLDA has %d vectors of %d speakers, too few to show how a speaker varies in %d dimensions; "
-            "the within-speaker covariance is drawn towards a sphere. More vectors, or LDA before it, would serve better",
+            "the within-speaker covariance is drawn towards a sphere. Give more vectors, or put LDA first",
             *(count, speakers, dim),
         )
         # As if the missing observations had been made, and had the average variance in every direction.

@@ -53,7 +53,8 @@ class Scorer:
         for vectors in (enroll, test):
             if vectors.matrix.shape[1] != dim:
                 raise SubtoolsError(
-                    f"{owner} has {dim} dimensions and {vectors.name} {vectors.matrix.shape[1]}, so they are of different models"
+                    f"{owner} has {dim} dimensions and {vectors.name} {vectors.matrix.shape[1]}: "
+                    "they are of different models"
                 )
             if backend.model and not vectors.model:
                 log.warning(
@@ -105,7 +106,7 @@ class Scorer:
         return scores
 
     def with_quality(self, scores: Array, enroll: Array, test: Array) -> Array:
-        """The calibration's inputs. Each measure enters as the lower and the higher side's, so the order does not count."""
+        """The calibration's inputs. A measure enters as its lower and its higher side, so order does not count."""
         columns = [scores]
         for name in self._backend.quality:
             if name not in self._measures:
@@ -130,7 +131,8 @@ def locate(trials: Pairs, enroll: Vectors, test: Vectors, *, allow_missing: bool
         return trials, left, right
     sides = ((enroll, np.unique(trials.enroll[left < 0])), (test, np.unique(trials.test[right < 0])))
     lacks = [f"{side.name} lacks {examples([trials.ids[at] for at in ids])}" for side, ids in sides if len(ids)]
-    message = f"{int((~known).sum()):,} of {counted(len(trials), 'trial')} have an id with no vector: {'; '.join(dict.fromkeys(lacks))}"
+    message = f"{int((~known).sum()):,} of {counted(len(trials), 'trial')} have an id with no vector: "
+    message += "; ".join(dict.fromkeys(lacks))
     if not known.any():
         raise SubtoolsError(f"{message}. The vectors' ids look like {enroll.keys[0]}")
     if not allow_missing:

@@ -20,18 +20,18 @@ class BackendSettings(Settings):
     transforms: Annotated[
         tuple[Literal["submean", "lda", "whiten", "pca", "norm", "sqrtnorm"], ...], BeforeValidator(_steps)
     ] = ("submean",)
-    lda_dim: int = Field(150, ge=1)
+    lda_dim: int = Field(default=150, ge=1)
     scorer: Literal["cosine", "plda"] = "cosine"
-    plda_iterations: int = Field(10, ge=1)
+    plda_iterations: int = Field(default=10, ge=1)
     adaptation: Literal["none", "aplda", "coral"] = "none"
-    mean_diff_scale: float = Field(1.0, ge=0)
-    within_covar_scale: float = Field(0.7, ge=0)
-    between_covar_scale: float = Field(0.3, ge=0)
+    mean_diff_scale: float = Field(default=1.0, ge=0)
+    within_covar_scale: float = Field(default=0.7, ge=0)
+    between_covar_scale: float = Field(default=0.3, ge=0)
     score_norm: Literal["none", "snorm", "asnorm"] = "none"
-    top_n: int = Field(300, ge=2)
+    top_n: int = Field(default=300, ge=2)
     cross_select: bool = False
     cohort_type: Literal["speakers", "utterances"] = "speakers"
-    cohort_size: int = Field(6000, ge=2)
+    cohort_size: int = Field(default=6000, ge=2)
     quality: Annotated[tuple[Literal["duration", "norm", "cohort"], ...], BeforeValidator(one_or_more)] = ()
     calibration_prior: Probability = 0.5
     far: Probability = 0.01  # the false-accept rate of the second threshold
@@ -51,7 +51,7 @@ class ScoreSettings(Settings):
         default_factory=lambda: {"cosine": BackendSettings()}  # type: ignore[arg-type]
     )
     p_targets: Annotated[tuple[Probability, ...], BeforeValidator(one_or_more), Field(min_length=1)] = (0.01, 0.001)
-    bootstrap: int = Field(1000, ge=0)  # resamplings for the confidence intervals
+    bootstrap: int = Field(default=1000, ge=0)  # resamplings for the confidence intervals
 
     @model_validator(mode="after")
     def _check(self) -> Self:

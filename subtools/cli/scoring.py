@@ -98,9 +98,8 @@ def train_backend(argv: list[str]) -> None:
         calibrate(backend, settings, trials, _enrollment(dev, args.dev_enroll_map), dev)
     backend.save(args.backend)
     parts = [*settings.transforms, settings.scorer, settings.score_norm, "calibration" if trials else "none"]
-    print(
-        f"{args.backend}: {', '.join(part for part in parts if part != 'none')}, from {counted(len(train.labels), 'vector')}"
-    )
+    described = ", ".join(part for part in parts if part != "none")
+    print(f"{args.backend}: {described}, from {counted(len(train.labels), 'vector')}")
     if marks := backend.thresholds:
         print(f"thresholds: {marks['eer']:.3f} at the EER, {marks['far']:.3f} at {marks['far_rate']:.2%} false accepts")
 
@@ -186,7 +185,7 @@ def score(argv: list[str]) -> None:
 
 
 def rank_speakers(argv: list[str]) -> None:
-    """Identification. Prints `test decision best score second score ...`; the decision is <unknown> below the threshold.
+    """Identification. Prints `test decision best score second score ...`, with <unknown> below the threshold.
 
     A threshold's false-accept rate holds for one comparison: against N enrolled speakers, a stranger is accepted up to
     N times as often.

@@ -10,8 +10,8 @@ def read(root: Path, ignore: Iterable[Path] = ()) -> Corpus:
     """`<speaker>/**/<audio>`. Files in one folder below a speaker's are taken as one session."""
     corpus = Corpus()
     files = dict(audio_files(root, ignore))
-    for names in [names for names in files if len(names) == 1]:
-        corpus.skipped[safe_id(names[0])] = f"{files.pop(names)} is not in a speaker's folder"
+    for loose in [names for names in files if len(names) == 1]:
+        corpus.skipped[safe_id(loose[0])] = f"{files.pop(loose)} is not in a speaker's folder"
     if not files:
         raise nothing_found(root, "<speaker>/**/<audio>, with a folder for each speaker")
     speakers = distinct_ids({names[0]: names[0] for names in files})

@@ -42,7 +42,7 @@ class AugmentWorker(Worker):
 def augment_data(
     data: DataDir, out: Path, settings: AugmentSettings, jobs: JobOptions, *, rate: int, prefix: str | None, seed: int
 ) -> int:
-    """Make `out`, with its audio in archives. At another speed its speakers are new ones; utt2uniq names the originals."""
+    """Make `out`, with its audio in archives. At another speed its speakers are new."""
     speed = settings.speeds[0]
     effects = [
         name for name, on in (("reverb", settings.rirs), ("noise", settings.noise), ("babble", settings.babble)) if on

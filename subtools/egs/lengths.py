@@ -66,8 +66,9 @@ def filter_data(data: DataDir, out: Path, lengths: Lengths, chunk_frames: int, l
     kept = long_enough & np.array([counts[speaker] >= limit_utts for speaker in speakers])
     if not kept.any():
         raise SubtoolsError(
-            f"the filter leaves nothing: no speaker of {data.path} has {limit_utts} utterances of {chunk_frames} frames "
-            f"or more (the most is {max(counts.values())}). Lower egs.limit_utts or egs.chunk_size"
+            f"the filter leaves nothing: no speaker of {data.path} has {limit_utts} utterances of "
+            f"{chunk_frames} frames or more (the most is {max(counts.values())}). "
+            "Lower egs.limit_utts or egs.chunk_size"
         )
     subset(data, out, [keys[at] for at in np.flatnonzero(kept)])
     earlier = known_skips(data.path)
@@ -83,7 +84,8 @@ def filter_data(data: DataDir, out: Path, lengths: Lengths, chunk_frames: int, l
     write_skips(listing, {keys[at]: reason(at) for at in np.flatnonzero(~kept).tolist()})
 
     def amount(which: Array, speaker_count: int) -> str:
-        return f"{counted(int(which.sum()), 'utterance')}, {lengths.hours(which):.2f} h, {counted(speaker_count, 'speaker')}"
+        utterances = counted(int(which.sum()), "utterance")
+        return f"{utterances}, {lengths.hours(which):.2f} h, {counted(speaker_count, 'speaker')}"
 
     left = sum(count >= limit_utts for count in counts.values())
     lines = [

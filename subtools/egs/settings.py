@@ -9,39 +9,39 @@ from subtools.settings import Settings, Share, one_or_more
 
 class EgsSettings(Settings):
     type: Literal["feats", "wav"] = "feats"
-    chunk_size: int = Field(200, ge=2)  # frames
+    chunk_size: int = Field(default=200, ge=2)  # frames
     limit_utts: int = 8  # the filter drops speakers with fewer utterances; 0 or less keeps all
     sample_type: Literal["sequential", "speaker_balance"] = "sequential"
-    overlap: float = Field(0.1, ge=0, lt=1)
-    chunk_num: int = Field(-1, ge=-1)
-    scale: float = Field(1.5, gt=0)
-    valid_utts: int = Field(5000, ge=0)
+    overlap: float = Field(default=0.1, ge=0, lt=1)
+    chunk_num: int = Field(default=-1, ge=-1)
+    scale: float = Field(default=1.5, gt=0)
+    valid_utts: int = Field(default=5000, ge=0)
     # The launcher writes these with two dashes before them.
     valid_split_type: Annotated[
         Literal["default", "total-spk", "per-spk"], BeforeValidator(lambda name: str(name).removeprefix("--"))
     ] = "total-spk"
-    valid_chunk_num_every_utt: int = Field(2, ge=1)
+    valid_chunk_num_every_utt: int = Field(default=2, ge=1)
 
 
 class LoaderSettings(Settings):
-    batch_size: int = Field(128, ge=2)
+    batch_size: int = Field(default=128, ge=2)
     shuffle: bool = True
     drop_last: bool = True
     random_offset: bool = False  # move each chunk to a new place in its utterance, every epoch
-    num_workers: int | None = Field(None, ge=0)  # None: by the cores, and none for feature egs on the CPU
+    num_workers: int | None = Field(default=None, ge=0)  # None: by the cores, and none for feature egs on the CPU
     pin_memory: bool | None = None  # None: on a GPU
     use_fast_loader: bool = True
-    max_prefetch: int = Field(10, ge=1)
+    max_prefetch: int = Field(default=10, ge=1)
 
 
 class MaskSettings(Settings):
     frequency: Share = 0.1  # the widest mask, as a share of the bins
     frame: Share = 0.1  # the same, of the frames
-    rows: int = Field(4, ge=0)
-    cols: int = Field(4, ge=0)
+    rows: int = Field(default=4, ge=0)
+    cols: int = Field(default=4, ge=0)
     random_rows: bool = True
     random_cols: bool = True
-    num_cut: int = Field(1, ge=1)
+    num_cut: int = Field(default=1, ge=1)
     random_cut: bool = False
 
 

@@ -11,7 +11,7 @@ from subtools.features.options import FbankOptions, FeatureOptions, MfccOptions
 from subtools.kaldi.matrices import Array
 
 _BLOCK = 128  # frames
-_FLOOR = np.finfo(np.float32).eps
+_FLOOR = float(np.finfo(np.float32).eps)
 
 
 class Frames(NamedTuple):
@@ -36,7 +36,7 @@ class MelExtractor:
         self._centred = np.empty((_BLOCK, size), np.float32)
         self._emphasised = np.empty((_BLOCK, size), np.float32)
         self._padded = np.zeros((_BLOCK, fft_size), np.float32)
-        self._spectrum = np.empty((_BLOCK, fft_size // 2 + 1), np.complex64)
+        self._spectrum: Array = np.empty((_BLOCK, fft_size // 2 + 1), np.complex64)
 
     def __call__(self, blocks: Iterable[Array], rng: np.random.Generator | None = None) -> Frames:
         """Features of a signal given in consecutive pieces. Dither is added only with an `rng`."""

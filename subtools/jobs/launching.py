@@ -28,7 +28,7 @@ def tool_command(arguments: Sequence[str]) -> list[str]:
 
 
 def run_elsewhere(cmd: str, log: Path, arguments: Sequence[str], count: int | None = None) -> None:
-    """Run a tool through run.pl, queue.pl or the like. With `count`, as an array: the job's number is its last argument."""
+    """Run a tool through run.pl, queue.pl or the like. With `count`, as an array whose number it gets last."""
     if inert(str(log.parent)) != str(log.parent):
         raise SubtoolsError(
             f"`{cmd}` would hand the path {log.parent} to a shell; use a path of letters, digits and ./_+- without JOB "

@@ -34,7 +34,7 @@ def decide(verdict: Verdict, *, asked: bool, force: bool) -> tuple[bool, str]:
 
 
 def describe_inputs(paths: Sequence[Path], ignore: Sequence[Path] = ()) -> dict[str, str]:
-    """A fingerprint for each path: a file's content, a data directory's tables, or a folder's names, sizes and times."""
+    """Fingerprints: of a file's content, a data directory's tables, or a folder's names, sizes and times."""
     inputs = {}
     for path in paths:
         if path.is_file():

@@ -38,7 +38,7 @@ def read_plda(path: Path) -> tuple[Array, Array, Array]:
     try:
         for _ in range(3):
             # Inside an object, arrays lack the mark that tells binary from text.
-            stream = io.BufferedReader(io.BytesIO(mark + body))
+            stream: io.BufferedReader = io.BufferedReader(io.BytesIO(mark + body))
             parts.append(read_array(stream).astype(np.float64))
             body = stream.read()
     except DataError as error:

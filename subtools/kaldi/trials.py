@@ -158,7 +158,9 @@ def _read_plain(
     """A list as programs write it, in ASCII with single spaces, a block at a time. None for any other, or any fault."""
     width, (enroll_at, test_at, value_at) = len(first), columns
     index: defaultdict[str, int] = defaultdict(count().__next__)
-    enrolls, tests, values = [], [], []
+    enrolls: list[Array] = []
+    tests: list[Array] = []
+    values: list[Array] = []
     with open(path, "rb") as stream:
         while block := stream.read(2**20) + stream.readline(2**16):
             codes = np.frombuffer(block, np.uint8)

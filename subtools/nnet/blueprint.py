@@ -13,7 +13,7 @@ from subtools.nnet.settings import ModelSettings
 
 
 class Blueprint(EmbeddingNet):
-    """The file defines `Encoder(feat_dim, **blueprint_params)`: a module with `output_dim` that maps frames to frames."""
+    """The file defines `Encoder(feat_dim, **blueprint_params)`, from frames to frames of `output_dim` channels."""
 
     def __init__(self, feat_dim: int, settings: ModelSettings) -> None:
         super().__init__()
@@ -23,7 +23,7 @@ class Blueprint(EmbeddingNet):
         try:
             exec(compile(source, str(path), "exec"), module.__dict__)
             self.encoder: nn.Module = module.Encoder(feat_dim, **settings.blueprint_params)
-            width = int(self.encoder.output_dim)  # type: ignore[arg-type]
+            width = int(self.encoder.output_dim)
         except Exception as error:
             lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
             raise SubtoolsError(

@@ -26,11 +26,11 @@ Encoder = Literal[
 
 class PoolingSettings(Settings):
     stddev: bool = True
-    num_head: int = Field(16, ge=1)
-    hidden_size: int = Field(64, ge=1)
+    num_head: int = Field(default=16, ge=1)
+    hidden_size: int = Field(default=64, ge=1)
     share: bool = True
     affine_layers: Literal[1, 2] = 1
-    context: tuple[int, ...] = Field((0,), min_length=1)
+    context: tuple[int, ...] = Field(default=(0,), min_length=1)
     temperature: bool | None = None  # None: wherever the pooling can have one
     fixed: bool = True
 
@@ -44,7 +44,7 @@ class NormSettings(Settings):
 class AffineSettings(Settings):
     nonlinearity: Annotated[Activation | None, BeforeValidator(lambda name: name or None)] = None
     bn: bool = True
-    bn_relu: bool = Field(False, validation_alias=AliasChoices("bn_relu", "bn-relu"))
+    bn_relu: bool = Field(default=False, validation_alias=AliasChoices("bn_relu", "bn-relu"))
     bn_params: NormSettings = NormSettings()
 
 
@@ -52,14 +52,14 @@ class EcapaSettings(Settings):
     """Where the forms of ECAPA differ. The defaults are the launcher's."""
 
     global_context: bool = False  # the attention also sees the utterance's mean and deviation
-    attention_channels: int = Field(128, ge=1)
-    se_channels: int | None = Field(None, ge=1)  # None: a quarter of the channels
+    attention_channels: int = Field(default=128, ge=1)
+    se_channels: int | None = Field(default=None, ge=1)  # None: a quarter of the channels
     conv_bias: bool = False
     cumulative: bool = True  # a block's input is the sum of all earlier outputs, not only the last
     aggregation_bn: bool = True
 
 
-_RESNET = {"channels": 32, "embd_dim": 256, "pooling": "statistics", "bn_stats": False}
+_RESNET: dict[str, Any] = {"channels": 32, "embd_dim": 256, "pooling": "statistics", "bn_stats": False}
 _ENCODER_DEFAULTS: dict[str, dict[str, Any]] = {
     "ecapa-paper": {"aggregation_channels": 1536},
     "xvector": {"embd_dim": 512, "pooling": "statistics", "bn_stats": False, "fc1": True},
@@ -68,20 +68,20 @@ _ENCODER_DEFAULTS: dict[str, dict[str, Any]] = {
 
 class ModelSettings(Settings):
     encoder: Encoder = "ecapa"
-    channels: int = Field(512, ge=1)
-    aggregation_channels: int | None = Field(None, ge=1)  # of the last frame layer of ECAPA and the TDNN
+    channels: int = Field(default=512, ge=1)
+    aggregation_channels: int | None = Field(default=None, ge=1)  # of the last frame layer of ECAPA and the TDNN
     ecapa: EcapaSettings = EcapaSettings()
     blueprint: str | None = None  # a Python file that defines `Encoder`
     blueprint_params: dict[str, Any] = Field(default_factory=dict)
     pooling: Pooling = "ecpa-attentive"
     pooling_params: PoolingSettings = PoolingSettings()
     bn_stats: bool = True
-    embd_dim: int = Field(192, ge=1)
+    embd_dim: int = Field(default=192, ge=1)
     fc1: bool = False
     fc1_params: AffineSettings = AffineSettings(nonlinearity="relu")
     fc2_params: AffineSettings = AffineSettings()
-    aug_dropout: float = Field(0.0, ge=0, lt=1)
-    tail_dropout: float = Field(0.0, ge=0, lt=1)
+    aug_dropout: float = Field(default=0.0, ge=0, lt=1)
+    tail_dropout: float = Field(default=0.0, ge=0, lt=1)
     extracted_embedding: Position = "near"
 
     @model_validator(mode="before")
@@ -126,19 +126,19 @@ class ModelSettings(Settings):
 class LossSettings(Settings):
     margin_loss: bool = True  # false, or the method softmax, is a plain classifier
     method: Literal["softmax", "am", "aam", "sm1", "sm2", "sm3"] = "am"
-    m: float = Field(0.2, ge=0, le=1.5)
-    s: float = Field(30.0, gt=0)
-    t: float = Field(1.0, gt=0)
+    m: float = Field(default=0.2, ge=0, le=1.5)
+    s: float = Field(default=30.0, gt=0)
+    t: float = Field(default=1.0, gt=0)
     feature_normalize: bool = True
     mhe_loss: bool = False
-    mhe_w: float = Field(0.01, ge=0)
-    inter_loss: float = Field(0.0, ge=0)
-    ring_loss: float = Field(0.0, ge=0)
+    mhe_w: float = Field(default=0.01, ge=0)
+    inter_loss: float = Field(default=0.0, ge=0)
+    ring_loss: float = Field(default=0.0, ge=0)
     double: bool = False
     curricular: bool = False
-    sub_centers: int = Field(1, ge=1)
-    top_k: int = Field(0, ge=0)  # the nearest wrong classes, which get the margin top_k_m
-    top_k_m: float = Field(0.06, ge=0, le=1.5)
+    sub_centers: int = Field(default=1, ge=1)
+    top_k: int = Field(default=0, ge=0)  # the nearest wrong classes, which get the margin top_k_m
+    top_k_m: float = Field(default=0.06, ge=0, le=1.5)
 
     @property
     def has_margin(self) -> bool:
@@ -159,10 +159,10 @@ class StepSettings(Settings):
 
     use_step: bool = True
     m: bool = True
-    lambda_0: float = Field(0.0, ge=0)
-    lambda_b: float = Field(1000.0, ge=0)
-    alpha: float = Field(5.0, ge=0)
-    gamma: float = Field(1e-4, ge=0)
+    lambda_0: float = Field(default=0.0, ge=0)
+    lambda_b: float = Field(default=1000.0, ge=0)
+    alpha: float = Field(default=5.0, ge=0)
+    gamma: float = Field(default=1e-4, ge=0)
     m_epochs: tuple[float, float] | None = None  # in place of lambda: the margin grows evenly between these epochs
     s: bool = False
     s_tuple: tuple[Annotated[float, Field(gt=0)], ...] = (30.0, 12.0)

@@ -37,8 +37,9 @@ class History:
     def add(self, row: dict[str, float]) -> None:
         cells = {k: str(v) if isinstance(v, int) else f"{v:.{_DECIMALS.get(k, 2)}f}" for k, v in row.items()}
         self._stream.write(",".join(cells.get(name, "") for name in self._columns) + "\n")
-        for name in row.keys() - {"epoch", "iter", "position"} if self._board else ():
-            self._board.add_scalar(name, row[name], row["position"])
+        if self._board:
+            for name in row.keys() - {"epoch", "iter", "position"}:
+                self._board.add_scalar(name, row[name], row["position"])
 
 
 def _summary_writer(directory: Path, position: int) -> Any:

@@ -1,4 +1,4 @@
-"""The registry of optimisers: torch's own, and the three that it lacks."""
+"""The registry of optimisers: torch's own, and those that it lacks."""
 
 import math
 from collections.abc import Callable
@@ -78,6 +78,39 @@ class NovoGrad(_TensorWise):
         return group["lr"] * (state["momentum"] + group["weight_decay"] * weight)
 
 
+class Muon(_TensorWise):
+    """Momentum made orthogonal for each matrix or kernel (Jordan et al., 2024), and AdamW for the vectors.
+
+    torch's own takes only 2-D weights, and works in bfloat16, which is slow on most CPUs.
+    """
+
+    def _change(self, weight: Tensor, grad: Tensor, state: dict[str, Any], group: dict[str, Any]) -> Tensor:
+        (beta1, beta2, _), step = group["betas"], state["step"]
+        mean = _average(state, "mean", grad, beta1)
+        if weight.ndim < 2:
+            update = (
+                mean
+                / (1 - beta1**step)
+                / ((_average(state, "square", grad.square(), beta2) / (1 - beta2**step)).sqrt() + _EPS)
+            )
+        else:
+            matrix = grad.lerp(mean, beta1).flatten(1)
+            # Scaled to the usual size of AdamW's steps, so that one rate suits both.
+            update = (0.2 * math.sqrt(max(matrix.shape)) * _orthogonalized(matrix)).reshape(weight.shape)
+        return group["lr"] * (update + group["weight_decay"] * weight)
+
+
+def _orthogonalized(matrix: Tensor) -> Tensor:
+    """The matrix with all singular values near 1, by five Newton-Schulz steps."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return _orthogonalized(matrix.T).T
+    x = matrix / matrix.norm().clamp(min=1e-7)
+    for _ in range(5):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x
+
+
 def _sgd(parameters: list[nn.Parameter], settings: OptimizerSettings) -> torch.optim.Optimizer:
     decoupled = settings.name == "sgdW"
     decay = 0 if decoupled else settings.weight_decay
@@ -112,4 +145,5 @@ OPTIMIZERS: dict[str, Factory] = {
     "ralamb": Ralamb,
     "adamod": AdaMod,
     "novograd": NovoGrad,
+    "muon": Muon,
 }

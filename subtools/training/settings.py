@@ -10,17 +10,17 @@ Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
 class LookaheadSettings(Settings):
-    k: int = Field(5, ge=1)
+    k: int = Field(default=5, ge=1)
     alpha: Share = 0.0  # 0 turns it off
 
 
 class OptimizerSettings(Settings):
-    name: Literal["sgd", "sgdW", "adam", "adamW", "radam", "ralamb", "adamod", "novograd"] = "sgd"
-    learn_rate: float = Field(0.01, gt=0)
+    name: Literal["sgd", "sgdW", "adam", "adamW", "radam", "ralamb", "adamod", "novograd", "muon"] = "sgd"
+    learn_rate: float = Field(default=0.01, gt=0)
     beta1: Beta = 0.9
     beta2: Beta = 0.999
     beta3: Beta = 0.999
-    weight_decay: float = Field(2e-5, ge=0)
+    weight_decay: float = Field(default=2e-5, ge=0)
     nesterov: bool = False
     lookahead: LookaheadSettings = LookaheadSettings()
     gc: bool = False
@@ -34,58 +34,58 @@ class OptimizerSettings(Settings):
 
 
 class WarmRestartSettings(Settings):
-    T_max: int = Field(3, ge=1)
-    T_mult: int = Field(2, ge=1)
-    factor: float = Field(1.0, gt=0)
-    eta_min: float = Field(4e-8, gt=0)
+    T_max: int = Field(default=3, ge=1)
+    T_mult: int = Field(default=2, ge=1)
+    factor: float = Field(default=1.0, gt=0)
+    eta_min: float = Field(default=4e-8, gt=0)
     log_decay: bool = False
-    lr_decay_step: int = Field(0, ge=0)
+    lr_decay_step: int = Field(default=0, ge=0)
 
 
 class PlateauSettings(Settings):
     metric: Literal["valid_loss", "valid_acc"] = "valid_loss"
-    check_interval: int = Field(8000, ge=0)  # steps; 0 is each epoch's end
-    threshold: float = Field(1e-4, ge=0)
-    patience: int = Field(1, ge=0)
-    factor: float = Field(0.1, gt=0, lt=1)
-    min_lr: float = Field(1e-8, ge=0)
-    cooldown: int = Field(0, ge=0)
+    check_interval: int = Field(default=8000, ge=0)  # steps; 0 is each epoch's end
+    threshold: float = Field(default=1e-4, ge=0)
+    patience: int = Field(default=1, ge=0)
+    factor: float = Field(default=0.1, gt=0, lt=1)
+    min_lr: float = Field(default=1e-8, ge=0)
+    cooldown: int = Field(default=0, ge=0)
 
 
 class OneCycleSettings(Settings):
-    pct_start: float = Field(0.3, ge=0, lt=1)
-    div_factor: float = Field(25.0, gt=0)
-    final_div_factor: float = Field(1e4, gt=0)
+    pct_start: float = Field(default=0.3, ge=0, lt=1)
+    div_factor: float = Field(default=25.0, gt=0)
+    final_div_factor: float = Field(default=1e4, gt=0)
 
 
 class SchedulerSettings(Settings):
     name: Literal["reduceP", "warmR", "one-cycle", "cosine", "exponential", "constant"] = "reduceP"
-    warmup_epochs: float = Field(0.0, ge=0)
-    final_lr: float = Field(1e-5, gt=0)  # of cosine and exponential
+    warmup_epochs: float = Field(default=0.0, ge=0)
+    final_lr: float = Field(default=1e-5, gt=0)  # of cosine and exponential
     warmR: WarmRestartSettings = WarmRestartSettings()
     reduceP: PlateauSettings = PlateauSettings()
     one_cycle: OneCycleSettings = OneCycleSettings()
 
 
 class TrainSettings(Settings):
-    epochs: int = Field(6, ge=1)
-    accumulation: int = Field(1, ge=1)  # batches in a step
+    epochs: int = Field(default=6, ge=1)
+    accumulation: int = Field(default=1, ge=1)  # batches in a step
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     compile: bool = False
-    average_last: int = Field(1, ge=1)  # final.params is the mean of this many epochs
-    report_interval_iters: int = Field(1000, ge=1)
-    report_times_every_epoch: int | None = Field(None, ge=1)
-    checkpoint_minutes: float = Field(15.0, ge=0)  # 0 turns it off
-    checkpoint_steps: int = Field(0, ge=0)
-    keep_states: int = Field(2, ge=0)  # epochs whose optimiser state is kept, for --train-stage N
-    max_nan_steps: int = Field(3, ge=1)  # among the last 100
+    average_last: int = Field(default=1, ge=1)  # final.params is the mean of this many epochs
+    report_interval_iters: int = Field(default=1000, ge=1)
+    report_times_every_epoch: int | None = Field(default=None, ge=1)
+    checkpoint_minutes: float = Field(default=15.0, ge=0)  # 0 turns it off
+    checkpoint_steps: int = Field(default=0, ge=0)
+    keep_states: int = Field(default=2, ge=0)  # epochs whose optimiser state is kept, for --train-stage N
+    max_nan_steps: int = Field(default=3, ge=1)  # among the last 100
     tensorboard: bool = False
 
 
 class FinderSettings(Settings):
-    num_iters: int = Field(2000, ge=20)
-    init_lr: float = Field(1e-8, gt=0)
-    final_lr: float = Field(10.0, gt=0)
+    num_iters: int = Field(default=2000, ge=20)
+    init_lr: float = Field(default=1e-8, gt=0)
+    final_lr: float = Field(default=10.0, gt=0)
 
 
 class TransferSettings(Settings):

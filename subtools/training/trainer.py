@@ -186,8 +186,9 @@ class Trainer:
         named = examples(dict.fromkeys(key for _, step_keys in self._nan_steps for key in step_keys), 10)
         cause = "Their inputs are not finite: mend or remove them" if bad else "Lower optimizer.learn_rate, or use fp32"
         raise SubtoolsError(
-            f"stopped: {len(self._nan_steps)} of the last {_NAN_WINDOW} steps had a NaN or infinite loss or gradient, with "
-            f"the examples {named}. {cause}. Earlier checkpoints are sound; the last batch and the weights are in {dump}"
+            f"stopped: {len(self._nan_steps)} of the last {_NAN_WINDOW} steps had a NaN or infinite loss or "
+            f"gradient, with the examples {named}. {cause}. Earlier checkpoints are sound; the last batch and the "
+            f"weights are in {dump}"
         )
 
     def _checkpoint_due(self) -> bool:

@@ -128,7 +128,8 @@ def _measured(
     trials: Pairs, scores: Array, costs: list[Costs], resamplings: int, utt2spk: dict[str, str], backend: Backend
 ) -> dict[str, Any]:
     """Measures of calibration are left out where scores are not log-likelihood ratios."""
-    record = measure(trials, scores, costs, resamplings, utt2spk) | {"calibrated": backend.calibration is not None}
+    record = measure(trials, scores, costs, resamplings, utt2spk)
+    record["calibrated"] = backend.calibration is not None
     for part in () if backend.calibration else (record, *record["dcf"]):
         for name in ("act_dcf", "act_dcf_interval", "cllr", "cllr_interval"):
             part.pop(name, None)

@@ -37,18 +37,20 @@ _PATHS = (
 
 
 class CorpusSettings(Settings):
-    test_speakers: int | None = Field(None, ge=2)  # held out of a corpus with no test part; None: a fifth, up to 40
-    dev_speakers: int = Field(0, ge=0)
-    max_trials: int = Field(MAX_TRIALS, ge=2)
+    test_speakers: int | None = Field(
+        default=None, ge=2
+    )  # held out of a corpus with no test part; None: a fifth, up to 40
+    dev_speakers: int = Field(default=0, ge=0)
+    max_trials: int = Field(default=MAX_TRIALS, ge=2)
     same_gender: bool = False
 
 
 class SyntheticSettings(Settings):
-    train_speakers: int = Field(160, ge=2)
-    dev_speakers: int = Field(16, ge=0)
-    test_speakers: int = Field(24, ge=2)
-    utts_per_speaker: int = Field(8, ge=2)
-    seconds: float = Field(3.0, ge=0.5, le=600)
+    train_speakers: int = Field(default=160, ge=2)
+    dev_speakers: int = Field(default=16, ge=0)
+    test_speakers: int = Field(default=24, ge=2)
+    utts_per_speaker: int = Field(default=8, ge=2)
+    seconds: float = Field(default=3.0, ge=0.5, le=600)
 
 
 class FeatureSettings(Settings):
@@ -74,7 +76,7 @@ class ExtractSettings(Settings):
 
 
 class Experiment(Settings):
-    seed: int = Field(1024, ge=0, lt=2**63)
+    seed: int = Field(default=1024, ge=0, lt=2**63)
     max_bad: Share = MAX_BAD
     corpus: CorpusSettings = CorpusSettings()
     synthetic: SyntheticSettings = SyntheticSettings()

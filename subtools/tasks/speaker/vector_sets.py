@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 def vectors_of(name: str, known: Vectors) -> tuple[Vectors, dict[str, str]]:
     """Vectors and their speakers, if any are on record.
 
-    A data directory's are taken from `known` if it has them all, and else are extracted with the model that made `known`.
+    A data directory's are taken from `known` if it has them all, and else are extracted with its model.
     """
     if not is_data_dir(Path(name)) or (Path(name) / "xvector.scp").is_file():
         vectors = read_vectors(name)

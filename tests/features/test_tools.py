@@ -1,0 +1,78 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+
+from tests.support import arrays, audio_dir, lines, noise, refusal, run_tool, table, write_audio
+
+
+@pytest.fixture
+def data():
+    return audio_dir(
+        "data", {f"u{seed}": write_audio(f"{seed}.wav", noise(0.5 + seed / 4, seed=seed)) for seed in range(5)}
+    )
+
+
+def test_features_do_not_depend_on_the_jobs_even_with_dither(data):
+    results = []
+    for options in (["--dither", 1, "--nj", 1], ["--dither", 1, "--nj", 3], ["--nj", 1]):
+        run_tool("make-features", *options, data)
+        results.append(np.concatenate(list(arrays("data/feats.scp").values())))
+    np.testing.assert_array_equal(results[0], results[1])
+    assert 0 < np.abs(results[0] - results[2]).mean() < 0.01
+    assert lines("data/log/make-features.3.log")[0].startswith("# ")
+
+
+def test_odd_audio_gives_finite_features_or_a_listed_skip():
+    files = {f"n{count}": write_audio(f"{count}.wav", noise(count / 16000)) for count in (0, 7, 399, 400)}
+    files["zeros"] = write_audio("zeros.wav", np.zeros(48000))
+    files["nan"] = write_audio("nan.wav", np.full(8000, np.nan), subtype="FLOAT")
+    data = audio_dir("data", files | {"gone": "gone.wav", "fine": write_audio("fine.wav")})
+    error = refusal("make-features", data)
+    assert "5 of 8 utterances" in error and "--max-bad" in error and "gone.wav" in error
+    assert not Path("data/feats.scp").exists()
+    assert "skipped 5 of 8" in run_tool("make-features", "--with-vad", "--max-bad", 0.7, data).err
+    assert set(arrays("data/feats.scp")) == {"n400", "zeros", "fine"}
+    assert all(np.isfinite(features).all() for features in arrays("data/feats.scp").values())
+    run_tool("normalize-features", "--max-bad", 0.8, data, "out")
+    reasons = table("out/log/normalize-features.skipped")
+    assert set(table("out/utt2spk")) == {"n400", "fine"}
+    assert "no voiced frame" in reasons["zeros"] and "7 samples" in reasons["n7"]
+    write_audio("gone.wav")
+    run_tool("make-features", "--max-bad", 0.7, data)
+    assert "gone" not in table("data/log/make-features.skipped")
+
+
+def test_new_features_retire_what_described_the_old(data):
+    run_tool("make-features", "--with-vad", "--nj", 1, data)
+    run_tool("subset-data", data, "copy")
+    run_tool("make-features", "--num-mel-bins", 30, "--nj", 1, data)
+    assert not Path("data/vad.scp").exists() and Path("data/.backup/1/vad.scp").exists()
+    assert json.loads(Path("data/frontend.json").read_text())["features"]["num_mel_bins"] == 30
+    assert "No such file" in refusal("show-archive", "copy/feats.scp")  # and never the new bytes at the old offsets
+
+
+def test_refusals(data):
+    assert "make-features" in refusal("compute-vad", data)
+    assert "no FFT bin" in refusal("make-features", "--num-mel-bins", 200, data)
+    assert "unknown option --num-ceps" in refusal("make-features", "--num-ceps", 20, data)
+    assert "did you mean fbank80.conf" in refusal("make-features", "--config", "fbank8.conf", data)
+    assert "forbid resampling" in refusal(
+        "make-features", "--config", "fbank40_8k.conf", "--allow-downsample=false", data
+    )
+    run_tool("make-features", "--type", "mfcc", "--config", "mfcc23_8k.conf", "--nj", 1, data)
+    assert "compute-vad" in refusal("normalize-features", data, "out")
+    run_tool("normalize-features", "--vad", "false", "--nj", 1, data, "out")
+    assert "normalised already" in refusal("normalize-features", "out", "again")
+
+
+def test_picture_shows_the_vad(tiny):
+    run_tool("plot-features", tiny / "test", "test0000-000", "with.png")
+    run_tool("plot-features", tiny / "test" / "feats.scp", "test0000-000", "without.png")
+    green = [
+        (np.abs(imread(name)[..., :3] * 255 - (42, 127, 98)).max(2) < 2).sum() for name in ("with.png", "without.png")
+    ]
+    assert green[0] > 1000 and green[1] == 0
+    assert "has no nobody" in refusal("plot-features", tiny / "test", "nobody", "x.png")

@@ -1,0 +1,130 @@
+import json
+import zlib
+from typing import get_args
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from subtools.nnet.encoders import ENCODERS, build_network
+from subtools.nnet.layers import ACTIVATIONS, AffineBlock, TimeConv
+from subtools.nnet.pooling import POOLINGS
+from subtools.nnet.settings import Activation, AffineSettings, Encoder, ModelSettings, Pooling
+from tests.nnet.plain import PlainEcapa
+
+
+def network(dim=80, **settings):
+    torch.manual_seed(0)
+    return build_network(dim, ModelSettings(**settings))
+
+
+def test_the_settings_name_what_the_registries_hold():
+    for names, registry in ((Encoder, ENCODERS), (Pooling, POOLINGS), (Activation, ACTIVATIONS)):
+        assert set(get_args(names)) == set(registry)
+
+
+@pytest.mark.parametrize(
+    ("settings", "count", "tolerance"),
+    [
+        ({}, 5_795_648, 0),
+        ({"channels": 1024}, 20_757_824, 0),
+        # As published: Desplanques et al. for ECAPA, and WeSpeaker for the others.
+        ({"encoder": "ecapa-paper"}, 6.2e6, 0.01),
+        ({"encoder": "ecapa-paper", "channels": 1024}, 14.7e6, 0.01),
+        ({"encoder": "xvector"}, 4.61e6, 0.01),
+        ({"encoder": "resnet34"}, 6.63e6, 0.01),
+        ({"encoder": "resnet293"}, 28.62e6, 0.01),
+    ],
+)
+def test_parameter_counts(settings, count, tolerance):
+    assert sum(weight.numel() for weight in network(**settings).parameters()) == pytest.approx(count, rel=tolerance)
+
+
+@pytest.mark.parametrize("encoder", ["ecapa", "ecapa-paper"])
+@pytest.mark.parametrize("training", [True, False])
+def test_the_fast_ecapa_equals_the_plain_one_in_output_and_gradient(encoder, training):
+    fast = network(20, encoder=encoder, channels=32).double().train(training)
+    plain = PlainEcapa(20, 32, paper=encoder != "ecapa").double().train(training)
+    plain.load_state_dict(fast.state_dict())
+    x, direction = torch.randn(5, 37, 20, dtype=torch.float64), torch.randn(5, 192, dtype=torch.float64)
+    results = []
+    for model, arrange in ((fast, lambda x: x), (plain, lambda x: x.transpose(1, 2))):
+        output = model(arrange(given := x.clone().requires_grad_()))
+        (output * direction).sum().backward()
+        gradients = {f"gradient of {name}": weight.grad for name, weight in model.named_parameters()}
+        results.append({"output": output, "input's gradient": given.grad, **gradients, **model.state_dict()})
+    torch.testing.assert_close(*results, rtol=1e-7, atol=1e-8)
+
+
+def reference(shared, name):
+    """Weights, input and embedding, by the recipe that comes with the file."""
+    record = json.loads((shared / "checkpoints" / name).read_text())
+
+    def uniform(name, shape):
+        return np.random.RandomState(zlib.crc32(f"{record['seed']}:{name}".encode())).uniform(-1, 1, shape)
+
+    def value(name, shape):
+        if len(shape) > 1:
+            return uniform(name, shape) * np.sqrt(3 / np.prod(shape[1:]))
+        return 1 + uniform(name, shape) / 4 if name.endswith(("weight", "running_var")) else uniform(name, shape) / 10
+
+    weights = {
+        name: torch.tensor(value(name, shape) if shape else 0).float() for name, shape in record["shapes"].items()
+    }
+    return (
+        weights,
+        torch.tensor(3 * uniform("input", (1, record["frames"], 80))).float(),
+        torch.tensor(record["embedding"]),
+    )
+
+
+def test_ecapa_gives_the_embedding_of_asv_subtools(shared):
+    weights, features, expected = reference(shared, "asv-subtools-ecapa-c512.json")
+    model = network().eval()
+    model.load_state_dict(weights)
+    assert (model(features)[0] - expected).norm() < 1e-4 * expected.norm()
+
+
+def test_resnet_frames_give_the_embedding_of_wespeaker(shared):
+    weights, features, expected = reference(shared, "wespeaker-ResNet34.json")
+    model = network(encoder="resnet34").eval()
+    assert all(name.startswith("fc2") for name in model.load_state_dict(weights, strict=False).missing_keys)
+    frames = model.frames(features)[0]
+    embedding = F.linear(
+        torch.cat([frames.mean(0), (frames.var(0) + 1e-7).sqrt()]), weights["seg_1.weight"], weights["seg_1.bias"]
+    )
+    assert (embedding - expected).norm() < 1e-4 * expected.norm()
+
+
+@pytest.mark.parametrize("pooling", POOLINGS)
+@pytest.mark.parametrize("encoder", ["ecapa", "ecapa-paper", "xvector", "resnet18", "resnet50"])
+def test_each_encoder_works_with_each_pooling_at_any_length(encoder, pooling):
+    model = network(13, encoder=encoder, pooling=pooling, channels=16, embd_dim=6)
+    model(torch.randn(3, 20, 13)).square().mul(torch.randn(3, 6)).sum().backward()
+    assert all(weight.grad.isfinite().all() for weight in model.parameters())
+    short, others = torch.randn(1, 1, 13), torch.randn(2, 1, 13)
+    torch.testing.assert_close(model.eval()(short), model(torch.cat([short, others]))[:1], atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_context_is_a_convolution_with_gaps(groups):
+    layer, x = TimeConv(4, 6, (-3, 0, 1), groups=groups), torch.randn(2, 9, 4)
+    kernel = torch.zeros(6, 4 // groups, 7)
+    kernel[:, :, [0, 3, 4]] = layer.weight.detach()
+    torch.testing.assert_close(
+        layer(x), F.conv1d(x.transpose(1, 2), kernel, layer.bias, padding=3, groups=groups).transpose(1, 2)
+    )
+
+
+def test_positions_and_the_order_of_norm_and_activation():
+    model, x = (
+        network(8, channels=8, fc1=True, fc2_params={"nonlinearity": "relu", "bn": False}).eval(),
+        torch.randn(2, 9, 8),
+    )
+    torch.testing.assert_close(model(x, "near"), model(x, "near_affine").relu())
+    torch.testing.assert_close(model(x, "near_affine"), model.fc2.affine(model.fc1.batchnorm(model(x, "far").relu())))
+    usual, swapped = (
+        AffineBlock(4, 4, AffineSettings(nonlinearity="relu", **{"bn-relu": first})) for first in (False, True)
+    )
+    assert usual(torch.randn(50, 4)).min() < 0 <= swapped(torch.randn(50, 4)).min()

@@ -1,0 +1,172 @@
+import csv
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from subtools.training import weights
+from subtools.training.trainer import Trainer
+from tests.support import arrays, lines, refusal, run_tool, save_arrays, sets, table, wait_until
+
+# Everything that has a state or draws random numbers.
+EVENTFUL = sets(
+    "train.epochs=3",
+    "train.checkpoint_steps=2",
+    "train.report_interval_iters=3",
+    "loader.batch_size=8",
+    "loader.random_offset=true",
+    "augment.aug=specaugment",
+    "model.tail_dropout=0.2",
+    "model.aug_dropout=0.1",
+    "loss.curricular=true",
+    "step_params.gamma=0.1",
+    "optimizer.lookahead.alpha=0.5",
+    "scheduler.name=reduceP",
+    "scheduler.reduceP={check_interval: 2, patience: 1, factor: 0.7, threshold: 0.05}",
+)
+
+
+def command(tiny, model, *options, egs="egs"):
+    return ["train", "--config", tiny / "tiny.yaml", *options, tiny / egs, model]
+
+
+def log_rows(model):
+    with open(Path(model, "log/train.csv")) as stream:
+        return [{k: v for k, v in row.items() if k not in ("seconds", "data_wait")} for row in csv.DictReader(stream)]
+
+
+def assert_same_run(model, other):
+    torch.testing.assert_close(*(torch.load(Path(name, "final.params")) for name in (model, other)), rtol=0, atol=0)
+    assert log_rows(model) == log_rows(other)
+
+
+def test_sigkill_at_any_moment_changes_nothing(tiny):
+    options = [*EVENTFUL, *sets("augment.speeds=[0.9,1.0]")]
+    subprocess.run(["subtools", *command(tiny, "whole", *options, egs="wav_egs")], check=True)
+    log, rng = Path("killed/log/train.csv"), np.random.default_rng(0)
+    for rows, workers in ((0, 0), (4, 2), (13, 0), (21, 1), (len(log_rows("whole")), 0)):
+        with subprocess.Popen(
+            ["subtools", *command(tiny, "killed", *options, *sets(f"loader.num_workers={workers}"), egs="wav_egs")]
+        ) as process:
+            wait_until(lambda rows=rows: log.exists() and len(lines(log)) > rows, process)
+            time.sleep(rng.uniform(0, 0.03))
+            process.kill()
+    subprocess.run(["subtools", *command(tiny, "killed", *options, egs="wav_egs")], check=True)
+    assert_same_run("whole", "killed")
+    assert len({row["lr"] for row in log_rows("whole")}) > 2
+    assert not list(Path("killed").rglob("*.tmp"))
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [["optimizer.name=muon"], ["train.accumulation=2", "optimizer.name=ralamb"], ["train.precision=fp16"]],
+    ids=str,
+)
+def test_death_around_every_save_changes_nothing(tiny, monkeypatch, variant):
+    """The run dies in every third attempt to save, and is started again until it ends."""
+    options = [*EVENTFUL, *sets("train.epochs=2", *variant)]
+    monkeypatch.setattr(Trainer, "_draw", lambda *_: 0)
+    run_tool(*command(tiny, "whole", *options))
+    save, deaths, calls = weights.save, 0, 0
+
+    def dying(*arguments):
+        nonlocal calls
+        calls += 1
+        if calls == 2 + deaths % 3:
+            raise Killed
+        save(*arguments)
+
+    monkeypatch.setattr(weights, "save", dying)
+    while not Path("killed/final.params").exists():
+        try:
+            run_tool(*command(tiny, "killed", *options))
+        except Killed:
+            deaths, calls = deaths + 1, 0
+    assert deaths >= 3
+    assert_same_run("whole", "killed")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_to_all_processes_saves_the_very_step(tiny, number):
+    arguments = [
+        "subtools",
+        *command(tiny, "model", *sets("train.epochs=500", "loader.batch_size=2", "loader.num_workers=2")),
+    ]
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+        wait_until(lambda: Path("model/log/train.csv").exists() and len(lines("model/log/train.csv")) > 4, process)
+        os.killpg(process.pid, number)
+        said = process.communicate(timeout=60)[1]
+    assert process.returncode == 128 + number and "the same command resumes" in said and "Traceback" not in said
+    assert torch.load("model/state/latest.pt")["position"] == len(log_rows("model"))
+
+
+def test_checkpoints_by_time(tiny, monkeypatch):
+    saved = []
+    monkeypatch.setattr(Trainer, "_save", lambda self, *_: saved.append(self.position))
+    run_tool(*command(tiny, "model", *sets("train.checkpoint_minutes=1e-9")))
+    assert saved == list(range(len(log_rows("model")) + 1))
+
+
+def test_more_epochs_continue_and_other_changes_are_refused(tiny):
+    run_tool(*command(tiny, "whole", *EVENTFUL))
+    run_tool(*command(tiny, "model", *EVENTFUL, *sets("train.epochs=1")))
+    assert "resuming at epoch 2" in run_tool(*command(tiny, "model", *EVENTFUL)).err
+    assert_same_run("whole", "model")
+    error = refusal(*command(tiny, "model", *EVENTFUL, *sets("loss.m=0.3")))
+    assert "loss.m (0.2 then, 0.3 now)" in error and "--model-dir" in error
+    assert "the egs" in refusal(*command(tiny, "model", *EVENTFUL, egs="wav_egs"))
+    assert "already past" in refusal(*command(tiny, "model", *EVENTFUL, *sets("train.epochs=2")))
+    assert "epochs: 3" in Path("model/config/experiment.yaml").read_text()
+    run_tool(*command(tiny, "model", *EVENTFUL, "--train-stage", 2))
+    assert_same_run("whole", "model")
+    assert Path("model/superseded.1/3.params").exists()
+    assert "optimiser starts anew" in run_tool(*command(tiny, "model", *EVENTFUL, "--train-stage", 1)).err
+    assert "does not exist" in refusal(*command(tiny, "model", *EVENTFUL, "--train-stage", 7))
+
+
+def test_a_restart_moves_the_model_aside(tiny, model):
+    shutil.copytree(model, "model")
+    run_tool(*command(tiny, "model", "--force-clear", "true"))
+    assert Path("model.old.1/final.params").read_bytes() == (model / "final.params").read_bytes()
+    assert Path("model/final.params").read_bytes() != (model / "final.params").read_bytes()
+    assert "holds other files" in refusal(*command(tiny, ".", "--train-stage", 0))
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(tiny):
+    run_tool(*command(tiny, "model", *sets("train.epochs=1")))
+    state = Path("model/state/latest.pt").read_bytes()
+    done = subprocess.run(
+        ["subtools", *command(tiny, "model")],
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (len(state) * 2 // 3,) * 2),
+    )
+    assert done.returncode == 1 and "free some space" in done.stderr and "Traceback" not in done.stderr
+    assert Path("model/state/latest.pt").read_bytes() == state
+    assert "resuming at epoch 2" in run_tool(*command(tiny, "model")).err
+
+
+@pytest.mark.parametrize("bad", [1, 12])
+def test_nan_steps_are_skipped_and_a_few_stop_the_run(tiny, bad):
+    features = arrays(tiny / "nosil/feats.scp")
+    save_arrays("data/feats", {key: x[:50] * (np.nan if n < bad else 1) for n, (key, x) in enumerate(features.items())})
+    shutil.copy(tiny / "nosil/utt2spk", "data")
+    run_tool("make-egs", "--chunk-size", 50, "--valid-utts", 0, "data", "egs")
+    options = sets("loader.batch_size=4", "train.checkpoint_steps=1")
+    said = run_tool("train", "--config", tiny / "tiny.yaml", *options, "egs", "model", fails=bad > 1).err
+    assert "skipped step" in said and any(
+        key in said.splitlines()[-1 if bad > 1 else -2] for key in [*table("data/utt2spk")][:bad]
+    )
+    assert all(value.isfinite().all() for value in torch.load("model/state/latest.pt")["model"].values())
+    assert Path("model/log/nan.pt").exists() == (bad > 1) != Path("model/final.params").exists()
