@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from subtools.errors import SubtoolsError, suggestion
 
@@ -15,6 +15,14 @@ class Settings(BaseModel):
     """A section of an experiment."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_truth_value_for_a_number(cls, value: object, info: ValidationInfo) -> object:
+        """`ring_loss: true` would otherwise pass as a weight of 1."""
+        if value is True and cls.model_fields[info.field_name or ""].annotation in (int, float, int | None):
+            raise ValueError("it takes a number, not true")
+        return value
 
 
 S = TypeVar("S", bound=Settings)
@@ -104,8 +112,13 @@ def validated(kind: type[S], tree: Mapping[str, Any], source: str) -> S:
 
 def _section(kind: type[BaseModel], name: object) -> type[BaseModel] | None:
     field = kind.model_fields.get(str(name))
-    options = (field.annotation, *get_args(field.annotation)) if field else ()
-    return next((one for one in options if isinstance(one, type) and issubclass(one, BaseModel)), None)
+    return _model_in(field.annotation) if field and get_origin(field.annotation) is not dict else None
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if get_origin(annotation) is None and isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)
 
 
 def _without_empty_sections(kind: type[BaseModel], tree: Mapping[str, Any]) -> dict[str, Any]:
@@ -132,7 +145,9 @@ def _explain(kind: type[BaseModel], detail: Any) -> str:
         known = list(_names(kind))
         if elsewhere := [other for other in known if other.split(".")[-1] == last]:
             return f"unknown setting {name}; did you mean {' or '.join(elsewhere)}?"
-        siblings = [other.split(".")[-1] for other in known if other.split(".")[:-1] == parents]
+        for parent in parents:  # a name that is no field is a key that the user chose, such as a back end's
+            kind = (_model_in(kind.model_fields[parent].annotation) or kind) if parent in kind.model_fields else kind
+        siblings = list(kind.model_fields)
         hint = suggestion(last, siblings).replace("you mean ", "you mean " + "".join(f"{part}." for part in parents))
         return f"unknown setting {name}; {hint}"
     if detail["type"] == "value_error":

@@ -112,3 +112,13 @@ def wait_until(condition, process=None):
     while not condition():
         assert time.monotonic() < deadline and (process is None or process.poll() is None)
         time.sleep(0.005)
+
+
+def scores(path):
+    return {(a, b): float(value) for a, b, value in map(str.split, lines(path))}
+
+
+def assert_scores(ours, theirs, tolerance):
+    ours, theirs = (scores(side) if isinstance(side, str) else side for side in (ours, theirs))
+    assert list(ours) == list(theirs)
+    np.testing.assert_allclose(list(ours.values()), list(theirs.values()), atol=tolerance, rtol=0)

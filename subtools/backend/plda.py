@@ -78,8 +78,10 @@ def train_plda(vectors: Array, labels: Array, iterations: int = 10) -> Plda:
     means, counts = class_means(vectors, labels)
     (count, dim), speakers, sizes = vectors.shape, len(means), counts[:, None]
     offsets = scatter(vectors, means, labels)
-    if speakers < 2 or not offsets.any():
-        raise SubtoolsError("PLDA needs two speakers or more, and some speaker with two different vectors")
+    if speakers < 2 or count == speakers:
+        raise SubtoolsError("PLDA needs two speakers or more, and some speaker with two vectors")
+    if not offsets.any():
+        log.warning("each speaker's vectors are all the same after the transforms, so PLDA will be far too sure")
     if (lacking := dim - (count - speakers)) > 0:
         log.warning(
             "PLDA has %d vectors of %d speakers, too few to show how a speaker varies in %d dimensions; "

@@ -97,14 +97,18 @@ def _lda(vectors: Array, labels: Array, wanted: int) -> Array:
 def _whitening(vectors: Array, *, zca: bool) -> Array:
     count, dim = vectors.shape
     values, directions = eigen(scatter(vectors, np.zeros(dim)) / max(count - 1, 1))
-    floor = _FLOOR
     if count <= dim:  # the directions that the vectors do not span would swamp all others
-        floor = max(values[max(count - 2, 0)], floor)
+        values = _shrunk(values, count)
         log.warning(
-            "whitening has %d vectors for %d dimensions; unseen directions get the least variance seen", count, dim
+            "whitening has %d vectors for %d dimensions; their covariance is drawn towards a sphere", count, dim
         )
-    scaled = directions / np.sqrt(np.maximum(values, floor))[:, None]
+    scaled = directions / np.sqrt(np.maximum(values, _FLOOR))[:, None]
     return directions.T @ scaled if zca else scaled
+
+
+def _shrunk(eigenvalues: Array, count: int) -> Array:
+    """The fewer the vectors, the nearer to a sphere their covariance is taken to be."""
+    return eigenvalues + (eigenvalues.mean() - eigenvalues) * len(eigenvalues) / (len(eigenvalues) + count)
 
 
 def coral(vectors: Array, in_domain: Array) -> Array:
@@ -115,9 +119,7 @@ def coral(vectors: Array, in_domain: Array) -> Array:
         values, directions = eigen(scatter(x, mean) / len(x))
         if values[0] <= 0:
             raise SubtoolsError("CORAL needs at least two vectors that differ, in each domain")
-        # The fewer the vectors, the nearer to a sphere their covariance is taken to be.
-        shrinkage = len(mean) / (len(mean) + len(x))
-        return mean, directions.T * ((1 - shrinkage) * values + shrinkage * values.mean()) ** power @ directions
+        return mean, directions.T * _shrunk(values, len(x)) ** power @ directions
 
     (source, whitening), (target, colouring) = moments(vectors, -0.5), moments(in_domain, 0.5)
     matrix = colouring @ whitening

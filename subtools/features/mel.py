@@ -132,14 +132,17 @@ def _window(options: FeatureOptions) -> Array:
 def _mel_filters(options: FeatureOptions, fft_size: int) -> Array:
     """[FFT bins, mel bins]: triangles that are straight on the mel scale."""
 
+    # Every step is rounded to float32, as in Kaldi. Narrow filters feel that rounding, and MFCC's lifter magnifies it.
     def mel(hertz: Array) -> Array:
-        return 1127 * np.log1p(hertz / 700)
+        return np.float32(1127) * np.log(1 + hertz / np.float32(700), dtype=np.float64).astype(np.float32)
 
-    low, high = mel(np.array([options.low_freq, options.top_freq]))
-    spacing = (high - low) / (options.num_mel_bins + 1)
-    centres = low + spacing * np.arange(1, options.num_mel_bins + 1)
-    bins = mel(np.arange(fft_size // 2 + 1) * options.sample_frequency / fft_size)
-    filters = np.maximum(0, 1 - np.abs(bins[:, None] - centres) / spacing)
+    low, high = mel(np.array([options.low_freq, options.top_freq], np.float32))
+    edges = low + np.arange(options.num_mel_bins + 2, dtype=np.float32) * ((high - low) / (options.num_mel_bins + 1))
+    left, centre, right = edges[:-2], edges[1:-1], edges[2:]
+    bins = mel(np.arange(fft_size // 2 + 1, dtype=np.float32) * np.float32(options.sample_frequency / fft_size))[
+        :, None
+    ]
+    filters = np.maximum(0, np.minimum((bins - left) / (centre - left), (right - bins) / (right - centre)))
     filters[-1] = 0  # Kaldi leaves out the bin at half the sample rate
     if not filters.any(0).all():
         raise SubtoolsError(

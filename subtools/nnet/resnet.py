@@ -32,13 +32,15 @@ class Block(nn.Module):
         if bottleneck:
             self.conv3, self.bn3 = _conv(width, self.outputs, 1)
         same = stride == 1 and inputs == self.outputs
-        self.shortcut = nn.Sequential(*(() if same else _conv(inputs, self.outputs, 1, stride)))
+        self.shortcut = nn.Sequential(*(() if same else _conv(inputs, self.outputs, 1)))
+        self._stride = stride
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.bn2(self.conv2(F.relu(self.bn1(self.conv1(x)), inplace=True)))
         if self._bottleneck:
             y = self.bn3(self.conv3(F.relu(y, inplace=True)))
-        return F.relu(y.add_(self.shortcut(x)), inplace=True)
+        # The stride is a slice: with few channels, oneDNN's strided 1x1 kernel corrupts memory in its backward pass.
+        return F.relu(y.add_(self.shortcut(x[:, :, :: self._stride, :: self._stride])), inplace=True)
 
 
 class ResNet(EmbeddingNet):

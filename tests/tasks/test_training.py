@@ -219,14 +219,14 @@ def test_a_blueprint_is_copied_and_runs_for_others_only_on_request(tiny, monkeyp
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="torch.compile needs a C++ compiler")
-def test_compiled_training_follows_eager_training(tiny):
-    small = ("model={encoder: xvector, channels: 8}", "train.epochs=1", "optimizer.name=sgd")
-    train(tiny, "eager", *small)
-    train(tiny, "compiled", *small, "train.compile=true")
+def test_a_compiled_step_equals_an_eager_one(tiny):
+    states = []
+    for compiled in ("false", "true"):
+        task, experiment = task_of(tiny, "model.encoder=xvector", "optimizer.name=sgd", f"train.compile={compiled}")
+        Updater(task, experiment.optimizer, "fp32", CPU).step([next(task.train_loader.batches())], 0.01)
+        states.append(task.model.state_dict())
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > 0
-    torch.testing.assert_close(
-        torch.load("compiled/final.params"), torch.load("eager/final.params"), atol=1e-3, rtol=1e-2
-    )
+    torch.testing.assert_close(*states, atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

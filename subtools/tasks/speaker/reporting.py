@@ -14,7 +14,7 @@ from subtools.backend.report import Html, Page, picture, table
 from subtools.errors import counted
 from subtools.kaldi.matrices import Array
 from subtools.kaldi.trials import Pairs
-from subtools.settings import to_yaml
+from subtools.settings import read_yaml, to_yaml, validated
 from subtools.tasks.speaker.description import ModelDescription
 from subtools.tasks.speaker.experiment import Experiment
 
@@ -84,7 +84,11 @@ class Report:
             page.heading("Training")
             page.row(picture(curves_file, "Training curves"))
         page.heading("Settings")
-        page.preformatted(to_yaml(experiment))
+        trained = validated(Experiment, read_yaml(model.directory.experiment), str(model.directory.experiment))
+        page.paragraph("Those that the model was trained with, and this run's for extraction and scoring.")
+        page.preformatted(
+            to_yaml(trained.model_copy(update={"extract": experiment.extract, "score": experiment.score}))
+        )
         return page
 
 

@@ -1,0 +1,70 @@
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from subtools.cli.main import TOOLS
+from subtools.cli.parsing import Parser, boolean
+from tests.support import ROOT, refusal, run_tool
+
+NAMES = [name for _, tools in TOOLS.values() for name in tools]
+
+
+class Parsed(Exception):
+    pass
+
+
+def assert_parses(text, monkeypatch):
+    """Every `subtools TOOL ...` line in `text` is a call that the tool accepts. Returns how many there are."""
+    parse = Parser.parse
+
+    def parse_and_stop(self, argv):
+        parse(self, argv)
+        raise Parsed
+
+    calls = re.findall(r"(?m)(?:^ *|\| )subtools ((?!TOOL)[a-z].*?)(?: +#.*| \| .*| > .*)?$", text.replace("\\\n", " "))
+    with monkeypatch.context() as patch:
+        patch.setattr(Parser, "parse", parse_and_stop)
+        for call in calls:
+            with pytest.raises(Parsed):
+                run_tool(*shlex.split(call))
+    return len(calls)
+
+
+@pytest.mark.parametrize("tool", NAMES)
+def test_help_has_an_example_that_the_tool_accepts(tool, monkeypatch):
+    example = run_tool(tool, "--help").out.partition("\nexample:\n")[2]
+    assert f"subtools {tool} " in example and assert_parses(example, monkeypatch)
+
+
+def test_the_manuals_commands_are_accepted(monkeypatch):
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("egs/*/README.md")]
+    blocks = [block for page in pages for block in re.findall(r"(?s)```bash\n(.*?)```", page.read_text())]
+    assert assert_parses("\n".join(blocks), monkeypatch) > 20
+    for page in pages:
+        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / link).exists(), f"{page}: {link}"
+
+
+@pytest.mark.parametrize("argv", [["--a-b", "true", "x"], ["--a_b", "true", "x"], ["x", "--a-b=true"], ["--a-b", "x"]])
+def test_spellings_of_an_option(argv):
+    parser = Parser(test_spellings_of_an_option)
+    parser.positional("name", "", str)
+    parser.option("--a-b", "", boolean, False)
+    assert vars(parser.parse(argv)) == {"name": "x", "a_b": True}
+
+
+def test_mistakes_get_a_suggestion():
+    assert "did you mean make-features?" in refusal("make-feature")
+    assert "did you mean --compress?" in refusal("make-features", "--compres", "true", "data")
+    assert "expected true or false" in refusal("make-features", "--compress", "yes", "data")
+    assert "a whole number from 1" in refusal("make-features", "--nj", "0", "data")
+    assert "import-corpus" in refusal("make-features", "nowhere")
+
+
+def test_no_tool_imports_torch_or_matplotlib_before_it_needs_them():
+    modules = ", ".join(f"subtools.cli.{module}" for module in TOOLS)
+    code = f"import sys, {modules}; print(*sys.modules.keys() & ['torch', 'matplotlib', 'scipy', 'av'])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []

@@ -1,0 +1,74 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from subtools.errors import SubtoolsError
+from subtools.settings import flattened, to_yaml
+from subtools.tasks.speaker.experiment import Experiment, load_experiment
+from tests.support import ROOT, write_lines
+
+
+@pytest.mark.parametrize(
+    "path",
+    [*ROOT.glob("egs/*/conf/*.yaml"), *ROOT.glob("conf/*.yaml")],
+    ids=lambda path: f"{path.parts[-3]}-{path.stem}",
+)
+def test_shipped_experiments_load_and_stand_alone_when_saved(path):
+    experiment = load_experiment(path, ["transfer.exist_model=/model"])
+    Path("saved.yaml").write_text(to_yaml(experiment))
+    assert load_experiment("saved.yaml") == experiment
+    assert experiment.features.config is None and experiment.frontend().features.dim >= 23
+
+
+def test_bases_overrides_and_paths():
+    write_lines("conf/mel.conf", ["--num-mel-bins=72"])
+    write_lines(
+        "conf/base.yaml", ["features: {config: mel.conf}", "optimizer:", "  learn_rate: 1e-3", "train: {epochs: 9}"]
+    )
+    text = "base: base.yaml\r\n# caf\xe9\r\nscheduler:\r\n  warmR.T_max: 5\r\nloss:\r\n"
+    text += "egs: {valid_split_type: --per-spk}\r\n"
+    Path("conf/mine.yaml").write_bytes(text.encode("cp1252"))
+    changes = [
+        "train.epochs=3",
+        "features.options.low-freq=50",
+        "augment.noise=my #1: noise",
+        "augment.speeds=[0.9, 1]",
+    ]
+    experiment = load_experiment("conf/mine.yaml", changes)
+    assert (experiment.optimizer.learn_rate, experiment.train.epochs, experiment.scheduler.warmR.T_max) == (0.001, 3, 5)
+    assert (experiment.frontend().features.num_mel_bins, experiment.frontend().features.low_freq) == (72, 50)
+    assert experiment.augment.noise == (str(Path("my #1: noise").absolute()),)
+    assert experiment.egs.valid_split_type == "per-spk"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("train: {epoch: 3}", "unknown setting train.epoch; did you mean train.epochs?"),
+        ("epochs: 3", "did you mean train.epochs"),
+        ("score: {backends: {mine: {topn: 3}}}", "did you mean score.backends.mine.top_n?"),
+        ("model: {pooling: mean}", "model.pooling is 'mean', but should be 'statistics'"),
+        ("model: {channels: 100}", "no multiple of 8"),
+        ("model: {extracted_embedding: far}", "no fc1"),
+        ("train: {epochs: 0}\nloss: {m: big}", "loss.m is 'big'.*\n.*train.epochs is 0"),
+        ("train: {epochs: true}", "train.epochs: it takes a number"),
+        ("seed: 1\nseed: 2", "e.yaml:2: .* set twice, first on line 1"),
+        ("train:\n\tepochs: 3", "e.yaml:2: .*not tabs"),
+        ("seed: !!python/object/apply:os.getpid []", "not valid YAML"),
+        ("features: {options: {num_mels: 40}}", "did you mean --num-mel-bins"),
+        ("base: e.yaml", "its own base"),
+    ],
+)
+def test_refusals(text, message):
+    Path("e.yaml").write_text(text)
+    with pytest.raises(SubtoolsError, match=message):
+        load_experiment("e.yaml")
+
+
+def test_every_setting_is_in_the_manual():
+    documented = set(
+        re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", "".join(p.read_text() for p in ROOT.glob("docs/*.md")))))
+    )
+    names = {name.split(".")[-1] for name in flattened(Experiment().model_dump(mode="json"))}
+    assert names - documented == set()

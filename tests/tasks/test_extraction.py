@@ -1,0 +1,103 @@
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from subtools.tasks.speaker import model as speaker_model
+from subtools.tasks.speaker.description import ModelDescription
+from tests.support import arrays, audio_dir, lines, noise, refusal, run_tool, table, write_audio
+
+
+def extract(model, data, *options, nj=1):
+    run_tool("extract", "--nj", nj, *options, model, data, "out")
+    return np.stack(list(arrays("out/xvector.scp").values()))
+
+
+@pytest.fixture
+def data(tiny):
+    run_tool("subset-data", "--num-utts", 5, tiny / "test", "data")
+    return Path("data")
+
+
+def test_every_route_gives_one_embedding(tiny, model, data):
+    """The model has 24 mels and a Hamming window, which no command below is told but make-features."""
+    run_tool("normalize-features", "--nj", 1, data, "nosil")
+    network = speaker_model.load_network(ModelDescription(model), model / "final.params")
+    expected = np.stack([network(torch.tensor(x)[None])[0].detach() for x in arrays("nosil/feats.scp").values()])
+    np.testing.assert_allclose(extract(model, "nosil"), expected, atol=1e-5)
+    np.testing.assert_allclose(extract(model, data, nj=2), expected, atol=1e-5)
+    assert [len(lines(f"out/xvector.{job}.scp")) > 0 for job in (1, 2)] == [True, True]
+    np.testing.assert_allclose(extract(model, data, "--source", "audio"), expected, atol=1e-5)
+    assert not Path("out/xvector.2.ark").exists()
+    Path("data/vad.scp").unlink(), Path("data/frontend.json").unlink(), Path("nosil/frontend.json").unlink()
+    np.testing.assert_allclose(extract(model, data), expected, atol=1e-5)
+    np.testing.assert_allclose(extract(model, "nosil", "--unrecorded", "normalized"), expected, atol=1e-5)
+    run_tool("make-features", "--config", tiny / "tiny.yaml", "--dither", 50, "--nj", 1, data)
+    np.testing.assert_allclose(extract(model, data), expected, atol=1e-5)
+
+
+def test_other_features_are_refused_with_both_named(tiny, model, data):
+    run_tool("make-features", "--num-mel-bins", 24, "--nj", 1, data)
+    assert "--window-type is povey, not hamming" in refusal("extract", model, data, "out")
+    run_tool("make-features", "--type", "mfcc", "--nj", 1, data)
+    error = refusal("extract", model, data, "out")
+    assert "13-dimensional mfcc" in error and "24-dimensional fbank" in error and "--source audio" in error
+    Path("data/frontend.json").unlink()
+    assert "13 columns, not 24" in refusal("extract", model, data, "out")
+    run_tool("normalize-features", "--cmn-window", 100, "--nj", 1, tiny / "test", "nosil")
+    assert "--cmn-window is 100, not 300" in refusal("extract", model, "nosil", "out")
+
+
+def test_a_back_end_takes_only_its_own_models_vectors(model, data, tiny, kaldi):
+    run_tool("extract", "--nj", 1, model, data, "near")
+    assert kaldi("copy-vector scp:near/xvector.scp ark,t:- | wc -l").strip() == "5"
+    run_tool("train-backend", "--cohort", tiny / "dev", "near", "data/utt2spk", "backend")
+    assert '"top_n": 4' in Path("backend/backend.json").read_text()
+    Path("pairs").write_text(" ".join(list(table("data/utt2spk"))[:2]))
+    run_tool("score", "--backend", "backend", "pairs", "near", "near", "-")
+    for options in (["--epoch", 1], ["--position", "far"]):
+        assert not np.allclose(extract(model, data, *options), np.stack(list(arrays("near/xvector.scp").values())))
+        shutil.copy("out/xvector.scp", "elsewhere.scp")
+        assert "belongs to the model" in refusal("score", "--backend", "backend", "pairs", *["elsewhere.scp"] * 2, "-")
+        assert "belongs to the model" in refusal("score", "pairs", "near", "out", "-")
+
+
+def test_long_input_is_embedded_in_pieces(model, monkeypatch):
+    network = speaker_model.load_network(ModelDescription(model), model / "final.params")
+    x = (
+        np.random.default_rng(0).normal(size=(25_001, 24)).astype(np.float32)
+        * np.linspace(1, 3, 25_001, dtype="f")[:, None]
+    )
+    pieces = [x[:8333], x[8333:16666], x[16666:]]
+    expected = sum(len(piece) * network(torch.tensor(piece)[None])[0].detach().numpy() for piece in pieces) / len(x)
+    np.testing.assert_allclose(speaker_model.embed(network, x, "near"), expected, atol=1e-4)
+
+
+def test_odd_audio_gives_a_finite_vector_or_a_listed_skip(model):
+    files = {f"n{count}": write_audio(f"{count}.wav", noise(count / 16000)) for count in (0, 7, 399, 400)}
+    data = audio_dir("data", files | {"zeros": write_audio("zeros.wav", np.zeros(48000))})
+    assert np.isfinite(extract(model, data, "--max-bad", 1)).all()
+    assert list(table("out/xvector.scp")) == ["n400"]
+    assert set(table("out/log/extract.skipped")) == {"n0", "n7", "n399", "zeros"}
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("unpickled",)
+
+
+def test_damaged_models_are_refused_with_the_cause(model, data):
+    shutil.copytree(model, "model")
+    assert "epochs 2, 1" in refusal("extract", "--epoch", 9, "model", data, "out")
+    weights = torch.load("model/final.params")
+    del weights["conv.bias"]
+    for value, message in ((weights, "conv.bias is missing"), ({"x": Trap()}, "pickled objects")):
+        torch.save(value, "model/final.params")
+        assert message in refusal("extract", "--nj", 1, "model", data, "out")
+    assert not Path("unpickled").exists()
+    Path("model/config/model.json").write_text('{"format_version": 2}')
+    assert "Upgrade subtools" in refusal("extract", "model", data, "out")
+    assert "not a model directory" in refusal("extract", data, data, "out")
