@@ -26,7 +26,7 @@ start_speaker_recipe() {
 find_sets() {
   dev=
   [[ ! -f $data/dev/trials ]] || dev=dev
-  sets=("$backend_set" $dev "${tests[@]}")
+  sets=("$backend_set" ${dev:+"$dev"} "${tests[@]}")
   prepared=$data/$train_set
   [[ $egs_type == wav ]] || prepared+=_nosil
 }
@@ -48,7 +48,7 @@ stage_contract() {
   case $1 in
     -1)
       contract=(--settings seed corpus --reads ${corpus:+"$corpus"} --ignore "$data" "$exp" "$model_dir")
-      contract+=(--writes "$data"/{train,dev,test}/{utt2spk,wav.scp,trials})
+      contract+=(--writes "$data"/{train,dev,test}/{utt2spk,wav.scp,trials} --made-by-hand "$data/train/utt2spk")
       ;;
     0)
       contract=(--settings features egs.type --writes "$prepared"/{utt2spk,utt2dur})

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from subtools.cli.corpora import describe
@@ -151,9 +152,13 @@ def split_data(argv: list[str]) -> None:
     if args.n > len(data.utterances):
         raise SubtoolsError(f"{data.path} has only {counted(len(data.utterances), 'utterance')}; ask for fewer parts")
     parts = split_keys(data, data.utterances, args.n, from_audio=not data.has("utt2num_frames"), use_durations=True)
-    for number, keys in enumerate(parts, 1):
-        dataops.subset(data, data.path / f"split{args.n}" / str(number), keys)
-        print(describe(DataDir(data.path / f"split{args.n}" / str(number))))
+    _write_parts(data, {data.path / f"split{args.n}" / str(number): keys for number, keys in enumerate(parts, 1)})
+
+
+def _write_parts(data: DataDir, parts: Mapping[Path, Collection[str]]) -> None:
+    dataops.subsets(data, parts)
+    for out in parts:
+        print(describe(DataDir(out)))
 
 
 def split_speakers(argv: list[str]) -> None:
@@ -172,9 +177,7 @@ def split_speakers(argv: list[str]) -> None:
     data = DataDir(args.data)
     check_output(args.test, args.data, args.train)
     parts = dataops.hold_out_speakers(data, args.test_speakers or dataops.usual_test_size(data), args.seed)
-    for out, keys in zip((args.train, args.test), parts, strict=True):
-        dataops.subset(data, out, keys)
-        print(describe(DataDir(out)))
+    _write_parts(data, dict(zip((args.train, args.test), parts, strict=True)))
 
 
 def prefix_data(argv: list[str]) -> None:

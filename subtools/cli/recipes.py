@@ -91,11 +91,16 @@ def stage(argv: list[str]) -> int:
     parser.option("--reads", "its input files and folders", Path, [], nargs="*", action="extend")
     parser.option("--ignore", "folders in those that do not count", Path, [], nargs="*", action="extend")
     parser.option("--writes", "the files that it may write", Path, [], nargs="*", action="extend")
+    parser.option("--made-by-hand", "if this exists though the stage never ran, the user has done its work", Path)
     args = parser.parse(argv)
     record = stages.StageRecord(args.record)
     if args.action == "finish":
         record.finish()
         return 0
+
+    if not args.asked and args.made_by_hand and args.made_by_hand.exists() and not record.was_begun():
+        print(f"== Stage {args.title}: left out, as {args.made_by_hand.parent} is there already", file=sys.stderr)
+        return SKIP
 
     from subtools.settings import flattened, under
 

@@ -67,7 +67,9 @@ def augment_data(
         void |= {
             name for name in data.files() if data.kind(name) == "recording" or (speed != 1 and name.endswith(".ctm"))
         }
-        copy_tables(data, result.tables, result.done, leave_out=void, prefix=prefix, speaker_prefix=speed_prefix(speed))
+        copy_tables(
+            data, {result.tables: result.done}, leave_out=void, prefix=prefix, speaker_prefix=speed_prefix(speed)
+        )
         originals = data.table("utt2uniq")
         write_table(result.tables / "utt2uniq", {prefix + key: originals.get(key, key) for key in result.done})
         install_tables(result.tables, out, remove=table_names(out))

@@ -110,7 +110,7 @@ def normalize_features(
     frontend = replace(raw, cmn=cmn, vad=raw.vad if vad else None, voiced_only=vad)
     params = {"frontend": frontend.to_json(), "compress": compress}
     with map_utterances(NormalizeWorker, params, data, out, jobs) as result:
-        copy_tables(data, result.tables, result.done, leave_out=FEATURE_FILES)
+        copy_tables(data, {result.tables: result.done}, leave_out=FEATURE_FILES)
         frontend.save(result.tables)
         install_tables(result.tables, out, remove=table_names(out))
     return len(result.done)

@@ -78,6 +78,9 @@ class StageRecord:
     def _read(self) -> dict[str, Any] | None:
         return read_json(self.path, format_version=FORMAT_VERSION) if self.path.is_file() else None
 
+    def was_begun(self) -> bool:
+        return self.path.exists() or self._pending.exists()
+
     def fingerprint(self) -> str:
         record = self._read()
         return digest(record["depends"]) if record else "none"

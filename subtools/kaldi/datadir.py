@@ -109,6 +109,8 @@ class DataDir:
             return "speaker"
         if name == "wav.scp" or name.startswith("reco2"):
             return "recording" if self.has("segments") else "utterance"
+        if name in (FRONTEND, SYNTHETIC):
+            return "other"
         try:
             keys = {key for _, key, _ in islice(read_rows(self.path / name), 1000)}
         except SubtoolsError:  # not text

@@ -2,7 +2,8 @@
 
 import logging
 import shutil
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from itertools import accumulate
 from pathlib import Path
 
@@ -25,35 +26,37 @@ _UNIQUE = ("wav.scp", "segments", "feats.scp", "vad.scp", "text", "utt2dur", "ut
 
 def copy_tables(
     data: DataDir,
-    target: Path,
-    utterances: Collection[str] | None = None,
+    targets: Mapping[Path, Collection[str] | None],
     *,
     leave_out: Collection[str] = (),
     prefix: str = "",
     speaker_prefix: str = "",
     relocate: Callable[[str], str] = absolute_location,
 ) -> None:
-    """Write `data`'s tables into `target`, for `utterances` only, with ids prefixed and scp values relocated."""
-    kept = data.utt2spk if utterances is None else {key: data.utt2spk[key] for key in utterances}
-    recordings = {recording for key, recording in data.utt2reco().items() if key in kept}
-    wanted: dict[str, Collection[str]] = {"utterance": kept, "speaker": set(kept.values()), "recording": recordings}
-    write_speakers(target, {prefix + key: speaker_prefix + speaker for key, speaker in kept.items()})
-    for name in data.files():
-        if name in ("utt2spk", "spk2utt") or name in leave_out:
-            continue
+    """Write `data`'s tables into each target, for its utterances (None is all), with new prefixes and paths."""
+    utt2reco = data.utt2reco()
+    wanted: dict[Path, dict[str, Collection[str]]] = {}
+    for target, utterances in targets.items():
+        kept = data.utt2spk if utterances is None else {key: data.utt2spk[key] for key in utterances}
+        recordings = {utt2reco[key] for key in kept if key in utt2reco}
+        wanted[target] = {"utterance": kept, "speaker": set(kept.values()), "recording": recordings}
+        write_speakers(target, {prefix + key: speaker_prefix + speaker for key, speaker in kept.items()})
+    for name in (name for name in data.files() if name not in ("utt2spk", "spk2utt", *leave_out)):
         kind = data.kind(name)
-        if kind == "other":
-            shutil.copyfile(data.path / name, target / name)
-        elif kind == "trials":
-            _copy_trials(data, name, target, kept, prefix)
-        else:
-            before = speaker_prefix if kind == "speaker" else prefix
-            rows = [(before + key, value) for key, value in _rows(data, name) if key in wanted[kind]]
-            if name.endswith(".scp"):
-                rows = [(key, relocate(value)) for key, value in rows]
-            elif name == "segments" and prefix:
-                rows = [(key, prefix + value) for key, value in rows]
-            write_sorted(target / name, rows)
+        source = list(_rows(data, name)) if kind not in ("other", "trials") else []
+        for target, ids in wanted.items():
+            if kind == "other":
+                shutil.copyfile(data.path / name, target / name)
+            elif kind == "trials":
+                _copy_trials(data, name, target, ids["utterance"], prefix)
+            else:
+                keys = ids[kind]
+                rows = [row for row in source if row[0] in keys]
+                if name.endswith(".scp"):
+                    rows = [(key, relocate(value)) for key, value in rows]
+                if before := speaker_prefix if kind == "speaker" else prefix:
+                    rows = [(before + key, before + value if name == "segments" else value) for key, value in rows]
+                write_sorted(target / name, rows)
 
 
 def _rows(data: DataDir, name: str) -> Iterable[tuple[str, str]]:
@@ -82,10 +85,15 @@ def _copy_trials(data: DataDir, name: str, target: Path, kept: Collection[str], 
 
 
 def subset(data: DataDir, out: Path, utterances: Collection[str] | None = None) -> None:
-    if utterances is not None and not utterances:
+    subsets(data, {out: utterances})
+
+
+def subsets(data: DataDir, parts: Mapping[Path, Collection[str] | None]) -> None:
+    """Several at once, for which each table is read only once."""
+    if any(keys is not None and not keys for keys in parts.values()):
         raise SubtoolsError(f"no utterance of {data.path} is selected")
-    with new_data_dir(out, data.path) as target:
-        copy_tables(data, target, utterances)
+    with ExitStack() as stack:
+        copy_tables(data, {stack.enter_context(new_data_dir(out, data.path)): keys for out, keys in parts.items()})
 
 
 def choose(
@@ -160,7 +168,7 @@ def add_prefix(data: DataDir, out: Path, prefix: str, *, speakers: bool = True) 
     if fields(prefix.strip()) != [prefix]:
         raise SubtoolsError(f"the prefix {prefix!r} must be one word")
     with new_data_dir(out, data.path) as target:
-        copy_tables(data, target, prefix=prefix, speaker_prefix=prefix if speakers else "")
+        copy_tables(data, {target: None}, prefix=prefix, speaker_prefix=prefix if speakers else "")
 
 
 def relocate(data: DataDir, out: Path, old: str, new: str) -> int:
@@ -178,7 +186,7 @@ def relocate(data: DataDir, out: Path, old: str, new: str) -> int:
         return value
 
     with new_data_dir(out) as target:
-        copy_tables(data, target, relocate=moved)
+        copy_tables(data, {target: None}, relocate=moved)
         if commands:
             log.warning(
                 "left alone: %s with %s, where a path cannot be replaced safely", counted(commands, "command"), old

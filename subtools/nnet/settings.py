@@ -91,11 +91,8 @@ class ModelSettings(Settings):
         if not isinstance(given, dict):
             return given
         encoder = str(given.get("encoder", "blueprint" if given.get("blueprint") else "ecapa"))
-        tree = (
-            {"encoder": encoder}
-            | (_RESNET if encoder.startswith("resnet") else _ENCODER_DEFAULTS.get(encoder, {}))
-            | given
-        )
+        usual = _RESNET if encoder.startswith("resnet") else _ENCODER_DEFAULTS.get(encoder, {})
+        tree: dict[str, Any] = {"encoder": encoder, **usual, **given}
         sections: dict[str, dict[str, Any]] = {"fc1_params": {"nonlinearity": "relu"}}
         if encoder == "ecapa-paper":
             sections["ecapa"] = {"global_context": True, "se_channels": 128, "conv_bias": True}

@@ -83,15 +83,26 @@ def main():
                     chunks = sum(1 for _ in table) - 1
                 (folder / "egs/valid.egs.csv").unlink()  # or the first row of the log would wait for a validation
                 start, _ = watch_training(folder, [], [1])
-                small = ["model={encoder: xvector, channels: 2, embd_dim: 2}", "loader.num_workers=4"]
-                _, sizes = watch_training(folder, [f"--set={change}" for change in small], [100, 400, 800])
+                # A million short chunks of two classes and a tiny network, so that three epochs take minutes.
+                cut = "head -n 1000001 egs/train.egs.csv | awk 'NR > 1 {$4 = $3 + 1; $5 %= 2} 1' > short"
+                measure(
+                    f"{cut}; mv short egs/train.egs.csv; echo 2 > egs/info/num_targets; rm egs/info/classes", folder
+                )
+                small = [
+                    "model={encoder: xvector, channels: 2, embd_dim: 2}",
+                    "loader={num_workers: 4, batch_size: 2000}",
+                ]
+                _, sizes = watch_training(folder, [f"--set={change}" for change in small], [50, 450, 950, 1450])
     print("| Tool | 110,000 utterances | 1,100,000 | Growth | Peak memory |\n|-|-|-|-|-|")
     for tool in TOOLS:
         (tenth, _), (seconds, memory) = (results[count][tool] for count in results)
         print(f"| {tool} | {tenth:.1f} s | {seconds:.1f} s | {seconds / tenth:.1f}x | {memory:.2f} GB |")
     print(f"n log n grows {10 * math.log(UTTERANCES) / math.log(UTTERANCES // 10):.1f}x.")
     print(f"ECAPA-512 on the {chunks:,} chunks begins its first step after {start:.1f} s.")
-    print("With 4 workers, memory after 100, 400 and 800 steps:", ", ".join(f"{size:.2f} GB" for size in sizes))
+    print(
+        "A million egs, 4 workers: memory at the start and near the end of epochs 1 to 3:",
+        ", ".join(f"{size:.2f} GB" for size in sizes),
+    )
 
 
 if __name__ == "__main__":

@@ -1,11 +1,21 @@
+from collections import Counter
 from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
+import torch
 
-from tests.support import lines, make_dir, refusal, run_tool, table, write_audio, write_lines
+from subtools.backend.metrics import Roc
+from subtools.backend.transforms import unit_length
+from subtools.features.sources import NetworkInput
+from subtools.kaldi.datadir import DataDir
+from subtools.kaldi.trials import read_trials
+from subtools.nnet.encoders import build_network
+from subtools.tasks.speaker.experiment import load_experiment
+from subtools.tasks.speaker.model import embed
+from tests.support import ROOT, lines, make_dir, refusal, run_tool, table, write_audio, write_lines
 
 KEYS = [f"{speaker}-{session}-{take}" for speaker in "abcde" for session in range(3) for take in range(2)]
 GENDERS = dict(zip("abcde", "mfmff", strict=True))
@@ -78,3 +88,16 @@ def test_the_generated_corpus_is_seeded_and_its_phone_times_are_true(tiny):
     }
     vowels = [level for phone, level in levels.items() if phone[0] in "aeiu"]
     assert np.min(vowels) > 2 * levels["sil"]
+
+
+def test_an_untrained_network_does_badly_on_the_generated_speech():
+    run_tool("generate-corpus", "--set", "synthetic={train_speakers: 2, dev_speakers: 0}", ".")
+    experiment = load_experiment(ROOT / "egs/quickstart/conf/experiment.yaml")
+    torch.manual_seed(0)
+    network, trials = build_network(80, experiment.model).eval(), read_trials(Path("test/trials"))
+    features = NetworkInput(DataDir(Path("test")), experiment.frontend(), None, Counter())
+    vectors = np.stack([embed(network, features(key), "near") for key in trials.ids])
+    vectors = unit_length(vectors - vectors.mean(0))
+    eer = Roc(np.vecdot(vectors[trials.enroll], vectors[trials.test]), trials.values == 1).eer()
+    print(f"untrained: {eer:.1f}%")
+    assert eer > 25

@@ -127,3 +127,10 @@ def test_a_users_data_directory_with_a_corrupt_file_and_markup_in_its_ids(tiny):
 def test_mistakes_are_caught_before_any_work(options, message):
     assert message in recipe("--work-dir", "work", *options, fails=True).stderr
     assert not Path("work").exists()
+
+
+def test_data_directories_made_by_hand_are_left_alone(tiny):
+    for part in ("train", "test"):
+        run_tool("subset-data", "--num-speakers", 3, tiny / part, f"data/{part}")
+    assert "left out" in recipe("--work-dir", ".", "--stage", 0, "--stop-stage", 0).stages[-1]
+    assert len(lines("data/train_nosil/spk2utt")) == 3

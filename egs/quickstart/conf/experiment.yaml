@@ -24,16 +24,16 @@ step_params:
   m_epochs: [1, 4]
 
 optimizer:
-  name: adamW
-  learn_rate: 0.004
-  weight_decay: 0.05
+  name: muon
+  learn_rate: 0.008
+  weight_decay: 0.1
 
 scheduler:
   name: cosine
   warmup_epochs: 0.5
 
 train:
-  epochs: 6
+  epochs: 5
 
 score:
   p_targets: [0.01]

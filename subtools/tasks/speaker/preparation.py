@@ -10,7 +10,7 @@ from subtools.corpora.pairing import make_trials
 from subtools.errors import SubtoolsError, counted, examples
 from subtools.files import absolute, scratch_directory
 from subtools.kaldi.datadir import DataDir, install_tables, is_data_dir, table_names
-from subtools.kaldi.dataops import hold_out_speakers, subset, usual_test_size
+from subtools.kaldi.dataops import hold_out_speakers, subsets, usual_test_size
 from subtools.kaldi.trials import read_trials, write_trials
 from subtools.tasks.speaker.experiment import Experiment
 
@@ -88,8 +88,7 @@ def _split(everything: DataDir, root: Path, experiment: Experiment) -> dict[str,
         "dev": [key for key in held if everything.utt2spk[key] in dev],
         "test": [key for key in held if everything.utt2spk[key] not in dev],
     }
-    for name in filter(keys.get, keys):
-        subset(everything, root / name, keys[name])
+    subsets(everything, {root / name: keys[name] for name in filter(keys.get, keys)})
     return {name: DataDir(root / name) for name in filter(keys.get, keys)}
 
 
