@@ -1,6 +1,6 @@
 """S-norm and AS-norm: a score in deviations from what each of its two sides scores against a cohort."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -24,13 +24,13 @@ def _moments(scores: Array) -> tuple[Array, Array]:
 
 
 class CohortScores:
-    """One side's scores against the cohort, `rows` @ `cohort`.T, of which only summaries are kept."""
+    """One side's `count` vectors against the cohort. `rows` gives their scores, of which only summaries are kept."""
 
-    def __init__(self, rows: Array, cohort: Array, settings: Cohort) -> None:
-        self._rows, self._cohort = rows, cohort
-        self.mean, self.deviation = np.empty(len(rows)), np.empty(len(rows))
-        kth = len(cohort) - settings.top_n
-        self.top = np.empty((len(rows), settings.top_n * settings.cross_select), np.min_scalar_type(len(cohort)))
+    def __init__(self, rows: Callable[[slice], Array], count: int, settings: Cohort) -> None:
+        self._scores, self._count, size = rows, count, len(settings.vectors)
+        self._step, kth = max(1, _SCORES_AT_ONCE // size), size - settings.top_n
+        self.mean, self.deviation = np.empty(count), np.empty(count)
+        self.top = np.empty((count, settings.top_n * settings.cross_select), np.min_scalar_type(size))
         for block, scores in self._blocks():
             if settings.cross_select:
                 self.top[block] = scores.argpartition(kth)[:, kth:]
@@ -39,9 +39,9 @@ class CohortScores:
             self.mean[block], self.deviation[block] = _moments(scores[:, kth:])
 
     def _blocks(self) -> Iterator[tuple[slice, Array]]:
-        size = max(1, _SCORES_AT_ONCE // len(self._cohort))
-        for first in range(0, len(self._rows), size):
-            yield slice(first, first + size), self._rows[first : first + size] @ self._cohort.T
+        for first in range(0, self._count, self._step):
+            rows = slice(first, first + self._step)
+            yield rows, self._scores(rows)
 
     def standardize(self, scores: Array, own: Array, other: "CohortScores", others: Array) -> Array:
         """For trials between this side's rows `own` and the other side's rows `others`."""

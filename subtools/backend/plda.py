@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from subtools.backend.scatter import BLOCK, class_means, diagonalize, eigen, scatter
+from subtools.backend.scatter import class_means, diagonalize, eigen, scatter
+from subtools.backend.sides import Offsets, Sides
 from subtools.errors import SubtoolsError
 from subtools.kaldi.matrices import Array
 
 log = logging.getLogger(__name__)
 
+_BLOCK = 512  # rows, which stay in the processor's cache
 _FLOOR = 1e-10  # only against dimensions that never vary
 
 
@@ -21,34 +23,40 @@ class Plda(NamedTuple):
     transform: Array
     psi: Array
 
-    def sides(self, enroll: Array, counts: Array, test: Array) -> tuple[Array, Array]:
-        """Two matrices whose rows' products are log-likelihood ratios. `counts`: the utterances behind `enroll`."""
-        dim, psi = len(self.mean), self.psi
+    def sides(self, enroll: Array, counts: Array | None, test: Array) -> Sides:
+        """Their scores are log-likelihood ratios. `counts` are the utterances behind each of `enroll`; None is one."""
         self._check(enroll)
-        sizes, kind = np.unique(counts, return_inverse=True)
+        psi, shared = self.psi, counts is None and test is enroll
+        sizes, kind = np.unique(np.ones(len(enroll)) if counts is None else counts, return_inverse=True)
+        # Given a mean u of n vectors, the speaker's next is normal with mean gain * u and this variance.
         gain = sizes[:, None] * psi / (sizes[:, None] * psi + 1)
         variance = 1 + psi / (sizes[:, None] * psi + 1)
         constant = (np.log1p(psi) - np.log(variance)).sum(1) / 2
-        # The test vector's own term depends on the enrolment count, so it has a column for each count.
-        left, right = np.zeros((len(enroll), dim + 1 + len(sizes))), np.ones((len(test), dim + 1 + len(sizes)))
-        left[np.arange(len(enroll)), dim + 1 + kind] = 1
-        for first in range(0, len(enroll), BLOCK):
-            rows = slice(first, first + BLOCK)
-            which = kind[rows] if len(sizes) > 1 else kind[:1]
-            expected = self._project(enroll[rows], sizes[which, None]) * gain[which]
-            left[rows, :dim] = expected / variance[which]
-            left[rows, dim] = constant[which] - np.vecdot(left[rows, :dim], expected) / 2
-        for first in range(0, len(test), BLOCK):
-            rows = slice(first, first + BLOCK)
-            right[rows, :dim] = projected = self._project(test[rows], 1)
-            right[rows, dim + 1 :] = np.square(projected) @ (1 / (1 + psi) - 1 / variance).T / 2
-        return left, right
+        test_weights = (1 / (1 + psi) - 1 / variance).T / 2
+        if shared:  # the ratio is symmetric, so one matrix serves both sides
+            rows, terms = self._project(test, 1, np.sqrt(gain[0] / variance[0]), test_weights)
+            return Sides(rows, rows, Offsets(constant[0] + terms[:, 0], kind, terms))
+        left, own = np.empty(enroll.shape), np.empty(len(enroll))
+        for at, size in enumerate(sizes):
+            weights = -(gain[at] ** 2 / variance[at] / 2)[:, None]
+            left[kind == at], terms = self._project(enroll[kind == at], size, gain[at] / variance[at], weights)
+            own[kind == at] = constant[at] + terms[:, 0]
+        right, terms = self._project(test, 1, np.ones(len(psi)), test_weights)
+        return Sides(left, right, Offsets(own, kind, terms))
 
-    def _project(self, vectors: Array, counts: Array | int) -> Array:
-        """With Kaldi's length normalisation: to the length expected of a mean of that many vectors."""
-        projected = (vectors - self.mean) @ self.transform.T
-        length = np.vecdot(projected, projected / (self.psi + 1 / counts))
-        return projected * np.sqrt(len(self.psi) / np.maximum(length, 1e-30))[:, None]
+    def _project(self, vectors: Array, count: float, scale: Array, weights: Array) -> tuple[Array, Array]:
+        """(u * scale, u**2 @ weights), where u has Kaldi's length: that expected of a mean of `count` vectors."""
+        rows, terms = np.empty(vectors.shape), np.empty((len(vectors), weights.shape[1]))
+        weights = np.column_stack([1 / (self.psi + 1 / count), weights])
+        for first in range(0, len(vectors), _BLOCK):
+            part = slice(first, first + _BLOCK)
+            projected = np.matmul(vectors[part] - self.mean, self.transform.T, out=rows[part])
+            sums = np.square(projected) @ weights
+            stretch = len(scale) / np.maximum(sums[:, :1], 1e-30)
+            terms[part] = sums[:, 1:] * stretch
+            projected *= np.sqrt(stretch)
+            projected *= scale
+        return rows, terms
 
     def _check(self, vectors: Array) -> None:
         if vectors.shape[1] != len(self.mean):

@@ -9,6 +9,7 @@ import numpy as np
 from subtools.backend.backend import Backend
 from subtools.backend.normalization import CohortScores
 from subtools.backend.scatter import class_means
+from subtools.backend.sides import Sides
 from subtools.backend.transforms import apply_steps, unit_length
 from subtools.backend.vectors import Vectors, check_same_model
 from subtools.errors import SubtoolsError, counted, examples
@@ -17,8 +18,6 @@ from subtools.kaldi.text import fields
 from subtools.kaldi.trials import Pairs
 
 log = logging.getLogger(__name__)
-
-_PAIRS_AT_ONCE = 512  # their rows stay in the processor's cache
 
 
 def enrolled(vectors: Vectors, spk2utt: Mapping[str, str], source: str, *, allow_missing: bool = False) -> Vectors:
@@ -65,35 +64,30 @@ class Scorer:
         right = left if test is enroll else apply_steps(backend.steps, test.matrix)
         self._cohort: tuple[CohortScores, CohortScores] | None = None
         if cohort := backend.cohort:
-            first = CohortScores(*self._sides(left, enroll.counts, cohort.vectors), cohort)
-            symmetric = test is enroll and enroll.counts is None
-            self._cohort = (
-                first,
-                first if symmetric else CohortScores(*self._sides(cohort.vectors, None, right)[::-1], cohort),
-            )
-        self._left, self._right = self._sides(left, enroll.counts, right)
+            by_enrolled = self._prepare(left, enroll.counts, cohort.vectors).of_enrolled
+            first = second = CohortScores(by_enrolled, len(left), cohort)
+            if test is not enroll:
+                second = CohortScores(self._prepare(cohort.vectors, None, right).of_tests, len(right), cohort)
+            self._cohort = first, second
+        self._sides = self._prepare(left, enroll.counts, right)
         self._measures: dict[str, list[Array]] = {}
 
-    def _sides(self, enroll: Array, counts: Array | None, test: Array) -> tuple[Array, Array]:
+    def _prepare(self, enroll: Array, counts: Array | None, test: Array) -> Sides:
         if self._backend.plda:
-            return self._backend.plda.sides(enroll, np.ones(len(enroll)) if counts is None else counts, test)
+            return self._backend.plda.sides(enroll, counts, test)
         left = unit_length(enroll)
-        return left, left if test is enroll else unit_length(test)
+        return Sides(left, left if test is enroll else unit_length(test))
 
     def scores(self, enroll: Array, test: Array, *, calibrated: bool = True) -> Array:
         """For pairs of row numbers."""
-        raw = np.empty(len(enroll))
-        for first in range(0, len(enroll), _PAIRS_AT_ONCE):
-            part = slice(first, first + _PAIRS_AT_ONCE)
-            raw[part] = np.vecdot(self._left.take(enroll[part], 0), self._right.take(test[part], 0))
-        return self._finished(raw, enroll, test, calibrated)
+        return self._finished(self._sides.pairs(enroll, test), enroll, test, calibrated)
 
     def all_scores(self) -> Iterator[Array]:
         """Blocks of [test vectors, all enrolled], in the order of the test vectors."""
-        count = len(self._left)
+        count = len(self._sides.enroll)
         size = max(1, 2**21 // count)
-        for first in range(0, len(self._right), size):
-            raw = self._right[first : first + size] @ self._left.T
+        for first in range(0, len(self._sides.test), size):
+            raw = self._sides.of_tests(slice(first, first + size))
             test, enroll = np.divmod(np.arange(raw.size), count)
             yield self._finished(raw.ravel(), enroll, test + first, calibrated=True).reshape(raw.shape)
 

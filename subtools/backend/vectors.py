@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -102,10 +103,10 @@ def read_vectors(name: str) -> Vectors:
     folders, matrix = [file.parent] if file.is_file() and not specifier.scp else [], None
     if specifier.scp and not specifier.ark and file.is_file():
         table = read_table(file)
-        places = [location.rpartition(":") for location in table.values()]
+        archives = _by_archive(table.values())
         # A subset of an scp may lie anywhere, but the records lie beside the archives.
-        folders = [*dict.fromkeys(Path(path).parent for path in dict.fromkeys(place[0] for place in places))]
-        keys, matrix = list(table), _gather(places)
+        folders = [*dict.fromkeys(Path(path).parent for path in archives)]
+        keys, matrix = list(table), _gather(archives, len(table))
         entries = read_locations(table)
     else:
         entries = read_entries(name)
@@ -122,16 +123,23 @@ def read_vectors(name: str) -> Vectors:
     return Vectors(name, keys, matrix, models[0][1] if models else None, tuple(dict.fromkeys([*folders, file.parent])))
 
 
-def _gather(places: list[tuple[str, str, str]]) -> Array | None:
+def _by_archive(locations: Iterable[str]) -> dict[str, tuple[list[int], list[str]]]:
+    """For each archive, the rows that point into it and their offsets."""
+    archives: defaultdict[str, tuple[list[int], list[str]]] = defaultdict(lambda: ([], []))
+    for row, location in enumerate(locations):
+        path, _, offset = location.rpartition(":")
+        rows, offsets = archives[path]
+        rows.append(row)
+        offsets.append(offset)
+    return archives
+
+
+def _gather(by_archive: dict[str, tuple[list[int], list[str]]], count: int) -> Array | None:
     """Float vectors of one size, taken from each archive at once. None for anything else, or for any fault."""
-    by_archive: dict[str, list[int]] = {}
-    for row, (path, _, _) in enumerate(places):
-        by_archive.setdefault(path, []).append(row)
     with suppress(OSError, ValueError, IndexError, OverflowError):
-        offsets = np.array([int(offset) for _, _, offset in places])
         matrix = None
-        for path, rows in by_archive.items():
-            data, starts = np.memmap(path, np.uint8, "r").view(np.ndarray), offsets[rows]
+        for path, (rows, offsets) in by_archive.items():
+            data, starts = np.memmap(path, np.uint8, "r").view(np.ndarray), np.fromiter(map(int, offsets), np.int64)
             headers = sliding_window_view(data, 10)[starts]
             dim = int.from_bytes(headers[0, 6:].tobytes(), "little")
             if starts.min() < 0 or not dim or headers[0, :6].tobytes() != b"\0BFV \4" or (headers != headers[0]).any():
@@ -139,7 +147,7 @@ def _gather(places: list[tuple[str, str, str]]) -> Array | None:
             values = sliding_window_view(data, 4 * dim)[starts + 10].view("<f4")
             if len(by_archive) == 1:
                 return values
-            matrix = np.empty((len(places), dim), np.float32) if matrix is None else matrix
+            matrix = np.empty((count, dim), np.float32) if matrix is None else matrix
             if matrix.shape[1] != dim:
                 return None
             matrix[rows] = values

@@ -1,10 +1,12 @@
 """Kaldi tables: one `key value` line per key, in C order."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from subtools.errors import SubtoolsError, excerpt
 from subtools.files import atomic_write
+from subtools.kaldi.plain import NotPlain, plain_blocks
 from subtools.kaldi.text import fields, read_lines, to_bytes
 
 
@@ -17,6 +19,8 @@ def read_rows(path: Path) -> Iterator[tuple[int, str, str]]:
 
 def read_table(path: Path, *, allow_empty: bool = False, one_word: bool = False) -> dict[str, str]:
     """Read a table in file order. `allow_empty` admits a key alone; `one_word` refuses a value with spaces."""
+    with suppress(NotPlain, OSError):
+        return _read_plain(path)
     table: dict[str, str] = {}
     for number, key, value in read_rows(path):
         if key in table:
@@ -29,6 +33,17 @@ def read_table(path: Path, *, allow_empty: bool = False, one_word: bool = False)
         if one_word and (" " in value or "\t" in value):
             raise SubtoolsError(f"{path}:{number}: expected one word after {key}, found {excerpt(value)}")
         table[key] = value
+    return table
+
+
+def _read_plain(path: Path) -> dict[str, str]:
+    table: dict[str, str] = {}
+    lines = 0
+    for block, ends in plain_blocks(path, 2):
+        words = block.decode().split()
+        table.update(zip(words[::2], words[1::2], strict=True))
+        if len(table) < (lines := lines + len(ends)):  # a repeated key
+            raise NotPlain
     return table
 
 

@@ -4,13 +4,15 @@ import math
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, count, islice
+from itertools import chain, count, islice, repeat
 from pathlib import Path
 
 import numpy as np
 
 from subtools.errors import SubtoolsError, excerpt
+from subtools.kaldi import plain
 from subtools.kaldi.matrices import Array
 from subtools.kaldi.sheets import Row, column_name, parse_number, read_sheet
 from subtools.kaldi.streams import open_output
@@ -46,8 +48,11 @@ class Pairs:
 
     def positions_in(self, keys: Sequence[str]) -> Array:
         """For each id, its position in `keys`, or -1. Tries a spreadsheet's encoding for an id that is not UTF-8."""
-        index = {key: position for position, key in enumerate(keys)}
-        return np.array([index[key] if key in index else index.get(reread(key), -1) for key in self.ids], np.int64)
+        index = dict(zip(keys, count()))
+        places = np.fromiter(map(index.get, self.ids, repeat(-1)), np.int64)
+        for at in np.flatnonzero(places < 0):
+            places[at] = index.get(reread(self.ids[at]), -1)
+        return places
 
 
 def read_trials(path: Path) -> Pairs:
@@ -64,21 +69,25 @@ def read_scores(path: Path) -> Pairs:
 
 
 def write_trials(name: str | Path, trials: Pairs) -> None:
-    _write_pairs(name, trials, lambda label: " target" if label else " nontarget")
+    _write_pairs(name, trials, lambda labels: np.where(labels, b"target\n", b"nontarget\n"))
 
 
 def write_scores(name: str | Path, scores: Pairs) -> None:
-    _write_pairs(name, scores, " {:.7g}".format)
+    _write_pairs(name, scores, plain.decimals)
 
 
-def _write_pairs(name: str | Path, pairs: Pairs, spell: Callable[[float], str]) -> None:
-    ids = pairs.ids
+def _write_pairs(name: str | Path, pairs: Pairs, spell: Callable[[Array], Array]) -> None:
+    ids = np.array(to_bytes(" \n".join([*pairs.ids, ""])).split(b"\n"), object)
     with open_output(str(name)) as stream:
-        for first in range(0, len(pairs), 65536):
-            block = pairs.subset(np.arange(first, min(first + 65536, len(pairs))))
-            ends = [""] * len(block) if block.values is None else map(spell, block.values.tolist())
-            rows = zip(block.enroll.tolist(), block.test.tolist(), ends, strict=True)
-            stream.write(to_bytes("".join([f"{ids[enroll]} {ids[test]}{end}\n" for enroll, test, end in rows])))
+        for first in range(0, len(pairs), 2**14):
+            rows = slice(first, first + 2**14)
+            parts = [b"\n"] * (3 * len(pairs.enroll[rows]))
+            parts[::3], parts[1::3] = ids[pairs.enroll[rows]].tolist(), ids[pairs.test[rows]].tolist()
+            if pairs.values is None:
+                stream.write(b"".join(parts).replace(b" \n", b"\n"))
+            else:
+                parts[2::3] = spell(pairs.values[rows]).tolist()
+                stream.write(b"".join(parts).replace(b"\0", b""))
 
 
 def _label(cell: str) -> float | None:
@@ -104,8 +113,8 @@ def _read_pairs(path: Path, noun: str, headings: set[str], parse: Callable[[str]
         raise SubtoolsError(f"{path} lists no trials")
     if columns is None:
         width, columns = len(head[0][1]), _guessed_columns(path, head, noun, parse)
-        if path.is_file() and (pairs := _read_plain(path, head[0][1], columns, parse)):
-            return pairs
+        with suppress(plain.NotPlain):
+            return _read_plain(path, head[0][1], columns, parse)
     return _collect(path, chain(head, rows), width, columns, noun, parse)
 
 
@@ -154,33 +163,31 @@ def _guessed_columns(
 
 def _read_plain(
     path: Path, first: list[str], columns: tuple[int, int, int | None], parse: Callable[[str], float | None]
-) -> Pairs | None:
-    """A list as programs write it, in ASCII with single spaces, a block at a time. None for any other, or any fault."""
-    width, (enroll_at, test_at, value_at) = len(first), columns
+) -> Pairs:
+    enroll_at, test_at, value_at = columns
     index: defaultdict[str, int] = defaultdict(count().__next__)
-    enrolls: list[Array] = []
-    tests: list[Array] = []
+    sides: list[Array] = []
     values: list[Array] = []
-    with open(path, "rb") as stream:
-        while block := stream.read(2**20) + stream.readline(2**16):
-            codes = np.frombuffer(block, np.uint8)
-            blanks = codes[codes <= 32].tobytes()
-            if not block.isascii() or b"#" in block or blanks != (b" " * (width - 1) + b"\n") * (len(blanks) // width):
-                return None
-            words = block.decode().split()
-            if len(words) != len(blanks) or not block.endswith(b"\n") or (not enrolls and words[:width] != first):
-                return None
-            enrolls.append(np.fromiter(map(index.__getitem__, words[enroll_at::width]), np.int32))
-            tests.append(np.fromiter(map(index.__getitem__, words[test_at::width]), np.int32))
-            try:
-                cells = [] if value_at is None else words[value_at::width]
-                values.append(np.fromiter(map(float if parse is _score else _LABELS.__getitem__, cells), np.float64))
-            except (KeyError, ValueError):
-                return None
-    numbers = np.concatenate(values)
-    if not np.isfinite(numbers).all():
-        return None
-    return Pairs(list(index), np.concatenate(enrolls), np.concatenate(tests), None if value_at is None else numbers)
+    for block, ends in plain.plain_blocks(path, len(first), 2**25):
+        if not sides and block[: ends[0, -1]].decode().split() != first:  # it was split by something else
+            raise plain.NotPlain
+        names, places = plain.distinct(plain.column(block, ends, [enroll_at, test_at]))
+        sides.append(np.fromiter(map(index.__getitem__, names), np.int32)[places].reshape(2, -1))
+        if value_at is None:
+            continue
+        cells = plain.column(block, ends, [value_at])
+        try:
+            if parse is _score:
+                values.append(np.fromiter(map(float, cells.tolist()), np.float64))
+            else:
+                labels, places = plain.distinct(cells)
+                values.append(np.array([_LABELS[label.lower()] for label in labels])[places])
+        except (KeyError, ValueError):
+            raise plain.NotPlain from None
+        if not np.isfinite(values[-1]).all():
+            raise plain.NotPlain
+    enroll, test = np.concatenate(sides, axis=1)
+    return Pairs(list(index), enroll, test, np.concatenate(values) if values else None)
 
 
 def _collect(

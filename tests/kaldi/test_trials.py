@@ -1,9 +1,13 @@
+import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from subtools.errors import SubtoolsError
-from subtools.kaldi.trials import read_scores, read_trials
+from subtools.kaldi.trials import Pairs, read_scores, read_trials, write_scores
 
 
 def rows(pairs):
@@ -83,3 +87,17 @@ def test_refusals(reader, text, message):
     Path("t").write_text(text)
     with pytest.raises(SubtoolsError, match=message):
         reader(Path("t"))
+
+
+ids = st.text("abc/.-_", min_size=1, max_size=20)
+numbers = st.floats(-1e6, 1e6) | st.floats(allow_nan=False, allow_infinity=False, width=32)
+
+
+@given(st.lists(st.tuples(ids, ids, numbers), min_size=1, max_size=30), st.sampled_from([b"\n", b"\r\n"]))
+def test_scores_round_trip_by_the_fast_reader_and_the_careful_one(listed, line_end):
+    names = sorted({name for row in listed for name in row[:2]})
+    enroll, test = (np.array([names.index(row[side]) for row in listed]) for side in (0, 1))
+    with tempfile.TemporaryDirectory() as folder:
+        write_scores(path := Path(folder, "s"), Pairs(names, enroll, test, np.array([row[2] for row in listed])))
+        path.write_bytes(path.read_bytes().replace(b"\n", line_end))
+        assert rows(read_scores(path)) == [(a, b, pytest.approx(value, rel=1e-6, abs=1e-7)) for a, b, value in listed]
