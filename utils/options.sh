@@ -25,7 +25,7 @@ option_names=" "
 option_help=
 
 # option NAME DEFAULT PATTERN HELP: declares --NAME, whose value goes to the variable of that name, with _ for -.
-# PATTERN is bool, int, count or text.
+# PATTERN is bool, int, count, seconds, path or text.
 option() {
   local variable=${1//-/_}
   printf -v "$variable" %s "$2"
@@ -62,6 +62,8 @@ parse_options() {
     case ${!kind} in
       bool) [[ $value =~ ^(true|false)$ ]] || fail "--$name must be true or false, not '$value'" ;;
       int) [[ $value =~ ^-?(0|[1-9][0-9]*)$ ]] || fail "--$name must be a whole number, not '$value'" ;;
+      seconds) [[ $value =~ ^[0-9]+$ ]] || fail "--$name must be a whole number of seconds, not '$value'" ;;
+      path) [[ -n $value ]] || fail "--$name is empty" ;;
       count) [[ $value =~ ^[1-9][0-9]*$ ]] || fail "--$name must be a whole number from 1, not '$value'" ;;
     esac
     if [[ $name == set ]]; then overrides+=("--set=$value"); else printf -v "${name//-/_}" %s "$value"; fi

@@ -8,11 +8,11 @@ recipe=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)
 
 option stage -1 int "the first stage; earlier ones run only if they never have"
 option stop-stage 5 int "the last stage; also --endstage"
-option corpus "" text "a folder of <speaker>/<audio>, a CSV or TSV manifest, or a Kaldi data directory"
-option config "" text "the experiment (default: the recipe's conf/experiment.yaml)"
+option corpus "" path "a folder of <speaker>/<audio>, a CSV or TSV manifest, or a Kaldi data directory"
+option config "" path "the experiment (default: the recipe's conf/experiment.yaml)"
 option set "" text "a.b=c changes one setting of the experiment; repeatable"
-option work-dir "" text "where data/ and exp/ go (default: the recipe's folder)"
-option model-dir "" text "the model directory (default: exp/model)"
+option work-dir "" path "where data/ and exp/ go (default: the recipe's folder)"
+option model-dir "" path "the model directory (default: exp/model)"
 option nj "" count "number of parallel jobs (default: one per core)"
 option cmd "" text "what runs the jobs (default: as the recipe's cmd.sh says)"
 option train-stage -1 int "-1 resumes training, 0 restarts it, N goes on after epoch N"
@@ -22,7 +22,7 @@ option use-gpu "" bool "true or false (default: a GPU if there is one)"
 option gpu-id "" text "the GPU to use (default: the one with the most free memory)"
 option multi-gpu-solution ddp text "ddp or horovod; no effect with one device"
 option benchmark false bool "let cuDNN time its algorithms"
-option sleep 0 int "seconds to wait before starting"
+option sleep 0 seconds "seconds to wait before starting"
 
 # start_recipe ARGUMENT...: parses the options and installs if need be. Sets data, exp and model_dir, and the
 # arrays settings, cpu_jobs, training and extraction, which hold the tools' options.

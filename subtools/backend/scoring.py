@@ -147,7 +147,7 @@ def score_trials(
     """The trials that were scored, and their scores."""
     trials, left, right = locate(trials, enroll, test, allow_missing=allow_missing)
     if calibrated and backend.calibration:
-        backend.calibration.refuse_overlap(trials, "give --calibrated false")
+        backend.calibration.refuse_overlap(trials, "score them with `subtools score --calibrated false`")
     return trials, Scorer(backend, enroll, test).scores(left, right, calibrated=calibrated)
 
 

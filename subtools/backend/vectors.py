@@ -74,10 +74,9 @@ def model_id(weights: Path, position: str) -> str:
     return f"{file_digest(weights)}:{position}"
 
 
-def write_origin(folder: Path, model: str, directory: Path, epoch: str) -> None:
-    """`model` ties back ends to the vectors. The rest only says where that model was."""
-    record = {"format_version": FORMAT_VERSION, "model": model, "model_dir": str(directory), "epoch": epoch}
-    write_json(folder / ORIGIN, record)
+def write_origin(folder: Path, model: str, **sources: str) -> None:
+    """`model` ties back ends to the vectors. `sources` only say where the model and the data were."""
+    write_json(folder / ORIGIN, {"format_version": FORMAT_VERSION, "model": model, **sources})
 
 
 def check_same_model(*owners: tuple[str, str | None]) -> None:

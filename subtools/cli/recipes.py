@@ -104,12 +104,15 @@ def stage(argv: list[str]) -> int:
 
     from subtools.settings import flattened, under
 
-    settings = flattened(experiment_of(args).model_dump(mode="json"))
+    experiment = experiment_of(args)
+    settings = flattened(experiment.model_dump(mode="json"))
+    inputs = experiment.training_inputs()
+    named = [path for name, paths in inputs.items() if under(name, args.settings) for path in paths]
     wanted: dict[str, dict[str, Any]] = {
         "settings": {name: value for name, value in settings.items() if under(name, args.settings)},
         "commands": {"its block in the recipe": stages.stage_commands(args.script, args.line) if args.script else None},
         "after": {"an earlier stage": stages.StageRecord(args.after).fingerprint() if args.after else None},
-        "inputs": stages.describe_inputs(args.reads, args.ignore),
+        "inputs": stages.describe_inputs([*args.reads, *named], args.ignore),
     }
     runs, message = stages.decide(record.judge(wanted), asked=args.asked, force=args.force)
     if message:

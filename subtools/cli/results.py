@@ -62,7 +62,7 @@ def evaluate(argv: list[str]) -> None:
     """Fit each back end of an experiment, score every list of trials, and write results.json and report.html.
 
     It reads MODEL/<position>_epoch_<N>/<set>/xvector.scp, as a recipe's stage 4 writes them. If ROOT/dev has trials,
-    scores are calibrated on those. The first back end is also saved as MODEL/backend.
+    scores are calibrated on those. The first back end of the final model is also saved as MODEL/backend.
 
     Example:
       subtools evaluate --config egs/quickstart/conf/experiment.yaml exp/model data exp

@@ -75,10 +75,18 @@ def train_backend(argv: list[str]) -> None:
     parser.option("--far", "false-accept rate of the second threshold (default: 0.01)", probability)
     parser.pipes_option()
     args = parser.parse(argv)
-    if not args.dev and (args.dev_trials or args.quality or args.far or args.calibration_prior):
-        parser.error("--dev-trials, --quality, --calibration-prior and --far need --dev")
-    if args.cohort and args.score_norm == "none":
-        parser.error("--cohort needs --score-norm snorm or asnorm")
+    normalized = args.score_norm in ("snorm", "asnorm") or (args.cohort and not args.score_norm)
+    for needed, is_there, names in (
+        ("--dev", args.dev, "dev_trials dev_enroll_map quality calibration_prior far"),
+        ("--adapt", args.adapt, "adaptation mean_diff_scale within_covar_scale between_covar_scale"),
+        ("--score-norm snorm or asnorm", normalized, "cohort top_n cross_select cohort_type cohort_size"),
+        ("--scorer plda", args.scorer == "plda", "plda_iterations"),
+        ("lda in --transforms", "lda" in (args.transforms or ""), "lda_dim"),
+    ):
+        for name in (name for name in names.split() if getattr(args, name) is not None and not is_there):
+            parser.error(f"--{name.replace('_', '-')} has no effect without {needed}")
+    if args.dev and not args.dev_trials and not Path(args.dev, "trials").is_file():
+        parser.error(f"{args.dev} has no file `trials`; name the development trials with --dev-trials")
     implied = {"score_norm": "asnorm"} if args.cohort else {}
     implied |= {"adaptation": "aplda" if args.scorer == "plda" else "coral"} if args.adapt else {}
     given = {name: value for name in BackendSettings.model_fields if (value := getattr(args, name)) is not None}

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from subtools.errors import SubtoolsError, counted, examples
+from subtools.files import write_text
 from subtools.kaldi.datadir import AUDIO_SUFFIXES, new_data_dir, write_speakers
 from subtools.kaldi.skips import MAX_BAD, report_skips, skip_list
 from subtools.kaldi.tables import write_table
@@ -29,6 +30,7 @@ class Corpus:
     utt2spk: dict[str, str] = field(default_factory=dict)
     tables: dict[str, dict[str, str]] = field(default_factory=dict)
     trials: dict[str, Pairs] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)  # that are not tables
     skipped: dict[str, str] = field(default_factory=dict)
 
     def table(self, name: str) -> dict[str, str]:
@@ -65,6 +67,8 @@ class Corpus:
                     write_table(target / name, table)
             for name, trials in self.trials.items():
                 write_trials(target / name, trials)
+            for name, text in self.files.items():
+                write_text(target / name, text)
 
 
 def audio_files(root: Path, ignore: Iterable[Path] = ()) -> Iterator[tuple[tuple[str, ...], str]]:

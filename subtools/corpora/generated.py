@@ -9,8 +9,9 @@ from tqdm import tqdm
 from subtools.corpora.corpus import Corpus
 from subtools.corpora.pairing import make_trials
 from subtools.corpora.synthesis import RATE, SILENCE, Voice, speak
-from subtools.files import absolute, atomic_write, write_text
-from subtools.kaldi.datadir import SYNTHETIC, DataDir, check_output
+from subtools.errors import SubtoolsError
+from subtools.files import absolute, atomic_write
+from subtools.kaldi.datadir import SYNTHETIC, DataDir, check_output, is_data_dir
 from subtools.kaldi.trials import write_trials
 
 
@@ -19,6 +20,11 @@ def generate(root: Path, speakers: dict[str, int], *, utts_per_speaker: int, sec
     root = absolute(root)
     for part in speakers:
         check_output(root / part)
+        if is_data_dir(root / part) and not (root / part / SYNTHETIC).exists():
+            raise SubtoolsError(
+                f"{root / part} holds other data, which synthetic speech would replace. Give the --corpus that it "
+                "came from, or another --work-dir"
+            )
     with tqdm(total=sum(speakers.values()), desc="synthesis", unit="speaker", disable=None, leave=False) as bar:
         for part, count in speakers.items():
             corpus, ctm = Corpus(), []
@@ -36,8 +42,8 @@ def generate(root: Path, speakers: dict[str, int], *, utts_per_speaker: int, sec
                     corpus.table("text")[key] = " ".join(phone for phone, _, _ in phones if phone != SILENCE)
                     ctm += [f"{key} 1 {start:.2f} {length:.2f} {phone}\n" for phone, start, length in phones]
                 bar.update()
+            corpus.files[SYNTHETIC] = "This is synthetic speech, from `subtools generate-corpus`.\n"
+            corpus.files["phones.ctm"] = "".join(ctm)
             corpus.write(root / part, root)
-            write_text(root / part / "phones.ctm", "".join(ctm))
-            write_text(root / part / SYNTHETIC, "This is synthetic speech, from `subtools generate-corpus`.\n")
             if part != "train":
                 write_trials(root / part / "trials", make_trials(DataDir(root / part), seed=seed))

@@ -57,6 +57,13 @@ def import_corpus(
 ) -> DataDir:
     """Make the data directory `out`. Folders in `ignore`, such as a work directory, are no part of the corpus."""
     require_corpus(path)
+    if (
+        out.is_dir()
+        and not is_data_dir(out)
+        and out.resolve().parent == path.resolve()
+        and next(audio_files(out), None)
+    ):
+        raise SubtoolsError(f"{out} is a folder of the corpus; give a new directory for the output")
     path, ignore = absolute(path), [out, *ignore]
     layout = detect_layout(path, ignore) if layout == "auto" else layout
     if path.is_file() != (layout == "manifest"):

@@ -20,6 +20,13 @@ from subtools.kaldi.text import reread
 
 log = logging.getLogger(__name__)
 
+
+def _times(*words: str) -> tuple[str, ...]:
+    forms = ("{}", "{}time", "{}s", "{}sec", "{}secs", "{}seconds", "t{}", "time{}", "segment{}", "seg{}")
+    return tuple(form.format(word) for word in words for form in forms)
+
+
+_TIME_LIKE = re.compile(r"(?i)start|beg|onset|offset|(?<!g)end|stop|finish|dur|^t[012]$")
 _HEADINGS = {
     "path": (
         "path",
@@ -35,9 +42,11 @@ _HEADINGS = {
     ),
     "speaker": ("speaker", "speakerid", "spk", "spkid", "speakername", "clientid"),
     "channel": ("channel", "chan", "side"),
-    "start": ("start", "starttime", "begin", "starts", "startsec", "startseconds", "offset"),
-    "end": ("end", "endtime", "stop", "ends", "endsec", "endseconds"),
-    "recording": ("recording", "recordingid", "session", "sessionid"),
+    "start": _times("start", "begin", "beg", "from", "onset", "offset"),
+    "end": _times("end", "stop", "finish", "to", "until"),
+    "duration": _times("duration", "dur", "length"),
+    "recording": ("recording", "recordingid"),
+    "session": ("session", "sessionid"),
     "gender": ("gender", "sex"),
     "text": ("text", "transcript", "sentence"),
 }
@@ -111,17 +120,7 @@ def _find_header(manifest: Path, rows: list[Row]) -> tuple[list[str], dict[str, 
             if (heading := next((heading for heading in headings if heading in names), None))
         }
         if "path" in columns and "speaker" in columns:
-            for cell, name in zip(cells, names, strict=True):
-                if names.count(name) > 1 and names.index(name) in columns.values():
-                    raise SubtoolsError(f"{manifest}:{line}: two columns are named {cell}; remove one")
-                if re.match(r"(?i)(start|end|begin|stop).*(\b|_)(ms|msec|milli\w*|samples?|min\w*|frames?)\b", cell):
-                    raise SubtoolsError(
-                        f"{manifest}:{line}: the column {cell} must be in seconds; convert and rename it"
-                    )
-            if "offset" in names and "end" not in columns:
-                raise SubtoolsError(f"{manifest}:{line}: with an offset, add a column `end`, in seconds")
-            if unused := [cell for at, cell in enumerate(cells) if cell and at not in columns.values()]:
-                log.info("columns not used: %s", examples(unused, 8))
+            _check_header(f"{manifest}:{line}", cells, columns)
             return cells, columns, rows[position + 1 :]
     if rows and all(len(cells) <= 2 for _, cells in rows) and Path(rows[0][1][0]).suffix.lower() in AUDIO_SUFFIXES:
         return ["path", "speaker"], {"path": 0, "speaker": 1}, rows
@@ -129,6 +128,29 @@ def _find_header(manifest: Path, rows: list[Row]) -> tuple[list[str], dict[str, 
     raise SubtoolsError(
         f"{manifest} needs a header with the columns path and speaker, split by commas or tabs; {found}"
     )
+
+
+def _check_header(where: str, cells: list[str], columns: dict[str, int]) -> None:
+    """A time that was misread or passed over would give a speaker someone else's speech."""
+    names = [column_name(cell) for cell in cells]
+    for column, at in columns.items():
+        if names.count(names[at]) > 1:
+            raise SubtoolsError(f"{where}: two columns are named {cells[at]}; remove one")
+        is_time = column in ("start", "end") or (column == "duration" and "start" in columns and "end" not in columns)
+        if is_time and re.search(r"(?i)\b(ms|msec|milli\w*|samples?|min\w*|frames?)\b", cells[at]):
+            raise SubtoolsError(f"{where}: the column {cells[at]} must be in seconds; convert and rename it")
+    unused = [cell for at, cell in enumerate(cells) if cell and at not in columns.values()]
+    has_span = "start" in columns and ("end" in columns or "duration" in columns)
+    suspects = [
+        cell for cell in unused if _TIME_LIKE.search(cell) and ("start" in columns or "dur" not in cell.lower())
+    ]
+    if suspects and not has_span:
+        raise SubtoolsError(
+            f"{where}: {suspects[0]} looks like a time. If it is, it must be in seconds and named start, end or "
+            "duration; if not, rename or remove it"
+        )
+    if unused:
+        log.info("columns not used: %s", examples(unused, 8))
 
 
 def _entry(manifest: Path, line: int, cells: dict[str, str]) -> _Entry:
@@ -139,9 +161,15 @@ def _entry(manifest: Path, line: int, cells: dict[str, str]) -> _Entry:
         raise DataError(
             f"the speaker {cells['speaker']} is a number that a spreadsheet rounded; save the column as text"
         )
-    given = {name: cells[name] for name in ("start", "end", "channel") if cells.get(name, "").lower() not in _NO_VALUE}
+    given = {
+        name: cells[name]
+        for name in ("start", "end", "duration", "channel")
+        if cells.get(name, "").lower() not in _NO_VALUE
+    }
     start = _seconds(given.get("start", "0"))
     end = None if given.get("end", "-1") == "-1" else _seconds(given["end"])
+    if "start" in cells and "end" not in cells and "duration" in given:
+        end = start + _seconds(given["duration"])
     if end is not None and end <= start:
         raise DataError(f"the end, {end:g} s, is not after the start, {start:g} s")
     channel = parse_channel(re.sub(r"[.,]0+$", "", given["channel"])) if "channel" in given else None
@@ -164,11 +192,14 @@ def _locate(manifest: Path, cell: str) -> str:
     written = os.path.expanduser(cell)
     forms = (written, written.replace("\\", "/"))
     for name in dict.fromkeys([*forms, *(unicodedata.normalize(form, forms[1]) for form in ("NFC", "NFD"))]):
-        for path in (name, os.path.join(manifest.parent, name)):
-            if os.path.isfile(path):
-                if path.endswith("|") or re.search(r"[\r\n]|:\d+$|\s$", path):
-                    raise DataError(f"a wav.scp would misread the name {excerpt(path)}; rename the file")
-                return str(absolute(path))
+        if found := [path for path in (name, os.path.join(manifest.parent, name)) if os.path.isfile(path)]:
+            if not os.path.samefile(found[0], found[-1]):
+                raise DataError(
+                    f"{cell} is one file from here and another from the manifest; run from {manifest.parent}"
+                )
+            if found[0].endswith("|") or re.search(r"[\r\n]|:\d+$|\s$", found[0]):
+                raise DataError(f"a wav.scp would misread the name {excerpt(found[0])}; rename the file")
+            return str(absolute(found[0]))
     where = "" if os.path.isabs(written) else ", neither from the current directory nor from the manifest's"
     raise FileNotFoundError(f"{cell} does not exist{where}")
 
@@ -207,7 +238,8 @@ def _fill(corpus: Corpus, entries: list[_Entry]) -> None:
         key, speaker = keys[f"line {entry.line}"], speakers[_nfc(entry.cells["speaker"])]
         corpus.utt2spk[key] = speaker
         corpus.table("wav.scp")[recordings[entry.path] if segmented else key] = entry.path
-        session = entry.cells.get("recording")
+        # A recording may be shared, as a call is; sessions are counted for each speaker.
+        session = entry.cells.get("recording") or (entry.cells.get("session") and f"{speaker}-{entry.cells['session']}")
         corpus.table("utt2session")[key] = safe_id(session) if session else recordings[entry.path]
         if segmented:
             channel = "" if entry.channel is None else f" {entry.channel}"

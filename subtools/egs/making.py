@@ -45,7 +45,7 @@ def make_egs(data: DataDir, out: Path, frontend: Frontend, settings: EgsSettings
     labels = np.array([speakers[data.utt2spk[key]] for key in keys])
     lengths = Lengths(lengths.values[usable], lengths.chunk, lengths.unit_seconds)
     train, valid, is_valid = _place_chunks(labels, lengths, settings, np.random.default_rng(seed))
-    source, dim = _audio_source(data, frontend) if wav else _feature_source(data, frontend, keys)
+    source, dim = _audio_source(data, frontend) if wav else _feature_source(data, frontend, keys, lengths.values)
     frames = lengths.values[~is_valid] * (lengths.unit_seconds / frontend.frame_seconds)
     info = {"feat_dim": dim, "num_targets": len(speakers), "num_frames": round(frames.sum())}
     with scratch_directory(out) as target:
@@ -97,15 +97,15 @@ def _place_chunks(
     return train, valid, is_valid
 
 
-def _feature_source(data: DataDir, frontend: Frontend, keys: list[str]) -> tuple[Source, int]:
+def _feature_source(data: DataDir, frontend: Frontend, keys: list[str], frames: Array) -> tuple[Source, int]:
     locations = data.table("feats.scp")
-    # A sample is enough to catch a mixture of feature types, or an archive that has gone.
-    shapes = {key: entry_shape(locations[key]) for key in keys[:: max(1, len(keys) // 100)]}
-    dim = frontend.features.dim if frontend.features else shapes[keys[0]][-1]
-    for key, shape in shapes.items():
-        if shape[1:] != (dim,):
+    # A sample is enough to catch a mixture of feature types, stale lengths, or an archive that has gone.
+    dim = frontend.features.dim if frontend.features else entry_shape(locations[keys[0]])[-1]
+    for at in range(0, len(keys), max(1, len(keys) // 100)):
+        if (shape := entry_shape(locations[keys[at]])) != (frames[at], dim):
             raise SubtoolsError(
-                f"{key} in {data.path} has the shape {shape}, not {dim} columns; run make-features again"
+                f"{keys[at]} has features of the shape {shape}, where {data.path} promises ({frames[at]}, {dim}); "
+                "run `subtools fix-data --read-archives true` on it"
             )
     return lambda key, _: (quoted(absolute_location(locations[key])), 0, ""), dim
 
@@ -117,6 +117,10 @@ def _audio_source(data: DataDir, frontend: Frontend) -> tuple[Source, int]:
     def source(key: str, length: int) -> tuple[str, int, str]:
         clip = clips[key]
         first = round(clip.start * rate)
+        if clip.end is not None and length / rate > clip.end - clip.start + 0.05:
+            raise SubtoolsError(
+                f"{data.path / 'utt2dur'} is longer than the segment {key}; run compute-durations again"
+            )
         return quoted(absolute_location(clip.location)), first, f" {clip.channel or 0} {first} {first + length - 1}"
 
     return source, frontend.features.dim

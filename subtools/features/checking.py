@@ -27,7 +27,7 @@ def check_contents(inspection: Inspection, *, audio: bool, archives: bool) -> No
         return inspection.good_rows(name, Findings())[0] if data.has(name) else {}
 
     if audio and data.has("wav.scp"):
-        _check_audio(inspection, ClipTable(data, read=rows))
+        _check_audio(inspection, ClipTable(data, read=rows), rows("utt2dur"))
     if archives and data.has("feats.scp"):
         _check_archives(inspection, rows("feats.scp"), rows("vad.scp"), rows("utt2num_frames"), dim)
 
@@ -43,11 +43,13 @@ def _reject(findings: Findings, what: str, key: str, error: DataError) -> None:
     findings.unusable[key] = str(error)
 
 
-def _check_audio(inspection: Inspection, clips: ClipTable) -> None:
+def _check_audio(inspection: Inspection, clips: ClipTable, durations: dict[str, str]) -> None:
     with AudioReader() as reader:
         for key in _usable(inspection):
             try:
                 reader.verify(clips[key])
+                if key in durations and abs(float(durations[key]) - (seconds := reader.seconds(clips[key]))) > 0.05:
+                    inspection.findings.correct("utt2dur", key, durations[key], seconds)
             except DataError as error:
                 _reject(inspection.findings, "audio that cannot be used", key, error)
 
@@ -64,7 +66,7 @@ def _check_archives(
             if features.shape[1] != dim:
                 raise DataError(f"its features have {features.shape[1]} columns, and the others {dim}")
             if key in frames and float(frames[key]) != len(features):
-                raise DataError(f"it has {len(features)} frames, and utt2num_frames says {frames[key]}")
+                inspection.findings.correct("utt2num_frames", key, frames[key], len(features))
             if key in vad and (decisions := len(read_entry(vad[key]))) != len(features):
                 raise DataError(f"it has {len(features)} frames and {decisions} VAD decisions")
         except DataError as error:

@@ -20,7 +20,7 @@ from subtools.jobs.launching import is_local, run_elsewhere, tool_command
 from subtools.jobs.local import run_locally
 from subtools.jobs.processes import core_count
 from subtools.jobs.tasks import Task, failure
-from subtools.jobs.worker import Worker, archive_name
+from subtools.jobs.worker import Worker
 from subtools.kaldi.datadir import DataDir, parse_length
 from subtools.kaldi.dataops import balanced_parts
 from subtools.kaldi.segments import Segment
@@ -60,7 +60,7 @@ def map_utterances(
 ) -> Iterator[Mapped]:
     """Run `worker` on every utterance, with logs in out/log and archives in out/data (with `flat`, in `out`).
 
-    Finished jobs of an interrupted run are kept. Archives in out/data are named after their inputs and settings,
+    Finished jobs of an interrupted run are kept. Archives in out/data are named after their settings and offsets,
     so that an scp of an earlier run can never read other data at its offsets.
     """
     out = absolute(out)
@@ -74,8 +74,6 @@ def map_utterances(
         "identity": identity,
         "directory": os.getcwd(),
         "allow_pipes": os.environ.get(ALLOW_PIPES, "true"),
-        "archives": str(out if flat else out / "data"),
-        "tag": "" if flat else f".{identity[:8]}",
     }
     with locked(out):
         work = out / f".{worker.name}.jobs"
@@ -88,9 +86,9 @@ def map_utterances(
         if flat:  # its archives are about to be replaced under their own names
             for table in {table for report in reports for table in report["tables"]}:
                 (out / table).unlink(missing_ok=True)
-        archives = _merge(work, plan, reports)
+        archives = _merge(work, reports, out if flat else out / "data", None if flat else identity)
         yield Mapped(work / "merged", [key for key in keys if key not in bad], skipped | bad)
-        _remove_replaced(archives)
+        _tidy(archives, flat=flat)
         shutil.rmtree(work, ignore_errors=True)
 
 
@@ -195,29 +193,42 @@ def _tell_notes(notes: Counter[str]) -> None:
         log.log(level, "%s: %s", counted(count, "utterance"), note.removeprefix("warning: "))
 
 
-def _merge(work: Path, plan: dict[str, Any], reports: list[dict[str, Any]]) -> set[Path]:
-    """Move the jobs' archives into place and join their tables. Returns the archives."""
+def _merge(work: Path, reports: list[dict[str, Any]], folder: Path, identity: str | None) -> set[Path]:
+    """Move the jobs' archives into `folder` and join their tables. Returns the archives."""
     (work / "plan.json").unlink()  # from here on the jobs' folders are no longer whole
     archives = set()
     for table in sorted({table for report in reports for table in report["tables"]}):
         merged: dict[str, str] = {}
-        for job in (job for job, report in enumerate(reports, 1) if table in report["tables"]):
-            merged |= read_table(work / str(job) / "out" / table)
+        sources = {
+            job: work / str(job) / "out" / table for job, done in enumerate(reports, 1) if table in done["tables"]
+        }
+        tag = f".{digest([identity, *map(file_digest, sources.values())])[:8]}" if identity else ""
+        for job, source in sources.items():
+            rows = read_table(source)
             if table.endswith(".scp"):
-                archive = Path(archive_name(plan, table, job))
-                archive.parent.mkdir(exist_ok=True)
+                archives.add(archive := folder / f"{table.removesuffix('.scp')}{tag}.{job}.ark")
+                folder.mkdir(exist_ok=True)
                 shutil.move(work / str(job) / f"{table}.ark", archive)
-                archives.add(archive)
-                if not plan["tag"]:
-                    shutil.move(work / str(job) / "out" / table, archive.with_suffix(".scp"))
+                rows = {key: f"{archive}{offset}" for key, offset in rows.items()}
+                if not identity:
+                    write_table(archive.with_suffix(".scp"), rows)
+            merged |= rows
         write_table(work / "merged" / table, merged)
     return archives
 
 
-def _remove_replaced(archives: set[Path]) -> None:
-    """Delete what an earlier run of the same tool wrote, and this one has replaced."""
-    for folder, stem, tagged in {(path.parent, path.name.split(".")[0], path.name.count(".") > 2) for path in archives}:
-        pattern = re.compile(stem + (r"\.[0-9a-f]{8}" if tagged else "") + r"\.\d+\.(ark|scp)")
-        for path in folder.iterdir():
-            if pattern.fullmatch(path.name) and path.with_suffix(".ark") not in archives:
-                path.unlink()
+def _tidy(archives: set[Path], *, flat: bool) -> None:
+    """Deal with the archives of the tool's earlier runs: those of further jobs go, and those under other names stay."""
+    for folder, stem in {(path.parent, path.name.split(".")[0]) for path in archives}:
+        pattern = re.compile(stem + ("" if flat else r"\.[0-9a-f]{8}") + r"\.\d+\.(ark|scp)")
+        old = [
+            path
+            for path in folder.iterdir()
+            if pattern.fullmatch(path.name) and path.with_suffix(".ark") not in archives
+        ]
+        for path in old if flat else ():
+            path.unlink()
+        if old and not flat:
+            names = " ".join(sorted({path.name.rsplit(".", 2)[0] + ".*" for path in old}))
+            size = sum(path.stat().st_size for path in old) / 1e6
+            log.info("%s keeps %.0f MB of earlier archives, which subsets may still use: %s", folder, size, names)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ from subtools.kaldi.streams import Location
 from subtools.kaldi.tables import read_rows
 
 FORMAT_VERSION = 1
+# Notes and logs come and go in a folder that the user works in, and no importer reads them.
+_UNREAD = re.compile(r"(?is)\..*|(readme|licen[cs]e|notes)(\.txt)?|.*\.(log|out|md|pdf|docx?|png|jpg|py|sh)")
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,7 @@ def _listing_digest(root: Path, ignore: set[Path]) -> str:
     for folder, folders, files in os.walk(root, followlinks=True):
         seen.add(Path(folder).resolve())
         folders[:] = sorted(name for name in folders if name[0] != "." and Path(folder, name).resolve() not in seen)
-        # Logs come and go in a folder that the user works in, and no importer reads them.
-        for name in sorted(name for name in files if name[0] != "." and not name.endswith((".log", ".out"))):
+        for name in sorted(name for name in files if not _UNREAD.fullmatch(name)):
             path = os.path.join(folder, name)
             status = os.stat(path) if os.path.exists(path) else None
             listing.update(os.fsencode(f"{path} {status and (status.st_size, status.st_mtime_ns)}\n"))
@@ -95,6 +97,8 @@ class StageRecord:
         for group, now in wanted.items():
             then = record["depends"].get(group, {})
             changed += [name for name in sorted(now.keys() | then.keys()) if now.get(name) != then.get(name)]
+            if changed and group == "inputs" and (unnamed := [name for name in changed if name not in now]):
+                return Verdict("stale", f"{unnamed[0]} is no longer among its inputs")
             if changed:
                 return Verdict("stale", f"{examples(changed)} changed")
         return Verdict("current", "")

@@ -68,7 +68,7 @@ def run_job(work: Path, job: int) -> None:
                 if table not in writers:
                     stream = stack.enter_context(atomic_write(folder / f"{table}.ark", binary=True))
                     compression = "auto" if plan["params"].get("compress") else None
-                    writers[table] = ArchiveWriter(stream, archive_name(plan, table, job), compression=compression)
+                    writers[table] = ArchiveWriter(stream, "", compression=compression)  # named when it is merged
                     tables[table] = writers[table].index
                 writers[table].write(key, value)
             if time.monotonic() > reported + 1:
@@ -78,8 +78,3 @@ def run_job(work: Path, job: int) -> None:
         write_table(folder / "out" / table, rows)
     log.info("%d utterances done, %d skipped", len(keys) - len(skipped), len(skipped))
     write_json(folder / "report.json", {"tables": list(tables), "skipped": skipped, "notes": worker.notes})
-
-
-def archive_name(plan: dict[str, Any], table: str, job: int) -> str:
-    """Where a job's archive for `table` will lie when all jobs have finished."""
-    return f"{plan['archives']}/{table.removesuffix('.scp')}{plan['tag']}.{job}.ark"

@@ -1,6 +1,5 @@
 """Data directories: reading their tables, and putting new tables in place without losing the old."""
 
-import filecmp
 import logging
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from subtools.errors import SubtoolsError, examples
-from subtools.files import numbered_directory, scratch_directory
+from subtools.files import file_digest, numbered_directory, scratch_directory
 from subtools.kaldi.tables import c_sorted, read_rows, read_table, write_table
 from subtools.kaldi.text import fields
 
@@ -101,6 +100,8 @@ class DataDir:
 
     def kind(self, name: str) -> Kind:
         """What a file's lines are keyed by. An unknown table is judged by its name, or else by its first keys."""
+        if name in (FRONTEND, SYNTHETIC) or name.endswith((".bak", ".backup", ".orig", ".old", "~", ".csv", ".tsv")):
+            return "other"
         if name.startswith("trials") or name.endswith(".trials"):
             return "trials"
         if name in _BY_UTTERANCE or name.startswith("utt2"):
@@ -109,8 +110,6 @@ class DataDir:
             return "speaker"
         if name == "wav.scp" or name.startswith("reco2"):
             return "recording" if self.has("segments") else "utterance"
-        if name in (FRONTEND, SYNTHETIC):
-            return "other"
         try:
             keys = {key for _, key, _ in islice(read_rows(self.path / name), 1000)}
         except SubtoolsError:  # not text
@@ -182,15 +181,24 @@ def new_data_dir(out: Path, *inputs: Path) -> Iterator[Path]:
     with scratch_directory(out) as scratch:
         yield scratch
         if out.exists():
-            install_tables(scratch, out, remove=table_names(out))
+            # Features and trials that were added to the very same utterances still hold.
+            same = all(_identical(scratch / name, out / name) for name in (*_SOURCES[:3], "utt2channel"))
+            added = (*FEATURE_FILES, "utt2dur", "trials") if same and not (scratch / "feats.scp").exists() else ()
+            install_tables(scratch, out, remove=[name for name in table_names(out) if name not in added])
         else:
             scratch.rename(out)
+
+
+def _identical(first: Path, second: Path) -> bool:
+    if first.is_file() and second.is_file():
+        return first.stat().st_size == second.stat().st_size and file_digest(first) == file_digest(second)
+    return first.is_file() == second.is_file()
 
 
 def install_tables(source: Path, out: Path, remove: Iterable[str] = ()) -> Path | None:
     """Move `source`'s files into `out`. What they replace, and `remove`, goes to the backup that is returned."""
     new = table_names(source)
-    same = {name for name in new if (out / name).is_file() and filecmp.cmp(source / name, out / name, shallow=False)}
+    same = {name for name in new if _identical(source / name, out / name)}
     old = [name for name in sorted({*new, *remove} - same) if (out / name).is_file()]
     backup = numbered_directory(out / ".backup") if old else None
     # Old tables go first and the main ones come last: an interruption leaves a gap, never a mixture.

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import accumulate
@@ -175,6 +176,8 @@ def relocate(data: DataDir, out: Path, old: str, new: str) -> int:
     """Replace the folder `old` by `new` in every scp, and return how many paths changed. `out` may be `data`."""
     old, new = old.rstrip("/"), absolute_location(new).rstrip("/")
     changed, commands = 0, 0
+    if not Path(new or "/").is_dir():
+        log.warning("%s does not exist on this machine", new)
 
     def moved(value: str) -> str:
         nonlocal changed, commands
@@ -200,6 +203,9 @@ def combine(parts: Sequence[DataDir], out: Path) -> None:
     """Join directories. A key that two of them share must have the same value in both."""
     names = sorted({name for part in parts for name in part.files()} - {"spk2utt"})
     leave_out = _not_combinable(parts)
+    uses = Counter(speaker for part in parts for speaker in set(part.utt2spk.values()))
+    if shared := c_sorted(speaker for speaker, count in uses.items() if count > 1):
+        log.info("speakers in several of the directories are taken as the same people: %s", examples(shared))
     with new_data_dir(out, *(part.path for part in parts)) as target:
         for name in (name for name in names if name not in leave_out):
             having = [part for part in parts if part.has(name)]

@@ -18,6 +18,7 @@ from subtools.files import absolute, atomic_write
 # In the environment, so that jobs and loader workers inherit the choice.
 ALLOW_PIPES = "SUBTOOLS_ALLOW_PIPES"
 
+_NEVER_AN_OUTPUT = ("utt2spk", "spk2utt", "wav.scp", "segments", "text")  # of scores, trials or archives
 _SUFFIXES = re.compile(r"(.*?)(?::(\d{1,18}))?(?:\[([-\d:, ]*)\])?", re.DOTALL | re.ASCII)
 
 
@@ -109,6 +110,8 @@ def open_output(name: str) -> Iterator[IO[bytes]]:
     elif name.startswith("|"):
         with _command(name[1:].strip(), reading=False, own=True) as stream:
             yield stream
+    elif os.path.basename(name) in _NEVER_AN_OUTPUT and os.path.exists(name):
+        raise SubtoolsError(f"refused to overwrite {name}, which is a table of a data directory; check the arguments")
     else:
         with atomic_write(Path(name), binary=True) as stream:
             yield stream

@@ -30,9 +30,14 @@ class Findings:
     faults: dict[str, list[str]] = field(default_factory=dict)
     warnings: dict[str, list[str]] = field(default_factory=dict)
     unusable: dict[str, str] = field(default_factory=dict)
+    corrections: dict[str, dict[str, str]] = field(default_factory=dict)  # by table, the true values
 
     def fault(self, what: str, where: str) -> None:
         self.faults.setdefault(what, []).append(where)
+
+    def correct(self, table: str, key: str, stated: str, true: float) -> None:
+        self.fault(f"{table}: wrong lengths", f"{key}: {stated}, not {true:.10g}")
+        self.corrections.setdefault(table, {})[key] = f"{true:.10g}"
 
     def warn(self, what: str, where: str) -> None:
         self.warnings.setdefault(what, []).append(where)
@@ -173,7 +178,7 @@ class Inspection:
                 findings.warn(f"{name}: lacks utterances that were skipped; fix-data removes them", key)
             elif essential:
                 findings.fault(f"{name}: lacks {kind}s", key)
-            elif name in _KNOWN and name not in ("utt2channel", "utt2session"):
+            elif name in _KNOWN and name != "utt2session":
                 findings.warn(f"{name}: lacks {kind}s", key)
             if essential:
                 bad[key] = skipped.get(key, f"not in {name}")
@@ -202,7 +207,7 @@ def repair(inspection: Inspection) -> tuple[int, Path | None]:
         cause = "".join(f" For example, {key}: {reason}." for key, reason in list(findings.unusable.items())[:1])
         raise SubtoolsError(
             f"no utterance of {data.path} is usable, so nothing was changed.{cause} "
-            "If the files have moved, use `subtools relocate-data`"
+            "If files have moved, use `subtools relocate-data`; if archives are gone, `subtools make-features`"
         )
     with scratch_directory(data.path / "fixed") as target:
         write_speakers(target, kept)
@@ -212,7 +217,7 @@ def repair(inspection: Inspection) -> tuple[int, Path | None]:
                 continue
             wanted = inspection.keys(kind, kept)
             if name in _KNOWN:
-                rows = inspection.good_rows(name, Findings())[0]
+                rows = inspection.good_rows(name, Findings())[0] | findings.corrections.get(name, {})
                 write_table(target / name, {key: value for key, value in rows.items() if key in wanted})
             else:
                 write_sorted(target / name, [row[1:] for row in read_rows(data.path / name) if row[1] in wanted])

@@ -1,6 +1,7 @@
 """log/train.csv, with a row for each step, and its copy for TensorBoard."""
 
 import csv
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -15,15 +16,16 @@ class History:
     """Opens the log for appending after `position` steps. Rows past that, from a killed run, are taken out."""
 
     def __init__(self, directory: Path, columns: Sequence[str], position: int, *, tensorboard: bool) -> None:
-        self.path, self._columns = directory / "train.csv", columns
+        self.path = directory / "train.csv"
         self._board = _summary_writer(directory, position) if tensorboard else None
-        with atomic_write(self.path) as stream:
-            writer = csv.DictWriter(stream, columns, extrasaction="ignore", lineterminator="\n")
-            writer.writeheader()
-            if position and self.path.exists():
-                with open(self.path, newline="") as old:
-                    whole = (row for row in csv.DictReader(old) if row[columns[-1]])
-                    writer.writerows(row for row in whole if int(row["position"]) <= position)
+        with open(self.path if position and self.path.exists() else os.devnull, newline="") as stream:
+            old = csv.DictReader(stream)
+            # A measure that is no longer taken keeps its column.
+            self._columns = [*dict.fromkeys([*columns[:-2], *(old.fieldnames or [])[:-2], *columns[-2:]])]
+            with atomic_write(self.path) as copy:
+                writer = csv.DictWriter(copy, self._columns, extrasaction="ignore", lineterminator="\n")
+                writer.writeheader()
+                writer.writerows(row for row in old if row.get(columns[-1]) and int(row["position"]) <= position)
         self._stream = open(self.path, "a", buffering=1)  # noqa: SIM115
 
     def __enter__(self) -> Self:

@@ -50,6 +50,7 @@ class ModelDir:
         """Refuse a directory of other things, before anything in it is written or moved."""
         if self.path.is_dir() and not self._manifest.is_file():
             names = sorted(path.name for path in self.path.iterdir() if not path.name.startswith("."))
+            names += [f"config/{path.name}" for path in self.config.glob("[!.]*")]
             if others := [name for name in names if name not in ("config", "log")]:
                 raise SubtoolsError(
                     f"{self.path} holds other files ({examples(others)}); give a new directory for the model"

@@ -56,6 +56,11 @@ class Trainer:
         state = weights.load(path)
         if state.get("format_version") != FORMAT_VERSION:
             raise SubtoolsError(f"{path} is not a training state of format {FORMAT_VERSION}")
+        if state["position"] > (epochs := self._settings.epochs) * self._steps_per_epoch:
+            raise SubtoolsError(
+                f"{self._directory.path} is already past train.epochs={epochs}. Extract from that epoch with "
+                f"extract.epochs, or go back to it with --train-stage {epochs}"
+            )
         weights.load_into(self._task.model, state["model"], path)
         self._updater.load_state_dict(state["updater"])
         self._schedule.plateau = Plateau(**state["plateau"])
@@ -72,11 +77,6 @@ class Trainer:
         """Train to the last epoch and write final.params. After SIGTERM or Ctrl-C, save and exit."""
         settings, directory = self._settings, self._directory
         epoch, iteration = divmod(self.position, self._steps_per_epoch)
-        if self.position > settings.epochs * self._steps_per_epoch:
-            raise SubtoolsError(
-                f"{directory.path} is already past train.epochs={settings.epochs}. Extract from that epoch with "
-                f"extract.epochs, or go back to it with --train-stage {settings.epochs}"
-            )
         if epoch == settings.epochs:
             log.info("%s has all its %d epochs", directory.path, epoch)
         elif self.position:
@@ -187,8 +187,9 @@ class Trainer:
         cause = "Their inputs are not finite: mend or remove them" if bad else "Lower optimizer.learn_rate, or use fp32"
         raise SubtoolsError(
             f"stopped: {len(self._nan_steps)} of the last {_NAN_WINDOW} steps had a NaN or infinite loss or "
-            f"gradient, with the examples {named}. {cause}. Earlier checkpoints are sound; the last batch and the "
-            f"weights are in {dump}"
+            f"gradient, with the examples {named}. {cause}. The checkpoints are sound: with other settings or "
+            "egs, go on from one as transfer.exist_model, in a new directory. "
+            f"The last batch and the weights are in {dump}"
         )
 
     def _checkpoint_due(self) -> bool:

@@ -167,3 +167,19 @@ def test_manifest_refusals(calls, rows, message):
     write_lines(calls, [row.replace("@", "audio/call, é.wav") for row in rows])
     assert re.search(message, refusal("import-corpus", "manifest", calls, "data"))
     assert not Path("data/utt2spk").exists()
+
+
+@pytest.mark.parametrize("times", ["start;duration", "begin_time;length (s)", "tbeg;tend", "From;To"])
+def test_other_names_for_times(calls, times):
+    write_lines(calls, [f"path;speaker;{times}", "audio/call, é.wav;a;2;3"])
+    run_tool("import-corpus", "manifest", calls, "data")
+    assert list(table("data/segments").values()) == ["call_é 2 5" if "dur" in times or "len" in times else "call_é 2 3"]
+
+
+def test_a_time_or_a_path_that_could_be_misread_is_refused(calls):
+    write_lines(calls, ["path;speaker;start;turn_end_at", "audio/call, é.wav;a;2;3"])
+    assert "turn_end_at looks like a time" in refusal("import-corpus", "manifest", calls, "data")
+    write_lines(calls, ["path;speaker;gender;duration", "audio/call, é.wav;a;f;70"])
+    run_tool("import-corpus", "manifest", calls, "data")
+    write_audio("audio/call, é.wav")
+    assert "another from the manifest" in refusal("import-corpus", "manifest", calls, "data")

@@ -101,3 +101,18 @@ def test_an_untrained_network_does_badly_on_the_generated_speech():
     eer = Roc(np.vecdot(vectors[trials.enroll], vectors[trials.test]), trials.values == 1).eer()
     print(f"untrained: {eer:.1f}%")
     assert eer > 25
+
+
+def test_a_corpus_keeps_its_own_parts_and_a_second_run_keeps_the_users_work():
+    for part, speakers in (("Train", "ab"), ("valid", "cd"), ("Test", "ef")):
+        for name in (f"corpus/{part}/{speaker}/{take}.wav" for speaker in speakers for take in range(2)):
+            write_audio(name)
+    write_lines("corpus/trials.txt", ["1 e/0.wav e/1.wav", "0 Test/e/0.wav f-1"])
+    run_tool("prepare-data", "corpus", "data")
+    assert lines("data/test/trials") == ["e-0 e-1 target", "e-0 f-1 nontarget"]
+    assert list(table("data/dev/spk2utt")) == ["c", "d"]
+    run_tool("make-features", "--nj", 1, "data/train")
+    run_tool("prepare-data", "corpus", "data")
+    assert Path("data/train/feats.scp").exists()
+    assert "synthetic speech would replace" in refusal("generate-corpus", "data")
+    assert "refused to overwrite" in refusal("make-trials", "data/test", "data/test/utt2spk")

@@ -51,7 +51,7 @@ def test_new_features_retire_what_described_the_old(data):
     run_tool("make-features", "--num-mel-bins", 30, "--nj", 1, data)
     assert not Path("data/vad.scp").exists() and Path("data/.backup/1/vad.scp").exists()
     assert json.loads(Path("data/frontend.json").read_text())["features"]["num_mel_bins"] == 30
-    assert "No such file" in refusal("show-archive", "copy/feats.scp")  # and never the new bytes at the old offsets
+    assert {x.shape[1] for x in arrays("copy/feats.scp").values()} == {23}
 
 
 def test_refusals(data):

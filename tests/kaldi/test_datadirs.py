@@ -156,3 +156,13 @@ def test_archives_are_checked_on_request(tiny):
     write_lines("data/vad.scp", [f"{rows[0].split()[0]} {rows[1].split()[1]}", *rows[1:]])
     run_tool("validate-data", "data")
     assert "VAD decisions" in refusal("validate-data", "--read-archives", "data")
+
+
+def test_stale_lengths_are_caught_and_corrected(tiny):
+    run_tool("subset-data", tiny / "test", "data")
+    true = {name: lines(f"data/{name}") for name in ("utt2dur", "utt2num_frames")}
+    for name, rows in true.items():
+        write_lines(f"data/{name}", [f"{rows[0].split()[0]} 999", *rows[1:]])
+    assert "fix-data --read-archives" in refusal("make-egs", "--chunk-size", 50, "data", "egs")
+    run_tool("fix-data", "--read-archives", "--decode-audio", "data")
+    assert {name: lines(f"data/{name}") for name in true} == true

@@ -101,3 +101,19 @@ def test_damaged_models_are_refused_with_the_cause(model, data):
     Path("model/config/model.json").write_text('{"format_version": 2}')
     assert "Upgrade subtools" in refusal("extract", "model", data, "out")
     assert "not a model directory" in refusal("extract", data, data, "out")
+
+
+def test_a_copy_with_the_same_ids_is_embedded_and_old_vectors_are_not_evaluated(model, data, tiny):
+    shutil.copytree(model, "model")
+    for part in ("dev", "test"):
+        run_tool("extract", "--nj", 1, "model", tiny / part, f"model/near_epoch_2/{part}")
+    fit = ("train-backend", "model/near_epoch_2/test", tiny / "test/utt2spk", "backend", "--adapt")
+    assert "are taken from" in run_tool(*fit, data).err
+    copy = audio_dir(
+        "copy", {key: write_audio(f"{n}.wav", noise(seed=n)) for n, key in enumerate(table("data/utt2spk"))}
+    )
+    assert "extracting copy" in run_tool(*fit, copy).err
+    shutil.copy("model/1.params", "model/2.params")
+    assert "extract again" in refusal(
+        "evaluate", "--config", tiny / "tiny.yaml", "--backend-set=test", "model", tiny, "exp"
+    )

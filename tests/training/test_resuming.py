@@ -127,12 +127,13 @@ def test_more_epochs_continue_and_other_changes_are_refused(tiny):
     assert "loss.m (0.2 then, 0.3 now)" in error and "--model-dir" in error
     assert "the egs" in refusal(*command(tiny, "model", *EVENTFUL, egs="wav_egs"))
     assert "already past" in refusal(*command(tiny, "model", *EVENTFUL, *sets("train.epochs=2")))
+    assert "lies past" in refusal(*command(tiny, "model", *EVENTFUL, *sets("train.epochs=1"), "--train-stage", 2))
     assert "epochs: 3" in Path("model/config/experiment.yaml").read_text()
     run_tool(*command(tiny, "model", *EVENTFUL, "--train-stage", 2))
     assert_same_run("whole", "model")
     assert Path("model/superseded.1/3.params").exists()
     assert "optimiser starts anew" in run_tool(*command(tiny, "model", *EVENTFUL, "--train-stage", 1)).err
-    assert "does not exist" in refusal(*command(tiny, "model", *EVENTFUL, "--train-stage", 7))
+    assert "does not exist" in refusal(*command(tiny, "model", *EVENTFUL, *sets("train.epochs=9"), "--train-stage", 7))
 
 
 def test_a_restart_moves_the_model_aside(tiny, model):
@@ -170,3 +171,29 @@ def test_nan_steps_are_skipped_and_a_few_stop_the_run(tiny, bad):
     )
     assert all(value.isfinite().all() for value in torch.load("model/state/latest.pt")["model"].values())
     assert Path("model/log/nan.pt").exists() == (bad > 1) != Path("model/final.params").exists()
+
+
+def test_inputs_count_by_their_content(tiny, model):
+    shutil.copytree(model, "base")
+    run_tool("subset-data", tiny / "nosil", "data")
+    run_tool("make-egs", "--config", tiny / "tiny.yaml", "data", "egs")
+
+    def tune(base, fails=False):
+        options = sets("model.fc1=true", "train.epochs=1", f"transfer.exist_model={base}")
+        return run_tool("train", "--config", tiny / "tiny.yaml", *options, "egs", "tuned", fails=fails).err
+
+    tune("base")
+    shutil.move("base", "moved")
+    assert "has all its" in tune("moved") and "has all its" in tune("base")
+    shutil.copy("moved/1.params", "moved/final.params")
+    assert "the content of transfer.exist_model" in tune("moved", fails=True)
+    save_arrays("data/feats", {key: 1.01 * x for key, x in arrays(tiny / "nosil/feats.scp").items()})
+    run_tool("make-egs", "--config", tiny / "tiny.yaml", "data", "egs")
+    assert "the content of the egs" in tune(model, fails=True)
+
+
+def test_the_log_keeps_a_measure_that_is_no_longer_taken(tiny):
+    run_tool(*command(tiny, "model", *sets("train.epochs=1", f"dev.data={tiny}/dev")))
+    before = log_rows("model")
+    run_tool(*command(tiny, "model"))
+    assert log_rows("model")[: len(before)] == before and before[-1]["dev_eer"]

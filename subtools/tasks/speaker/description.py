@@ -35,6 +35,11 @@ class ModelDescription:
             raise SubtoolsError(f"{path} does not exist; {remedy}")
         return path
 
+    def unfinished(self) -> bool:
+        """Whether training has gone on since final.params was written."""
+        wanted = read_yaml(self.directory.experiment).get("train", {}).get("epochs")
+        return self.directory.latest_state.exists() and max(self.directory.epochs(), default=wanted) != wanted
+
     def position(self, position: str | None) -> str:
         try:
             self.settings.check_position(position or "near")

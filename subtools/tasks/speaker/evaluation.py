@@ -66,6 +66,8 @@ def evaluate(
     model_dir: Path, root: Path, out: Path, experiment: Experiment, backend_set: str, test_sets: Sequence[str]
 ) -> None:
     """Write out/results.json and out/report.html, with copies in the model directory."""
+    if "dev" in test_sets:
+        raise SubtoolsError("dev calibrates the back ends, so it cannot be a test set too; give it another name")
     model, settings = ModelDescription(model_dir), experiment.score
     costs = [Costs(prior) for prior in settings.p_targets]
     recipes = {name: recipe for name, recipe in settings.backends.items() if recipe}
@@ -75,6 +77,9 @@ def evaluate(
     for system in experiment.systems():
         folder = model_dir / system
         vectors, data = read_vectors(str(folder / backend_set / "xvector.scp")), DataDir(root / backend_set)
+        position, _, epoch = system.rpartition("_epoch_")
+        if vectors.model != model_id(model.params(epoch), position):
+            raise SubtoolsError(f"{vectors.name} is older than {model.params(epoch)}; extract again")
         train = Labelled.of(vectors, data.utt2spk, str(data.path / "utt2spk"))
         dev = TrialSet(DataDir(root / "dev"), folder / "dev") if (root / "dev" / "trials").is_file() else None
         tests = {name: TrialSet(DataDir(root / name), folder / name) for name in test_sets}

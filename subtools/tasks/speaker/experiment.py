@@ -26,6 +26,10 @@ from subtools.training.settings import (
     TransferSettings,
 )
 
+TRAINING_SECTIONS = (
+    *("seed", "loader", "augment", "model", "loss", "step_params"),
+    *("optimizer", "scheduler", "train", "transfer"),
+)
 _CONF_FILES = (("features", "config"), ("features", "vad_config"))
 _PATHS = (
     *(("augment", name) for name in ("noise", "rirs", "babble")),
@@ -114,6 +118,13 @@ class Experiment(Settings):
             load_options(VadOptions, overrides=settings.vad_options) if vad else None,
             voiced_only=vad,
         )
+
+    def training_inputs(self) -> dict[str, list[Path]]:
+        """By setting, the files and folders that training reads besides its egs."""
+        inputs = {f"augment.{name}": [*map(Path, getattr(self.augment, name))] for name in ("noise", "rirs", "babble")}
+        inputs["model.blueprint"] = [Path(self.model.blueprint)] if self.model.blueprint else []
+        base = [Path(self.transfer.exist_model)] if self.transfer.exist_model else []
+        return inputs | {"transfer.exist_model": [path / "final.params" if path.is_dir() else path for path in base]}
 
     def systems(self) -> list[str]:
         """The folders of x-vectors that stage 4 makes in the model directory, as <position>_epoch_<epoch>."""

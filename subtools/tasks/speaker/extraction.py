@@ -1,5 +1,6 @@
 """Stage 4: an x-vector for each utterance of a data directory."""
 
+import logging
 import os
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -17,6 +18,8 @@ from subtools.kaldi.tables import write_table
 from subtools.nnet.trust import require_trust
 from subtools.tasks.speaker.description import ModelDescription
 from subtools.tasks.speaker.inputs import stored_frontend
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,8 @@ def extract(model_dir: Path, data: DataDir, out: Path, options: ExtractOptions, 
     model = ModelDescription(model_dir)
     position = model.position(options.position)
     identity = model_id(model.params(options.epoch), position)
+    if options.epoch == "final" and model.unfinished():
+        log.warning("training has gone on and not ended, so final.params is from its earlier end; see --epoch")
     if model.settings.blueprint:
         require_trust(Path(model.settings.blueprint), options.trust_blueprint)
     given = stored_frontend(data, model.frontend, model.feat_dim, options.source, options.unrecorded)
@@ -67,7 +72,7 @@ def extract(model_dir: Path, data: DataDir, out: Path, options: ExtractOptions, 
     params = asdict(options) | {"model": str(absolute(model_dir)), "identity": identity, "position": position}
     params["given"] = given and given.to_json()
     with map_utterances(ExtractWorker, params, data, out, jobs, from_audio=given is None, flat=True) as result:
-        write_origin(out, identity, absolute(model_dir), options.epoch)
+        write_origin(out, identity, model_dir=params["model"], epoch=options.epoch, data=str(absolute(data.path)))
         if data.has("utt2spk"):
             write_table(out / "xvector.utt2spk", {key: data.utt2spk[key] for key in result.done})
         for name in ("utt2speech", "xvector.scp"):

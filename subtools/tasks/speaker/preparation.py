@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from subtools.corpora import librispeech
@@ -9,22 +10,23 @@ from subtools.corpora.layouts import import_corpus, require_corpus
 from subtools.corpora.pairing import make_trials
 from subtools.errors import SubtoolsError, counted, examples
 from subtools.files import absolute, scratch_directory
-from subtools.kaldi.datadir import DataDir, install_tables, is_data_dir, table_names
+from subtools.kaldi.datadir import DataDir, install_tables, table_names
 from subtools.kaldi.dataops import hold_out_speakers, subsets, usual_test_size
-from subtools.kaldi.trials import read_trials, write_trials
+from subtools.kaldi.trials import Pairs, read_trials, write_trials
 from subtools.tasks.speaker.experiment import Experiment
 
 log = logging.getLogger(__name__)
 
 PARTS = ("train", "dev", "test")
+_TRIAL_LISTS = ("trials", "trials.txt", "trials.csv", "trials.tsv", "trials.lst")
 
 
 def prepare_data(corpus: Path, root: Path, experiment: Experiment, ignore: Sequence[Path] = ()) -> dict[str, DataDir]:
     """Use the corpus's own parts and trials where it has them, and else hold out speakers and draw trials."""
     require_corpus(corpus)
-    corpus, settings = absolute(corpus), experiment.corpus
+    corpus = absolute(corpus)
     if corpus.resolve() in [(root / name).resolve() for name in ("", "all", *PARTS)]:
-        raise SubtoolsError(f"the corpus {corpus} is where this stage writes; give another --work-dir")
+        raise SubtoolsError(f"the corpus {corpus} is where this stage writes; to use it as it is, give --stage 0")
 
     def imported(name: str, path: Path, part: str | None = None) -> DataDir:
         layout = "librispeech" if part else "auto"
@@ -35,29 +37,51 @@ def prepare_data(corpus: Path, root: Path, experiment: Experiment, ignore: Seque
     if not parts:
         parts = _split(imported("all", corpus), root, experiment)
     _check_disjoint(parts)
+    listed = next((path for name in _TRIAL_LISTS if (path := corpus / name).is_file()), None) if sources else None
     for name, data in parts.items():
-        if name == "test" and sources and (corpus / "trials").is_file():
-            _adopt_trials(corpus / "trials", data)
-        elif name != "train" and not (sources and data.has("trials")):
-            trials = make_trials(
-                data, max_trials=settings.max_trials, same_gender=settings.same_gender, seed=experiment.seed
-            )
-            write_trials(data.path / "trials", trials)
+        if name == "test" and listed:
+            _adopt_trials(listed, data)
+        elif name != "train" and not (sources and (sources[name][0] / "trials").is_file() and data.has("trials")):
+            _draw_trials(data, experiment)
     retire_unused(root, list(parts))
     return parts
 
 
+def _draw_trials(data: DataDir, experiment: Experiment) -> None:
+    settings = experiment.corpus
+    trials = make_trials(data, max_trials=settings.max_trials, same_gender=settings.same_gender, seed=experiment.seed)
+    _install_trials(trials, data)
+
+
+def _install_trials(trials: Pairs, data: DataDir) -> None:
+    with scratch_directory(data.path / "trials") as target:
+        write_trials(target / "trials", trials)
+        install_tables(target, data.path)
+
+
 def retire_unused(root: Path, used: Sequence[str]) -> None:
-    """Move an earlier corpus's parts to their backups, so that none is taken for this corpus's."""
-    for path in (root / name for name in PARTS if name not in used and is_data_dir(root / name)):
-        with scratch_directory(path) as nothing:
-            install_tables(nothing, path, remove=table_names(path))
+    """Move the parts of an earlier corpus to their backups. One that the user made is not marked, and stays."""
+    for name in PARTS:
+        mark = root / name / ".prepared"
+        if name in used:
+            mark.touch()
+        elif mark.exists():
+            with scratch_directory(mark.parent) as nothing:
+                install_tables(nothing, mark.parent, remove=table_names(mark.parent))
+            mark.unlink()
 
 
 def _own_parts(corpus: Path) -> dict[str, tuple[Path, str | None]]:
     """For each part that the corpus brings, its folder and its LibriSpeech names."""
-    if (corpus / "train").is_dir() and (corpus / "test").is_dir():
-        return {name: (corpus / name, None) for name in PARTS if (corpus / name).is_dir()}
+    folders = {path.name.lower(): path for path in sorted(corpus.glob("[!.]*")) if path.is_dir()}
+    if "train" in folders and "test" in folders:
+        dev = next((name for name in ("dev", "valid", "val", "validation") if name in folders), "dev")
+        own = {
+            part: folders.pop(name) for part, name in zip(PARTS, ("train", dev, "test"), strict=True) if name in folders
+        }
+        if folders:
+            log.info("the corpus has its own train and test; passed over its folders %s", examples(folders))
+        return {part: (path, None) for part, path in own.items()}
     official = list(librispeech.find_parts(corpus))
     train = ",".join(name for name in official if name.startswith("train"))
     tests, devs = ([name for name in official if name.startswith(kind)] for kind in ("test", "dev"))
@@ -102,7 +126,13 @@ def _check_disjoint(parts: dict[str, DataDir]) -> None:
 
 
 def _adopt_trials(path: Path, data: DataDir) -> None:
-    trials = read_trials(path)
+    """Its ids are utterances, or else the ends of their paths, as in VoxCeleb's lists."""
+    trials, files = read_trials(path), data.table("wav.scp") if not data.has("segments") else {}
+    ends: dict[str, list[str]] = {}
+    for depth in {key.count("/") + 1 for key in trials.ids if key not in data.utt2spk}:
+        for key, location in files.items():
+            ends.setdefault("/".join(location.split("/")[-depth:]), []).append(key)
+    trials = replace(trials, ids=[ends[key][0] if len(ends.get(key, ())) == 1 else key for key in trials.ids])
     if unknown := [key for key, at in zip(trials.ids, trials.positions_in(data.utterances), strict=True) if at < 0]:
         raise SubtoolsError(
             f"{path} names {counted(len(unknown), 'utterance')} that {data.path} lacks: {examples(unknown)}. "
@@ -110,4 +140,4 @@ def _adopt_trials(path: Path, data: DataDir) -> None:
         )
     if trials.values is None:
         raise SubtoolsError(f"{path} has no labels; a line is `enroll test target` or `enroll test nontarget`")
-    write_trials(data.path / "trials", trials)
+    _install_trials(trials, data)

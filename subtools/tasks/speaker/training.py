@@ -10,13 +10,14 @@ import torch
 from subtools import __version__
 from subtools.egs.table import EgsDir
 from subtools.errors import SubtoolsError
-from subtools.files import file_digest, locked, remove_leftovers, write_text
+from subtools.files import locked, remove_leftovers, write_text
 from subtools.kaldi.tables import write_rows
 from subtools.nnet.trust import remember_as_own
-from subtools.settings import flattened, read_yaml, to_yaml, under, validated
+from subtools.settings import to_yaml
 from subtools.tasks.speaker.description import BLUEPRINT
 from subtools.tasks.speaker.experiment import Experiment
 from subtools.tasks.speaker.finetuning import transfer_weights
+from subtools.tasks.speaker.identity import check_same_run, describe_run
 from subtools.tasks.speaker.task import SpeakerTask
 from subtools.training import starting
 from subtools.training.lr_finder import find_rate
@@ -25,8 +26,6 @@ from subtools.training.trainer import Trainer
 from subtools.training.updates import Updater
 
 log = logging.getLogger(__name__)
-
-_SECTIONS = ("seed", "loader", "augment", "model", "loss", "step_params", "optimizer", "scheduler", "train", "transfer")
 
 
 def train(egs: EgsDir, path: Path, experiment: Experiment, device: torch.device, train_stage: int = -1) -> None:
@@ -38,23 +37,21 @@ def train(egs: EgsDir, path: Path, experiment: Experiment, device: torch.device,
         raise SubtoolsError(f"a restart would move transfer.exist_model away with {path}; give a new model directory")
     task = _task(egs, experiment, device)  # first, so that bad settings leave the directory alone
     trainer = Trainer(task, directory, experiment.train, experiment.optimizer, experiment.scheduler, device)
+    if train_stage > experiment.train.epochs:
+        raise SubtoolsError(f"--train-stage {train_stage} lies past train.epochs={experiment.train.epochs}")
+    run = describe_run(egs, experiment)
     with locked(path):
         remove_leftovers(path)
         remove_leftovers(directory.states)
         if train_stage == 0 and (directory.has_weights() or directory.latest_state.exists()):
             directory.move_aside()
         if train_stage > 0 or starting.has_progress(directory):
-            then = validated(Experiment, read_yaml(directory.experiment), str(directory.experiment))
-            starting.check_same_run(
-                directory,
-                _identity(then, directory.manifest().get("egs"), directory.config / BLUEPRINT),
-                _identity(experiment, egs.fingerprint(), Path(experiment.model.blueprint or "")),
-            )
+            check_same_run(directory, directory.manifest()["run"], run)
             starting.resume(trainer, task, directory, train_stage if train_stage > 0 else None)
         else:
             directory.latest_state.unlink(missing_ok=True)  # of a run that took no step
             _transfer(task, egs, experiment, directory)
-            _describe(directory, task, egs, experiment)
+            _describe(directory, task, egs, experiment, run)
         write_text(directory.experiment, to_yaml(experiment))
         size = sum(weight.numel() for weight in task.model.parameters()) - sum(
             w.numel() for w in task.classifier.parameters()
@@ -86,19 +83,9 @@ def _transfer(
         transfer_weights(task, experiment.transfer, egs.frontend, directory.log / name)
 
 
-def _identity(experiment: Experiment, egs: object, blueprint: Path) -> dict[str, Any]:
-    """What must stay the same for a run to resume. Files may move, so paths count by their last name."""
-    settings = {k: v for k, v in flattened(experiment.model_dump(mode="json")).items() if under(k, _SECTIONS)}
-    for name in ("augment.noise", "augment.rirs", "augment.babble"):
-        settings[name] = [Path(path).name for path in settings[name]]
-    settings["transfer.exist_model"] = Path(settings["transfer.exist_model"] or "").name
-    code = file_digest(blueprint) if settings.pop("model.blueprint") else None
-    return settings | {"the egs": egs, "the blueprint's code": code}
-
-
-def _describe(directory: ModelDir, task: SpeakerTask, egs: EgsDir, experiment: Experiment) -> None:
+def _describe(directory: ModelDir, task: SpeakerTask, egs: EgsDir, experiment: Experiment, run: dict[str, Any]) -> None:
     """Write all that is needed to use the model without its egs."""
-    directory.write_manifest(task="speaker", feat_dim=egs.feat_dim, egs=egs.fingerprint(), subtools=__version__)
+    directory.write_manifest(task="speaker", feat_dim=egs.feat_dim, subtools=__version__, run=run)
     egs.frontend.save(directory.config)
     write_rows(directory.config / "classes", ((name, label) for label, name in enumerate(task.classes)))
     if experiment.model.blueprint:

@@ -21,16 +21,17 @@ log = logging.getLogger(__name__)
 def vectors_of(name: str, known: Vectors) -> tuple[Vectors, dict[str, str]]:
     """Vectors and their speakers, if any are on record.
 
-    A data directory's are taken from `known` if it has them all, and else are extracted with its model.
+    A data directory's are taken from `known` if those are of the same speech, and else are extracted with its model.
     """
     if not is_data_dir(Path(name)) or (Path(name) / "xvector.scp").is_file():
         vectors = read_vectors(name)
         return vectors, vectors.table("utt2spk") or vectors.table("xvector.utt2spk")
     data = DataDir(Path(name))
     rows = {key: row for row, key in enumerate(known.keys)}
-    if all(key in rows for key in data.utterances):
-        return replace(known.take(np.array([rows[key] for key in data.utterances])), name=name), data.table("utt2spk")
     origin = next((read_json(folder / ORIGIN) for folder in known.folders if (folder / ORIGIN).is_file()), None)
+    if all(key in rows for key in data.utterances) and (origin is None or _same_speech(data, Path(origin["data"]))):
+        log.info("the vectors of %s are taken from %s", name, known.name)
+        return replace(known.take(np.array([rows[key] for key in data.utterances])), name=name), data.table("utt2spk")
     if origin is None or not Path(origin["model_dir"]).is_dir():
         raise SubtoolsError(
             f"{name} has no vectors, and the model of {known.name} cannot be found; run `subtools extract` on it "
@@ -45,3 +46,11 @@ def vectors_of(name: str, known: Vectors) -> tuple[Vectors, dict[str, str]]:
     if complete:
         shutil.rmtree(folder)
     return vectors, data.table("utt2spk")
+
+
+def _same_speech(data: DataDir, source: Path) -> bool:
+    """Equal ids are not enough: a noisy or telephone copy may keep them."""
+    names = ("wav.scp", "segments", "utt2channel") if data.has("wav.scp") else ("feats.scp",)
+    return is_data_dir(source) and all(
+        data.table(name).items() <= DataDir(source).table(name).items() for name in names
+    )
