@@ -32,6 +32,7 @@ class MelExtractor:
         self._filters = (_mel_filters(options, fft_size) * fft_size ** (1 if self._use_power else 0.5)).astype(
             np.float32
         )
+        self._bands = _bands(self._filters)
         self._cepstra = _cepstral_matrix(options).astype(np.float32) if isinstance(options, MfccOptions) else None
         self._centred = np.empty((_BLOCK, size), np.float32)
         self._emphasised = np.empty((_BLOCK, size), np.float32)
@@ -113,7 +114,21 @@ class MelExtractor:
         spectrum = np.fft.rfft(padded, norm="ortho", out=self._spectrum[:count]).view(np.float32)
         np.square(spectrum, out=spectrum)
         power = spectrum[:, ::2] + spectrum[:, 1::2]
-        np.matmul(power if self._use_power else np.sqrt(power), self._filters, out=mel)
+        if not self._use_power:
+            np.sqrt(power, out=power)
+        for bins, columns, filters in self._bands:
+            np.matmul(power[:, bins], filters, out=mel[:, columns])
+
+
+def _bands(filters: Array) -> list[tuple[slice, slice, Array]]:
+    """Sixteen filters at a time, with the FFT bins that they cover. The rest of the matrix is zero."""
+    bands = []
+    for first in range(0, filters.shape[1], 16):
+        columns = slice(first, first + 16)
+        used = np.flatnonzero(filters[:, columns].any(1))
+        bins = slice(used[0], used[-1] + 1)
+        bands.append((bins, columns, filters[bins, columns].copy()))
+    return bands
 
 
 def _window(options: FeatureOptions) -> Array:

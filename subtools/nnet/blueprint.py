@@ -15,6 +15,8 @@ from subtools.nnet.settings import ModelSettings
 class Blueprint(EmbeddingNet):
     """The file defines `Encoder(feat_dim, **blueprint_params)`, from frames to frames of `output_dim` channels."""
 
+    takes_padding = False
+
     def __init__(self, feat_dim: int, settings: ModelSettings) -> None:
         super().__init__()
         path = Path(settings.blueprint or "")
@@ -32,5 +34,5 @@ class Blueprint(EmbeddingNet):
             ) from error
         self.finish(width, settings)
 
-    def frames(self, features: Tensor) -> Tensor:
+    def frames(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         return self.encoder(features)

@@ -5,13 +5,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from subtools.nnet.embedding import EmbeddingNet
-from subtools.nnet.layers import TimeConv, Unit, centred, normalize_frames
+from subtools.nnet.layers import Foldable, Folded, TimeConv, Unit, centred, fold_pair, masked, rectified
 from subtools.nnet.settings import ModelSettings
 
 _GROUPS = 8
 
 
-class Res2(nn.Module):
+class Res2(Foldable):
     """Each group of channels is convolved together with the result before it. The last passes unchanged."""
 
     def __init__(self, channels: int, dilation: int, bias: bool) -> None:
@@ -20,12 +20,17 @@ class Res2(nn.Module):
         self.convs = nn.ModuleList(TimeConv(width, width, centred(3, dilation), bias=bias) for _ in range(_GROUPS - 1))
         self.bns = nn.ModuleList(nn.BatchNorm1d(width) for _ in range(_GROUPS - 1))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
         *groups, last = x.chunk(_GROUPS, 2)
         outputs: list[Tensor] = []
         for group, conv, norm in zip(groups, self.convs, self.bns, strict=True):
-            outputs.append(normalize_frames(norm, F.relu(conv(group + outputs[-1] if outputs else group))))
+            outputs.append(rectified(conv, norm, masked(group + outputs[-1] if outputs else group, mask)))
         return torch.cat([*outputs, last], 2)
+
+    def fold(self) -> None:
+        for at, conv in enumerate(self.convs):
+            assert isinstance(conv, TimeConv)
+            self.convs[at], self.bns[at] = Folded(conv, self.bns[at]), nn.Identity()
 
 
 class ChannelGate(nn.Module):
@@ -35,11 +40,22 @@ class ChannelGate(nn.Module):
         super().__init__()
         self.linear1, self.linear2 = nn.Linear(channels, width), nn.Linear(width, channels)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return x * self.linear2(F.relu(self.linear1(x.mean(1, keepdim=True)))).sigmoid()
+    def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        """Each channel's weight, as [batch, 1, channel]."""
+        mean = x.mean(1) if mask is None else (x * mask).sum(1) / mask.sum(1)
+        return self.linear2(F.relu(self.linear1(mean))).sigmoid()[:, None]
 
 
-class Ecapa(EmbeddingNet):
+class Block(nn.Sequential):
+    """Unit, Res2, unit and gate, added to the input."""
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        first, res2, second, gate = self
+        y = second(res2(first(x), mask))
+        return torch.addcmul(x, y, gate(y, mask))
+
+
+class Ecapa(EmbeddingNet, Foldable):
     def __init__(self, feat_dim: int, settings: ModelSettings) -> None:
         super().__init__()
         channels, form, bias = settings.channels, settings.ecapa, settings.ecapa.conv_bias
@@ -47,7 +63,7 @@ class Ecapa(EmbeddingNet):
         self._cumulative = form.cumulative
         self.layer1 = Unit(feat_dim, channels, 5, bias=bias)
         self.layer2, self.layer3, self.layer4 = (
-            nn.Sequential(
+            Block(
                 Unit(channels, channels, bias=bias),
                 Res2(channels, dilation, bias),
                 Unit(channels, channels, bias=bias),
@@ -59,11 +75,14 @@ class Ecapa(EmbeddingNet):
         self.bn_conv = nn.BatchNorm1d(width) if form.aggregation_bn else nn.Identity()
         self.finish(width, settings)
 
-    def frames(self, features: Tensor) -> Tensor:
+    def frames(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         x = self.layer1(features)
         outputs: list[Tensor] = []
         for block in (self.layer2, self.layer3, self.layer4):
             if outputs:
                 x = x + outputs[-1] if self._cumulative else outputs[-1]
-            outputs.append(block(x) + x)
-        return normalize_frames(self.bn_conv, F.relu(self.conv(torch.cat(outputs, 2))))
+            outputs.append(block(x, mask))
+        return rectified(self.conv, self.bn_conv, torch.cat(outputs, 2))
+
+    def fold(self) -> None:
+        fold_pair(self, "conv", "bn_conv")

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
 
 from subtools.nnet.settings import AffineSettings
 
@@ -38,19 +40,49 @@ class TimeConv(nn.Module):
         self.weight = nn.Parameter(torch.empty(outputs, inputs // groups, len(offsets)).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(outputs).uniform_(-bound, bound)) if bias else None
 
+    def matrix(self) -> Tensor:
+        """[outputs, offsets * inputs], for frames that `_spliced` has joined."""
+        return self.weight.transpose(1, 2).flatten(1)
+
     def forward(self, x: Tensor) -> Tensor:
-        taps = [x]
-        if self.offsets != (0,):
-            before, after = max(0, -min(self.offsets)), max(0, *self.offsets)
-            padded = F.pad(x, (0, 0, before, after))
-            taps = [padded.narrow(1, before + offset, x.shape[1]) for offset in self.offsets]
         if self.groups == 1:
-            return F.linear(
-                torch.cat(taps, -1) if len(taps) > 1 else taps[0], self.weight.transpose(1, 2).flatten(1), self.bias
-            )
-        grouped = torch.stack(taps, -1).unflatten(2, (self.groups, -1))
+            return F.linear(_spliced(x, self.offsets), self.matrix(), self.bias)
+        grouped = torch.stack(_taps(x, self.offsets), -1).unflatten(2, (self.groups, -1))
         y = torch.einsum("btgck,gock->btgo", grouped, self.weight.unflatten(0, (self.groups, -1))).flatten(2)
         return y if self.bias is None else y + self.bias
+
+
+def _taps(x: Tensor, offsets: tuple[int, ...]) -> list[Tensor]:
+    before, after = max(0, -min(offsets)), max(0, *offsets)
+    padded = F.pad(x, (0, 0, before, after))
+    return [padded.narrow(1, before + offset, x.shape[1]) for offset in offsets]
+
+
+class _Splice(torch.autograd.Function):
+    """Autograd would pad each tap's gradient to full size before adding them up."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, offsets: tuple[int, ...]) -> Tensor:
+        ctx.offsets = offsets
+        return torch.cat(_taps(x, offsets), -1)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        parts, length = dict(zip(ctx.offsets, gradient.chunk(len(ctx.offsets), -1), strict=True)), gradient.shape[1]
+        total = parts.pop(0).clone(memory_format=torch.contiguous_format)
+        for offset, part in parts.items():
+            if (overlap := length - abs(offset)) > 0:
+                total.narrow(1, max(offset, 0), overlap).add_(part.narrow(1, max(-offset, 0), overlap))
+        return total, None
+
+
+def _spliced(x: Tensor, offsets: tuple[int, ...]) -> Tensor:
+    """Each frame, joined with those at `offsets` from it."""
+    if offsets == (0,):
+        return x
+    if x.requires_grad and 0 in offsets and len(set(offsets)) == len(offsets) and not torch.compiler.is_compiling():
+        return _Splice.apply(x, offsets)
+    return torch.cat(_taps(x, offsets), -1)
 
 
 def centred(kernel: int, dilation: int = 1) -> range:
@@ -59,12 +91,61 @@ def centred(kernel: int, dilation: int = 1) -> range:
     return range(-reach, reach + 1, dilation)
 
 
-def normalize_frames(norm: nn.Module, x: Tensor) -> Tensor:
-    """Batch norm over batch and time. `norm` is a plain BatchNorm1d, which torch can turn into a synchronised one."""
-    return norm(x.flatten(0, 1)).view(x.shape)
+def masked(x: Tensor, mask: Tensor | None) -> Tensor:
+    """With padding set to zero, as a convolution expects past an utterance's end."""
+    return x if mask is None else x * mask
 
 
-class Unit(nn.Module):
+class Folded(nn.Module):
+    """Convolution, ReLU and a fixed batch norm, as one product and one pass over its result.
+
+    With the norm as a * y + b, a * relu(z) + b is a * z + b, kept above b where a > 0 and below b where a < 0.
+    """
+
+    weight: Tensor
+    bias: Tensor
+    low: Tensor
+    high: Tensor | None
+
+    def __init__(self, conv: TimeConv, norm: nn.Module) -> None:
+        super().__init__()
+        self.offsets, weight = conv.offsets, conv.matrix().detach()
+        scale, shift = weight.new_ones(len(weight)), weight.new_zeros(len(weight))
+        if not isinstance(norm, nn.Identity):
+            scale = (norm.weight / (norm.running_var + norm.eps).sqrt()).detach()  # type: ignore[operator]
+            shift = (norm.bias - scale * norm.running_mean).detach()  # type: ignore[operator]
+        self.register_buffer("weight", scale[:, None] * weight)
+        self.register_buffer("bias", shift if conv.bias is None else shift + scale * conv.bias.detach())
+        self.register_buffer("low", shift.masked_fill(scale < 0, -math.inf))
+        self.register_buffer("high", shift.masked_fill(scale >= 0, math.inf) if (scale < 0).any() else None)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(_spliced(x, self.offsets), self.weight, self.bias).clamp_(self.low, self.high)
+
+
+def rectified(conv: nn.Module, norm: nn.Module, x: Tensor) -> Tensor:
+    """Convolution, ReLU, and batch norm over batch and time."""
+    if not isinstance(conv, TimeConv):
+        return conv(x)
+    # As rows, so that ReLU can work in place, and `norm` be a plain BatchNorm1d, which torch can synchronise.
+    rows = F.linear(_spliced(x, conv.offsets).flatten(0, 1), conv.matrix(), conv.bias)
+    return norm(rows.relu_()).view(*x.shape[:2], -1)
+
+
+class Foldable(nn.Module):
+    def fold(self) -> None:
+        """Merge batch norm into the layers before it. The module can then no longer be trained or saved."""
+        raise NotImplementedError
+
+
+def fold_pair(owner: nn.Module, conv: str, norm: str) -> None:
+    """Put one folded layer in place of two of `owner`'s children."""
+    first, second = getattr(owner, conv), getattr(owner, norm)
+    owner.add_module(conv, Folded(first, second) if isinstance(first, TimeConv) else fuse_conv_bn_eval(first, second))
+    owner.add_module(norm, nn.Identity())
+
+
+class Unit(Foldable):
     """Convolution, ReLU, batch norm."""
 
     def __init__(self, inputs: int, outputs: int, kernel: int = 1, dilation: int = 1, *, bias: bool = False) -> None:
@@ -73,7 +154,10 @@ class Unit(nn.Module):
         self.bn = nn.BatchNorm1d(outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        return normalize_frames(self.bn, F.relu(self.conv(x)))
+        return rectified(self.conv, self.bn, x)
+
+    def fold(self) -> None:
+        fold_pair(self, "conv", "bn")
 
 
 class AffineBlock(nn.Module):

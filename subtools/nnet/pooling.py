@@ -1,6 +1,7 @@
 """Poolings from [batch, time, channel] to [batch, output_dim]. Sums over time are in float32 or better."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +12,7 @@ from subtools.nnet.layers import TimeConv
 from subtools.nnet.settings import ModelSettings
 
 _FLOOR = 1e-10  # of a variance; keeps the gradient of a constant chunk finite
+_UNBIASED_FLOOR = 1e-7
 
 
 def precise(x: Tensor) -> Tensor:
@@ -30,10 +32,57 @@ def _joined(mean: Tensor, variance: Tensor, floor: float) -> Tensor:
     return torch.cat([mean.flatten(1), variance.clamp(min=floor).sqrt().flatten(1)], 1)
 
 
-def _plain_moments(x: Tensor, floor: float) -> Tensor:
+def _plain_moments(x: Tensor, floor: float, unbiased: bool) -> Tensor:
     x = precise(x)
-    mean = x.mean(1, keepdim=True)
-    return _joined(mean, (x - mean).square().mean(1), floor)
+    eager = not torch.compiler.is_compiling()
+    mean, variance = _MeanAndVariance.apply(x) if eager else _mean_and_variance(x)
+    if unbiased:
+        count = torch.ones_like(x[:1, :, 0]).sum()  # a tensor, so that an exported graph takes any length
+        variance = variance * (count / (count - 1).clamp(min=1)) + _UNBIASED_FLOOR
+    return _joined(mean, variance, floor)
+
+
+def _mean_and_variance(x: Tensor) -> tuple[Tensor, Tensor]:
+    mean = x.mean(1)
+    return mean, (x - mean[:, None]).square_().mean(1)
+
+
+# Autograd would make several tensors of x's size for each of these two. The compiler fuses them by itself.
+class _MeanAndVariance(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+        mean, variance = _mean_and_variance(x)
+        ctx.save_for_backward(x, mean)
+        return mean, variance
+
+    @staticmethod
+    def backward(ctx: Any, of_mean: Tensor, of_variance: Tensor) -> Tensor:
+        x, mean = ctx.saved_tensors
+        slope = of_variance * (2 / x.shape[1])
+        return torch.addcmul((of_mean / x.shape[1] - slope * mean)[:, None], x, slope[:, None])
+
+
+class _WeightedPowers(torch.autograd.Function):
+    """The means of x and of its square, under a softmax over time of `hidden` times `weight`."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, hidden: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        shares = F.linear(hidden, weight)
+        total = shares.sub_(shares.amax(1, keepdim=True)).exp_().sum(1)
+        weighted = shares * x if any(ctx.needs_input_grad) else shares.mul_(x)
+        first = weighted.sum(1) / total
+        second = weighted.mul_(x).sum(1) / total
+        ctx.save_for_backward(x, hidden, weight, shares, total, first, second)
+        return first, second
+
+    @staticmethod
+    def backward(ctx: Any, of_first: Tensor, of_second: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        x, hidden, weight, shares, total, first, second = ctx.saved_tensors
+        a, b, c = ((value / total)[:, None] for value in (of_first, of_second, -of_first * first - of_second * second))
+        linear = torch.addcmul(a, x, b)
+        of_logits = torch.addcmul(c, x, linear).mul_(shares)
+        of_x = linear.addcmul_(x, b).mul_(shares)
+        return of_x, of_logits @ weight, of_logits.flatten(0, 1).T @ hidden.flatten(0, 1)
 
 
 class Pooling(nn.Module):
@@ -43,11 +92,11 @@ class Pooling(nn.Module):
 class Statistics(Pooling):
     def __init__(self, channels: int, settings: ModelSettings) -> None:
         super().__init__()
-        self._stddev = settings.pooling_params.stddev
+        self._stddev, self._unbiased = settings.pooling_params.stddev, settings.unbiased_variance
         self.output_dim = channels * (1 + self._stddev)
 
     def forward(self, x: Tensor) -> Tensor:
-        return _plain_moments(x, _FLOOR) if self._stddev else precise(x).mean(1)
+        return _plain_moments(x, _FLOOR, self._unbiased) if self._stddev else precise(x).mean(1)
 
 
 class ChannelAttentive(Pooling):
@@ -58,16 +107,25 @@ class ChannelAttentive(Pooling):
         self._global_context, width = settings.ecapa.global_context, settings.ecapa.attention_channels
         self.linear1 = TimeConv(channels * (3 if self._global_context else 1), width)
         self.linear2 = TimeConv(width, channels)
-        self.output_dim = 2 * channels
+        assert self.linear2.bias is not None
+        self.linear2.bias.requires_grad_(False)
+        self.output_dim, self._unbiased = 2 * channels, settings.unbiased_variance
+        self._floor = _UNBIASED_FLOOR if self._unbiased else 1e-9
 
     def forward(self, x: Tensor) -> Tensor:
         if self._global_context:
             # The context is the same for every frame, so it gets one small product instead of one a frame.
             local, context = self.linear1.weight[:, :, 0].split([x.shape[2], 2 * x.shape[2]], 1)
-            hidden = F.linear(x, local) + F.linear(_plain_moments(x, 1e-9), context, self.linear1.bias)[:, None]
+            moments = _plain_moments(x, self._floor, self._unbiased)
+            hidden = F.linear(x, local) + F.linear(moments, context, self.linear1.bias)[:, None]
         else:
             hidden = self.linear1(x)
-        return _moments(x, self.linear2(hidden.tanh()), 1e-9, stddev=True)
+        # linear2's bias is the same for all frames, so the softmax removes it. It is kept for checkpoints alone.
+        hidden, weight = hidden.tanh(), self.linear2.matrix()
+        if torch.compiler.is_compiling() or torch.is_autocast_enabled(x.device.type):
+            return _moments(x, F.linear(hidden, weight), self._floor, stddev=True)
+        mean, square = _WeightedPowers.apply(x, hidden, weight)
+        return _joined(mean, square - mean.square(), self._floor)
 
 
 class Attentive(Pooling):

@@ -75,6 +75,7 @@ class ModelSettings(Settings):
     blueprint_params: dict[str, Any] = Field(default_factory=dict)
     pooling: Pooling = "ecpa-attentive"
     pooling_params: PoolingSettings = PoolingSettings()
+    unbiased_variance: bool = False  # deviations as WeSpeaker takes them
     bn_stats: bool = True
     embd_dim: int = Field(default=192, ge=1)
     fc1: bool = False

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from subtools.nnet.embedding import EmbeddingNet
-from subtools.nnet.layers import Unit
+from subtools.nnet.layers import Unit, masked
 from subtools.nnet.settings import ModelSettings
 
 
@@ -23,5 +23,7 @@ class Xvector(EmbeddingNet):
         )
         self.finish(width, settings)
 
-    def frames(self, features: Tensor) -> Tensor:
-        return self.tdnn(features)
+    def frames(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
+        for unit in self.tdnn:
+            features = unit(masked(features, mask))
+        return features

@@ -77,3 +77,41 @@ class PlainEcapa(nn.Module):
         h4 = self.layer4(u := h1 + h2 + h3) + u
         pooled = self.bn_stats(self.stats(self.bn_conv(self.conv(torch.cat([h2, h3, h4], 1)).relu())))
         return self.fc2.batchnorm(self.fc2.affine(pooled[:, :, None]))[:, :, 0]
+
+
+class Basic(nn.Module):
+    def __init__(self, inputs, outputs, stride):
+        super().__init__()
+        self.conv1, self.bn1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)
+        self.conv2, self.bn2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False), nn.BatchNorm2d(outputs)
+        change = [nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)] if stride > 1 else []
+        self.shortcut = nn.Sequential(*change)
+
+    def forward(self, x):
+        y = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
+        return y.add_(self.shortcut(x)).relu_()
+
+
+class PlainResNet34(nn.Module):
+    """Takes [batch, dim, time]."""
+
+    def __init__(self, dim, channels=32):
+        super().__init__()
+        self.conv1, self.bn1 = nn.Conv2d(1, channels, 3, 1, 1, bias=False), nn.BatchNorm2d(channels)
+        for stage, count in enumerate((3, 4, 6, 3)):
+            width = channels << stage
+            first = Basic(width // 2, width, 2) if stage else Basic(width, width, 1)
+            self.add_module(
+                f"layer{stage + 1}", nn.Sequential(first, *(Basic(width, width, 1) for _ in range(1, count)))
+            )
+        pooled = 2 * width * -(-dim // 8)
+        self.fc2 = nn.ModuleDict(
+            {"affine": nn.Conv1d(pooled, 256, 1), "batchnorm": nn.BatchNorm1d(256, 1e-5, 0.5, False)}
+        )
+
+    def forward(self, x):
+        x = self.bn1(self.conv1(x[:, None])).relu_()
+        x = self.layer4(self.layer3(self.layer2(self.layer1(x)))).flatten(1, 2)
+        variance, mean = torch.var_mean(x, 2, correction=0)
+        pooled = torch.cat([mean, variance.clamp(min=1e-10).sqrt()], 1)
+        return self.fc2.batchnorm(self.fc2.affine(pooled[:, :, None]))[:, :, 0]

@@ -52,7 +52,7 @@ def test_the_fast_ecapa_equals_the_plain_one_in_output_and_gradient(encoder, tra
     for model, arrange in ((fast, lambda x: x), (plain, lambda x: x.transpose(1, 2))):
         output = model(arrange(given := x.clone().requires_grad_()))
         (output * direction).sum().backward()
-        gradients = {f"gradient of {name}": weight.grad for name, weight in model.named_parameters()}
+        gradients = {f"gradient of {name}": 0 * w if w.grad is None else w.grad for name, w in model.named_parameters()}
         results.append({"output": output, "input's gradient": given.grad, **gradients, **model.state_dict()})
     torch.testing.assert_close(*results, rtol=1e-7, atol=1e-8)
 
@@ -102,7 +102,7 @@ def test_resnet_frames_give_the_embedding_of_wespeaker(shared):
 def test_each_encoder_works_with_each_pooling_at_any_length(encoder, pooling):
     model = network(13, encoder=encoder, pooling=pooling, channels=16, embd_dim=6)
     model(torch.randn(3, 20, 13)).square().mul(torch.randn(3, 6)).sum().backward()
-    assert all(weight.grad.isfinite().all() for weight in model.parameters())
+    assert all(weight.grad.isfinite().all() for weight in model.parameters() if weight.requires_grad)
     short, others = torch.randn(1, 1, 13), torch.randn(2, 1, 13)
     torch.testing.assert_close(model.eval()(short), model(torch.cat([short, others]))[:1], atol=1e-5, rtol=1e-4)
 

@@ -29,7 +29,7 @@ loss:
   m: 0.2
 
 step_params:
-  m_epochs: [2, 12]
+  m_epochs: [2, 10]
 
 optimizer:
   name: muon # gets further than AdamW in the same few steps
@@ -41,7 +41,7 @@ scheduler:
   warmup_epochs: 1
 
 train:
-  epochs: 40
+  epochs: 32
 
 score:
   p_targets: [0.01]
