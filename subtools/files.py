@@ -7,7 +7,8 @@ import json
 import logging
 import os
 import shutil
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -86,6 +87,24 @@ def locked(directory: Path) -> Iterator[None]:
         except OSError:  # some cluster file systems have no locks
             pass
         yield
+
+
+def refresh_listing(directory: Path) -> None:
+    """Make NFS forget what it has cached of a directory, by changing it."""
+    with suppress(OSError):
+        (probe := _temporary_name(directory / "probe")).touch()
+        probe.unlink()
+
+
+def wait_for(condition: Callable[[], object], directory: Path, seconds: float) -> bool:
+    """Whether `condition` comes true in time, as another machine's files in `directory` show up here."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.2)
+        refresh_listing(directory)
+    return True
 
 
 def numbered_directory(parent: Path, prefix: str = "") -> Path:

@@ -14,13 +14,14 @@ option set "" text "a.b=c changes one setting of the experiment; repeatable"
 option work-dir "" path "where data/ and exp/ go (default: the recipe's folder)"
 option model-dir "" path "the model directory (default: exp/model)"
 option nj "" count "number of parallel jobs (default: one per core)"
-option cmd "" text "what runs the jobs (default: as the recipe's cmd.sh says)"
+option cmd "" text "what runs the jobs: local, slurm or sge with options, or Kaldi's run.pl (default: as the recipe's cmd.sh says)"
 option train-stage -1 int "-1 resumes training, 0 restarts it, N goes on after epoch N"
 option force-clear false bool "redo the stages asked for; an old model is moved aside"
 option run-lr-finder false bool "sweep the learning rate in stage 3, and stop there"
 option use-gpu "" bool "true or false (default: a GPU if there is one)"
-option gpu-id "" text "the GPU to use (default: the one with the most free memory)"
-option multi-gpu-solution ddp text "ddp or horovod; no effect with one device"
+option gpu-id "" text "the GPUs to use, as in 0,1 (default: the one with the most free memory)"
+option nproc "" count "training processes on each machine (default: one for each GPU named)"
+option multi-gpu-solution ddp text "ddp or horovod, for several processes"
 option benchmark false bool "let cuDNN time its algorithms"
 option sleep 0 seconds "seconds to wait before starting"
 
@@ -31,7 +32,7 @@ start_recipe() {
   ((-1 <= stage && stage <= 5)) || fail "--stage must be from -1 to 5"
   ((stage <= stop_stage)) || fail "--stop-stage $stop_stage comes before --stage $stage"
   [[ $multi_gpu_solution =~ ^(ddp|horovod)$ ]] || fail "--multi-gpu-solution must be ddp or horovod"
-  [[ $gpu_id =~ ^[0-9]*$ ]] || fail "--gpu-id must be one number; running on several GPUs at once is not supported"
+  [[ $gpu_id =~ ^[0-9,\ ]*$ ]] || fail "--gpu-id must be numbers with commas between, as in 0,1"
   [[ -z $corpus || -e $corpus ]] || fail "the corpus $corpus does not exist. Give --corpus a folder, a manifest or a data directory"
   [[ $run_lr_finder == false ]] || ((stop_stage <= 3)) || stop_stage=3
   ((stage <= stop_stage)) || fail "the LR finder is stage 3; give --stage 3 or an earlier one"
@@ -54,6 +55,7 @@ start_recipe() {
   cpu_jobs=("--cmd=${cmd:-$cpu_cmd}" ${nj:+"--nj=$nj"})
   extraction=("--cmd=${cmd:-$extract_cmd}" ${nj:+"--nj=$nj"} "${device[@]}")
   training=("--cmd=${cmd:-$train_cmd}" "${device[@]}" "--benchmark=$benchmark")
+  training+=("--multi-gpu-solution=$multi_gpu_solution" ${nproc:+"--nproc=$nproc"})
   if ((stage <= 3)); then
     training+=("--train-stage=$train_stage" "--force-clear=$force_clear" "--run-lr-finder=$run_lr_finder")
   fi

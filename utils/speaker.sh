@@ -19,7 +19,7 @@ start_speaker_recipe() {
   plan=$(subtools show-config "${settings[@]}" --get egs.type --get systems --get backends)
   { read -r egs_type && read -ra systems && read -ra backends; } <<<"$plan"
   read -ra tests <<<"$test_sets"
-  if [[ $egs_type == wav ]]; then extraction+=(--source=audio); fi
+  if [[ $egs_type != feats ]]; then extraction+=(--source=audio); fi
 }
 
 # find_sets: sets `dev` if there are development trials, `sets` to all that stage 4 embeds, and `prepared`.
@@ -28,12 +28,12 @@ find_sets() {
   [[ ! -f $data/dev/trials ]] || dev=dev
   sets=("$backend_set" ${dev:+"$dev"} "${tests[@]}")
   prepared=$data/$train_set
-  [[ $egs_type == wav ]] || prepared+=_nosil
+  [[ $egs_type != feats ]] || prepared+=_nosil
 }
 
-# front_end SET: features and VAD. Wav egs compute those in the loader, so there the audio is only checked.
+# front_end SET: features and VAD. Wav egs and shards compute those in the loader, so there the audio is only checked.
 front_end() {
-  if [[ $egs_type == wav ]]; then
+  if [[ $egs_type != feats ]]; then
     subtools compute-durations "${settings[@]}" "${cpu_jobs[@]}" "$data/$1"
   elif [[ -f $data/$1/wav.scp || ! -f $data/$1/feats.scp ]]; then
     subtools make-features "${settings[@]}" "${cpu_jobs[@]}" "$data/$1"
@@ -52,20 +52,20 @@ stage_contract() {
       ;;
     0)
       contract=(--settings features egs.type --writes "$prepared"/{utt2spk,utt2dur})
-      [[ $egs_type == wav ]] || contract+=(--writes "$prepared/feats.scp")
+      [[ $egs_type != feats ]] || contract+=(--writes "$prepared/feats.scp")
       for set in "${sets[@]}"; do
         contract+=(--reads "$data/$set"/{wav.scp,segments,utt2spk,utt2channel} --writes "$data/$set/utt2dur")
-        [[ $egs_type == wav ]] || contract+=(--writes "$data/$set"/{feats,vad}.scp)
+        [[ $egs_type != feats ]] || contract+=(--writes "$data/$set"/{feats,vad}.scp)
       done
       ;;
     1)
       contract=(--settings egs.chunk_size egs.limit_utts --reads "$prepared"/{utt2spk,utt2dur,feats.scp})
       contract+=(--writes "$data/train_filtered/utt2spk")
       ;;
-    2) contract=(--settings seed egs --reads "$data/train_filtered" --writes "$exp"/egs/{train,valid}.egs.csv) ;;
+    2) contract=(--settings seed egs --reads "$data/train_filtered" --writes "$exp"/egs/{train,valid}.{egs.csv,shards}) ;;
     3)
       contract=(--settings seed loader augment model loss step_params optimizer scheduler train transfer)
-      contract+=(--reads "$exp"/egs/{train,valid}.egs.csv --writes "$model_dir/final.params")
+      contract+=(--reads "$exp"/egs/{train,valid}.{egs.csv,shards} --writes "$model_dir/final.params")
       ;;
     4)
       contract=(--settings extract --reads "$model_dir/final.params")

@@ -14,7 +14,7 @@ fi
 
 if stage 0 "features, VAD and CMN"; then
   for set in "${sets[@]}"; do front_end "$set"; done
-  [[ $egs_type == wav ]] || subtools normalize-features "${settings[@]}" "${cpu_jobs[@]}" "$data/train" "$prepared"
+  [[ $egs_type != feats ]] || subtools normalize-features "${settings[@]}" "${cpu_jobs[@]}" "$data/train" "$prepared"
 fi
 
 if stage 1 "filter"; then
@@ -22,7 +22,7 @@ if stage 1 "filter"; then
 fi
 
 if stage 2 "egs"; then
-  subtools make-egs "${settings[@]}" "$data/train_filtered" "$exp/egs"
+  subtools make-egs "${settings[@]}" "${cpu_jobs[@]}" "$data/train_filtered" "$exp/egs"
 fi
 
 if stage 3 "train"; then

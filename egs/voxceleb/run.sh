@@ -7,7 +7,7 @@ set -euo pipefail
 option musan "" text "MUSAN (default: musan/ in the corpus)"
 option rirs-noises "" text "RIRS_NOISES (default: that folder in the corpus)"
 start_speaker_recipe "$@"
-if [[ $egs_type == wav ]]; then
+if [[ $egs_type != feats ]]; then
   sounds=("--set=augment.noise=$data/musan_sounds" "--set=augment.babble=$data/musan_speech" "--set=augment.rirs=$data/rirs")
   settings=("${sounds[@]}" "${settings[@]}")
 else
@@ -32,7 +32,7 @@ fi
 
 if stage 0 "augmentation, features, VAD and CMN"; then
   for set in "${sets[@]}"; do front_end "$set"; done
-  if [[ $egs_type != wav ]]; then
+  if [[ $egs_type == feats ]]; then
     copy() { subtools augment-data "${cpu_jobs[@]}" --prefix "$1-" "${@:2}" "$data/train" "$data/train_$1" && front_end "train_$1"; }
     copy reverb --rirs "$data/rirs"
     copy noise --noise "$data/musan_noise" --noise-snr 0 15
@@ -49,7 +49,7 @@ if stage 1 "filter"; then
 fi
 
 if stage 2 "egs"; then
-  subtools make-egs "${settings[@]}" "$data/train_filtered" "$exp/egs"
+  subtools make-egs "${settings[@]}" "${cpu_jobs[@]}" "$data/train_filtered" "$exp/egs"
 fi
 
 if stage 3 "train"; then

@@ -42,6 +42,10 @@ def open_recording(text: str, stack: ExitStack) -> Recording:
     return _open(spool, 0, stack, "FILE")
 
 
+def open_bytes(data: bytes, stack: ExitStack) -> Recording:
+    return _open(io.BytesIO(data), 0, stack, "FILE")
+
+
 def _spool(stack: ExitStack) -> IO[bytes]:
     return stack.enter_context(tempfile.SpooledTemporaryFile(_IN_MEMORY))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import soxr
 
-from subtools.audio.decoding import open_recording
+from subtools.audio.decoding import open_bytes, open_recording
 from subtools.audio.recording import Recording
 from subtools.errors import DataError
 from subtools.kaldi.datadir import DataDir
@@ -93,6 +93,11 @@ class AudioReader:
         if isinstance(self._open[1], DataError):
             raise DataError(str(self._open[1]))
         return self._open[1]
+
+    def hold(self, name: str, data: bytes) -> None:
+        """Make a file's bytes the recording at the location `name`, until another is opened."""
+        self.close()
+        self._open = name, open_bytes(data, self._stack)
 
     def span(self, clip: Clip) -> range:
         """The clip's samples, at the recording's own rate."""

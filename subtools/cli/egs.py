@@ -16,18 +16,19 @@ from subtools.tasks.speaker.experiment import Experiment
 def _egs_options(parser: Parser) -> None:
     parser.experiment_options("an experiment's YAML file, for its section `egs`; options given here win")
     parser.option(
-        "--type", "whether egs index stored frames or audio samples (default: feats)", choices=["feats", "wav"]
+        "--type",
+        "egs point at stored frames or at audio, or hold audio in tars (default: feats)",
+        choices=["feats", "wav", "shards"],
     )
     parser.option("--chunk-size", "frames in a chunk (default: 200)", positive)
     unrecorded = "what features with no frontend.json have been through: nothing, or sliding CMN and VAD"
     parser.option("--unrecorded", unrecorded, default="raw", choices=["raw", "normalized"])
-    parser.pipes_option()
 
 
 def _experiment(args: Arguments, *names: str) -> tuple[DataDir, Experiment, Frontend]:
     experiment = experiment_of(args, **{f"egs__{name}": getattr(args, name) for name in ("type", "chunk_size", *names)})
     data = DataDir(args.data)
-    if experiment.egs.type == "wav":
+    if experiment.egs.from_audio:
         return data, experiment, experiment.frontend()
     if experiment.augment.changes_audio:
         raise SubtoolsError("augment.speeds, noise, babble and rirs change audio, so they need egs.type=wav")
@@ -46,18 +47,22 @@ def filter_data(argv: list[str]) -> None:
     parser.positional("out", "the data directory to write")
     _egs_options(parser)
     parser.option("--limit-utts", "the fewest utterances that a speaker may have; 0 keeps all (default: 8)", int)
+    parser.pipes_option()
     args = parser.parse(argv)
     data, experiment, frontend = _experiment(args, "limit_utts")
     settings = experiment.egs
-    known = lengths.read_lengths(data, frontend, settings.chunk_size, wav=settings.type == "wav")
+    known = lengths.read_lengths(data, frontend, settings.chunk_size, wav=settings.from_audio)
     print(lengths.filter_data(data, args.out, known, settings.chunk_size, settings.limit_utts))
 
 
 def make_egs(argv: list[str]) -> None:
     """Write an egs directory: tables of training and validation chunks that point into archives or audio.
 
+    --type shards packs the audio itself into tar files, in parallel jobs, for corpora too large for random reads.
+
     Example:
       subtools make-egs --sample-type speaker_balance --valid-utts 500 data/train_filtered exp/egs
+      subtools make-egs --type shards --nj 32 --cmd slurm data/train_filtered exp/egs
     """
     parser = Parser(make_egs)
     parser.positional("data", "a data directory with features, or for wav egs with utt2dur")
@@ -71,8 +76,11 @@ def make_egs(argv: list[str]) -> None:
     splits = "random, evenly over speakers, or --valid-utts from each (default: total-spk)"
     parser.option("--valid-split-type", splits, choices=["default", "total-spk", "per-spk"])
     parser.option("--valid-chunk-num-every-utt", "chunks of each validation utterance (default: 2)", positive)
+    parser.option("--shard-size", "samples in a shard (default: 1000)", positive)
+    parser.job_options()
     args = parser.parse(argv)
     names = (
+        "shard_size",
         "sample_type",
         "overlap",
         "chunk_num",
@@ -82,7 +90,7 @@ def make_egs(argv: list[str]) -> None:
         "valid_chunk_num_every_utt",
     )
     data, experiment, frontend = _experiment(args, *names)
-    print(making.make_egs(data, args.egs, frontend, experiment.egs, experiment.seed))
+    print(making.make_egs(data, args.egs, frontend, experiment.egs, experiment.seed, jobs_of(args, experiment)))
 
 
 def augment_data(argv: list[str]) -> None:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from subtools import __version__
-from subtools.errors import SubtoolsError, suggestion
+from subtools.errors import SubtoolsError, describe, suggestion
 
 # By module: a heading, and each tool's summary. A tool is the module's function of the same name.
 TOOLS = {
@@ -61,10 +61,10 @@ TOOLS = {
             "make-egs": "cut training chunks",
         },
     ),
+    "training": ("Training", {"train": "train or resume a model, on one device or many"}),
     "models": (
         "Models",
         {
-            "train": "train or resume a model",
             "average-checkpoints": "average the weights of several epochs",
             "extract": "compute x-vectors",
         },
@@ -92,7 +92,7 @@ TOOLS = {
         "Recipes and jobs",
         {
             "show-config": "print an experiment with all its defaults",
-            "submit": "run a job array, with a log for each task",
+            "submit": "run a job array here, on Slurm or on Grid Engine",
             "stage": "",
             "run-job": "",
         },
@@ -146,9 +146,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (SubtoolsError, OSError) as error:
         if os.environ.get("SUBTOOLS_TRACEBACK"):
             raise
-        logger.error(
-            "%s", f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
-        )
+        logger.error("%s", describe(error))
         return 1
 
 

@@ -46,6 +46,13 @@ share = _bounded(float, 0, 1, "a share from 0 to 1")
 probability = _bounded(float, 1e-12, 1 - 1e-12, "a probability between 0 and 1")
 
 
+def gpu_ids(text: str) -> tuple[int, ...]:
+    ids = tuple(map(natural, text.replace(",", " ").split()))
+    if len(set(ids)) < len(ids):
+        raise argparse.ArgumentTypeError(f"{text!r} names a GPU twice")
+    return ids
+
+
 class Parser(argparse.ArgumentParser):
     """`--a-b x`, `--a_b x` and `--a-b=x` are one option. A tool's docstring is its help, and ends with an example."""
 
@@ -81,7 +88,9 @@ class Parser(argparse.ArgumentParser):
         }
         if "choices" not in more:
             more.setdefault("metavar", names.get(kind))
-        shown = "" if default in (None, []) else f" (default: {str(default).lower() if kind is boolean else default})"
+        shown = (
+            "" if default in (None, [], ()) else f" (default: {str(default).lower() if kind is boolean else default})"
+        )
         self.add_argument(flag, type=kind, default=default, help=(meaning + shown).replace("%", "%%"), **more)
 
     def json_option(self) -> None:
@@ -92,9 +101,19 @@ class Parser(argparse.ArgumentParser):
 
     def job_options(self) -> None:
         self.option("--nj", "number of jobs (default: one per core)", positive)
-        self.option("--cmd", "what runs the jobs: local, or a program such as Kaldi's run.pl", default="local")
+        self.option(
+            "--cmd",
+            "what runs the jobs: local, slurm or sge with options, or a program such as Kaldi's run.pl",
+            default="local",
+        )
         self.option("--max-bad", f"fail if more than this share of the utterances is bad (default: {MAX_BAD})", share)
         self.pipes_option()
+
+    def device_options(self, meaning: str) -> None:
+        self.option("--use-gpu", "true insists on a GPU and false on the CPU (default: a GPU if there is one)", boolean)
+        self.option(
+            "--gpu-id", f"{meaning} (default: the one with the most free memory)", gpu_ids, (), metavar="A,B,..."
+        )
 
     def experiment_options(self, meaning: str = "an experiment's YAML file") -> None:
         self.option("--config", meaning, metavar="FILE")

@@ -4,10 +4,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from subtools.cli.parsing import Parser, boolean, experiment_of, positive
+from subtools.cli.parsing import Parser, boolean, experiment_of, natural, positive
 from subtools.errors import SubtoolsError, suggestion
 from subtools.jobs import stages, tasks, worker
-from subtools.jobs.local import run_locally
+from subtools.jobs.submission import ENGINES, MAX_LAG, Submission
 
 SKIP = 10  # the exit status of `stage` when there is nothing to do
 
@@ -38,24 +38,31 @@ def show_config(argv: list[str]) -> None:
 
 
 def submit(argv: list[str]) -> None:
-    """Run a job array as Kaldi's run.pl does: `subtools submit local [options] [JOB=1:N] LOG COMMAND...`.
+    """Run a job array as Kaldi's run.pl, slurm.pl and queue.pl do, and wait for it.
 
-    JOB is replaced by each task's number in the log's name and in the command, which bash runs. Kaldi's options
-    for queues (--gpu, --mem, --num-threads, --time, --config) are accepted and have no effect on this machine.
+    JOB is replaced by each task's number in the log's name and in the command, which bash runs. After a failure,
+    the same call runs only the unfinished tasks. Ending this process cancels them. Options with one dash, such as
+    -p short, go to the scheduler as they are; the conf file may define further ones with two.
 
     Example:
       subtools submit local --max-jobs-run 2 JOB=1:4 log/count.JOB.log wc -l data/split4/JOB/utt2spk
+      subtools submit slurm --gpu 1 --mem 16G --time 4:00:00 log/mine.log python mine.py
     """
     parser = Parser(submit)
-    parser.positional("engine", "where the tasks run", str, choices=["local"])
-    parser.option("--max-jobs-run", "the most tasks at once (default: one per core)", positive)
-    for name in ("--gpu", "--mem", "--num-threads", "--time", "--config"):
-        parser.option(name, "no effect on this machine", metavar="X")
-    own = 1  # the command's options are not ours
-    while own < len(argv) and argv[own].startswith("-"):
-        own += 1 if "=" in argv[own] else 2
-    args = parser.parse(argv[:own])
-    run_locally(tasks.kaldi_tasks(argv[own:]), args.max_jobs_run)
+    parser.positional("engine", "where the tasks run", str, choices=ENGINES)
+    parser.usage = "%(prog)s local|slurm|sge [options] [JOB=1:N] LOG COMMAND..."
+    parser.option(
+        "--max-jobs-run", "the most tasks at once (default: no limit; on this machine, by its cores)", positive
+    )
+    parser.option("--num-threads", "cores for each task", positive)
+    for name, meaning in (("gpu", "GPUs on each node"), ("mem", "memory"), ("time", "time"), ("nodes", "nodes")):
+        parser.option(f"--{name}", f"{meaning} for each task; no effect with local", metavar="X")
+    parser.option("--config", "in the format of Kaldi's queue.conf (default: conf/slurm.conf or conf/sge.conf)", Path)
+    parser.option("--resume", "false also runs the tasks that an unfinished array has done", boolean, True)
+    parser.option("--max-lag", "seconds that a shared file system may lag", natural, MAX_LAG)
+    parser.parse(["--help"] if {"-h", "--help"} & set(argv[:2]) else argv[:1])  # the conf file names the other options
+    submission, rest = Submission.parse(argv)
+    submission.complete(tasks.kaldi_tasks(rest))
 
 
 def run_job(argv: list[str]) -> None:
@@ -67,8 +74,9 @@ def run_job(argv: list[str]) -> None:
     parser = Parser(run_job)
     parser.positional("work", "the folder with the plan")
     parser.positional("job", "the job's number", positive)
+    parser.option("--attempt", "wait until the plan is that of this attempt")
     args = parser.parse(argv)
-    worker.run_job(args.work, args.job)
+    worker.run_job(args.work, args.job, args.attempt)
 
 
 def stage(argv: list[str]) -> int:

@@ -1,66 +1,76 @@
-"""Batches in an order that depends only on the seed and the epoch, from any step on."""
+"""Batches in an order that depends only on the seed, the epoch and the number of ranks, from any step on."""
 
 import logging
+import multiprocessing
 import signal
-from collections.abc import Generator
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Generator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from subtools.egs.plan import Examples, Plan, Reader, Source, TableSource
 from subtools.egs.settings import LoaderSettings
-from subtools.errors import SubtoolsError
+from subtools.errors import SubtoolsError, counted
 from subtools.jobs.processes import core_count, end_with_parent
-from subtools.kaldi.matrices import Array
+from subtools.jobs.ranks import Place
 
 log = logging.getLogger(__name__)
-
-
-class Examples(Protocol):
-    is_costly: bool
-
-    def __len__(self) -> int: ...
-
-    def batch(self, rows: Array, epoch: int) -> tuple[list[str], dict[str, Array]]: ...
 
 
 class Batch(NamedTuple):
     keys: list[str]
     tensors: dict[str, torch.Tensor]
+    others: int = 0  # the examples that the other ranks have at this step
+    replaced: Sequence[tuple[str, str]] = ()  # for each example that stands in for a bad one: what was bad, and why
 
 
 class Loader:
-    """For `training`, batches are shuffled and never hold one example, which batch norm cannot take."""
+    """Each rank gets its part of a joined batch, so all take the same number of steps.
+
+    For `training`, batches are shuffled and never hold one example, which batch norm cannot take.
+    """
 
     def __init__(
-        self, examples: Examples, settings: LoaderSettings, seed: int, device: torch.device, *, training: bool
+        self,
+        examples: Examples | Source,
+        settings: LoaderSettings,
+        seed: int,
+        device: torch.device,
+        *,
+        training: bool,
+        place: Place | None = None,
     ) -> None:
-        self._examples, self._settings, self._seed, self._device = examples, settings, seed, device
-        self._shuffle = training and settings.shuffle
-        count, size = len(examples), settings.batch_size
+        self._source = examples if isinstance(examples, Source) else TableSource(examples)
+        self._settings, self._seed, self._device, self._place = settings, seed, device, place or Place()
+        self._shuffle, ranks = training and settings.shuffle, self._place.size
+        count, size = len(examples), settings.batch_size * ranks
+        if training and count < 2 * ranks:
+            raise SubtoolsError(f"{counted(count, 'example')} are too few for {ranks} processes, which need two each")
         if training and count < size:
             log.warning("there are only %d examples, so a batch has that many and not %d", count, size)
         self._edges = np.append(np.arange(0, count, size), count)
         left = count % size if count > size else 0
         if training and left and settings.drop_last:
             self._edges = self._edges[:-1]
-        elif training and left == 1:
+        elif training and 0 < left < 2 * ranks:
             self._edges = np.delete(self._edges, -2)
+        self.count = int(self._edges[-1])  # examples in an epoch, over all ranks
 
     def __len__(self) -> int:
         return len(self._edges) - 1
 
-    def batches(self, epoch: int = 0, start: int = 0, stop: int | None = None) -> Generator[Batch, None, None]:
-        settings, on_gpu = self._settings, self._device.type == "cuda"
-        count = len(self._examples)
-        order = np.random.default_rng([self._seed, epoch]).permutation(count) if self._shuffle else np.arange(count)
-        edges = self._edges[start : None if stop is None else stop + 1]
-        # On the CPU, workers take cores from training, which pays only if examples cost real work.
-        usual = min(8, core_count() - 1) if on_gpu else min(8, -(-core_count() // 4)) * self._examples.is_costly
-        workers = usual if settings.num_workers is None else settings.num_workers
-        workers = min(workers, len(edges) - 2) if len(edges) > 2 else 0
+    def batches(self, epoch: int = 0, start: int = 0) -> Generator[Batch, None, None]:
+        settings, on_gpu, place = self._settings, self._device.type == "cuda", self._place
+        plan = Plan(self._edges, place.rank, place.size, self._seed, epoch, self._shuffle)
+        steps = start + np.flatnonzero(plan.sizes()[start:])  # validation may have no last batch for a rank
+        workers = self._source.fitting_workers(self._workers(len(steps)))
+        # Horovod's transports do not all survive a fork.
+        context = multiprocessing.get_context("forkserver") if workers and place.launcher == "horovod" else None
+        if context:
+            context.set_forkserver_preload([__name__])
         loader: torch.utils.data.DataLoader[Any] = torch.utils.data.DataLoader(
-            _Epoch(self._examples, epoch, order, edges),
+            _Epoch(self._source.reader(plan), plan, steps),
             batch_size=None,
             collate_fn=_unchanged,
             num_workers=workers,
@@ -69,27 +79,37 @@ class Loader:
             else None,
             pin_memory=on_gpu and settings.pin_memory is not False,
             worker_init_fn=_start_worker,
+            multiprocessing_context=context,
             generator=torch.Generator(),  # or the loader would draw from the generator that dropout uses
         )
         for item in loader:
             if isinstance(item, SubtoolsError):
                 raise item
-            yield Batch(item.keys, {name: x.to(self._device, non_blocking=True) for name, x in item.tensors.items()})
+            yield item._replace(tensors={k: x.to(self._device, non_blocking=True) for k, x in item.tensors.items()})
+
+    def _workers(self, steps: int) -> int:
+        cores = max(1, core_count() // self._place.local_size)
+        # On the CPU, workers take cores from training, which pays only if examples cost real work.
+        usual = min(8, cores - 1 if self._device.type == "cuda" else -(-cores // 4) * self._source.is_costly)
+        wanted = self._settings.num_workers
+        return max(0, min(usual if wanted is None else wanted, steps - 1))
 
 
 class _Epoch(torch.utils.data.Dataset[Batch | SubtoolsError]):
-    def __init__(self, examples: Examples, epoch: int, order: Array, edges: Array) -> None:
-        self._examples, self._epoch, self._order, self._edges = examples, epoch, order, edges
+    def __init__(self, read: Reader, plan: Plan, steps: "np.ndarray[Any, Any]") -> None:
+        self._read, self._joined, self._steps = read, np.diff(plan.edges), steps
 
     def __len__(self) -> int:
-        return len(self._edges) - 1
+        return len(self._steps)
 
     def __getitem__(self, index: int) -> Batch | SubtoolsError:
+        step = int(self._steps[index])
         try:
-            keys, arrays = self._examples.batch(self._order[self._edges[index] : self._edges[index + 1]], self._epoch)
+            keys, arrays, replaced = self._read(step)
         except SubtoolsError as error:
             return error  # raised in a worker, it would come back inside a traceback
-        return Batch(keys, {name: torch.from_numpy(array) for name, array in arrays.items()})
+        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        return Batch(keys, tensors, int(self._joined[step]) - len(keys), replaced)
 
 
 def _unchanged(item: Any) -> Any:

@@ -9,11 +9,13 @@ import numpy as np
 from subtools.audio.reader import ClipTable
 from subtools.egs import chunks
 from subtools.egs.lengths import Lengths, read_lengths
+from subtools.egs.packing import Cuts, pack_shards
 from subtools.egs.settings import EgsSettings
-from subtools.egs.table import FEATS_COLUMNS, FORMAT_VERSION, WAV_COLUMNS, quoted
+from subtools.egs.table import FEATS_COLUMNS, FORMAT_VERSION, TRAIN_LISTS, WAV_COLUMNS, quoted
 from subtools.errors import SubtoolsError, counted, examples
 from subtools.features.frontend import Frontend
-from subtools.files import atomic_write, scratch_directory, write_text
+from subtools.files import atomic_write, digest, scratch_directory, write_text
+from subtools.jobs.mapping import JobOptions
 from subtools.kaldi.archives import entry_shape
 from subtools.kaldi.datadir import FRONTEND, DataDir, table_names
 from subtools.kaldi.matrices import Array
@@ -23,14 +25,19 @@ from subtools.kaldi.tables import c_sorted, write_rows
 
 log = logging.getLogger(__name__)
 
+_LISTS = (*TRAIN_LISTS, "valid.egs.csv", "valid.shards")
+_SAMPLES = {"train": "training sample", "valid": "validation chunk"}
+
 # From an utterance's id and length: its quoted path, the position of its start, and the columns that end its rows.
 Source = Callable[[str, int], tuple[str, int, str]]
 
 
-def make_egs(data: DataDir, out: Path, frontend: Frontend, settings: EgsSettings, seed: int) -> str:
+def make_egs(
+    data: DataDir, out: Path, frontend: Frontend, settings: EgsSettings, seed: int, jobs: JobOptions | None = None
+) -> str:
     """Write the egs directory `out`, and return a line that describes it."""
     _check_output(out)
-    wav = settings.type == "wav"
+    wav = settings.from_audio
     lengths = read_lengths(data, frontend, settings.chunk_size, wav=wav)
     lengths.require_chunk(data, settings.chunk_size)
     usable = lengths.values >= lengths.chunk
@@ -44,15 +51,28 @@ def make_egs(data: DataDir, out: Path, frontend: Frontend, settings: EgsSettings
         )
     labels = np.array([speakers[data.utt2spk[key]] for key in keys])
     lengths = Lengths(lengths.values[usable], lengths.chunk, lengths.unit_seconds)
-    train, valid, is_valid = _place_chunks(labels, lengths, settings, np.random.default_rng(seed))
+    rng = np.random.default_rng(seed)
+    train, valid, is_valid = _place_chunks(labels, lengths, settings, rng)
     source, dim = _audio_source(data, frontend) if wav else _feature_source(data, frontend, keys, lengths.values)
     frames = lengths.values[~is_valid] * (lengths.unit_seconds / frontend.frame_seconds)
-    info = {"feat_dim": dim, "num_targets": len(speakers), "num_frames": round(frames.sum())}
+    info: dict[str, object] = {"feat_dim": dim, "num_targets": len(speakers), "num_frames": round(frames.sum())}
     with scratch_directory(out) as target:
-        for name, part in (("train", train), ("valid", valid)):
-            if len(part.start):
-                header = WAV_COLUMNS if wav else FEATS_COLUMNS
-                _write_table(target / f"{name}.egs.csv", header, part, keys, labels, lengths, source)
+        if settings.type == "shards":
+            assert frontend.features
+            parts = _cuts(data, keys, lengths, valid, is_valid, settings.max_chunks_per_sample, rng)
+            _withdraw(out)
+            counts = pack_shards(data, out, parts, settings.shard_size, frontend.features, jobs or JobOptions())
+            for name in [name for name, sizes in counts.items() if sum(sizes.values())]:
+                write_text(target / f"{name}.shards", f"{name}/{{000000..{len(counts[name]) - 1:06}}}.tar\n")
+            info |= {"chunk_size": settings.chunk_size, "content": digest(parts)}
+            made = [counted(sum(counts[name].values()), noun) for name, noun in _SAMPLES.items()]
+            made[0] += f" in {counted(len(counts['train']), 'shard')},"
+        else:
+            for name, part in (("train", train), ("valid", valid)):
+                if len(part.start):
+                    header = WAV_COLUMNS if wav else FEATS_COLUMNS
+                    _write_table(target / f"{name}.egs.csv", header, part, keys, labels, lengths, source)
+            made = [counted(len(train.start), "training chunk"), counted(len(valid.start), "validation chunk")]
         for name, number in (info | {"format_version": FORMAT_VERSION}).items():
             write_text(target / "info" / name, f"{number}\n")
         write_rows(target / "info" / "classes", speakers.items())
@@ -62,27 +82,52 @@ def make_egs(data: DataDir, out: Path, frontend: Frontend, settings: EgsSettings
     if short:
         listing = out / "log" / "make-egs.dropped"
         log.warning("left out %s shorter than a chunk, listed in %s", counted(len(short), "utterance"), listing)
-    return (
-        f"{out}: {counted(len(train.start), 'training chunk')} of {counted(len(speakers), 'speaker')} "
-        f"({lengths.hours(~is_valid):.2f} h), {counted(len(valid.start), 'validation chunk')}"
-    )
+    return f"{out}: {made[0]} of {counted(len(speakers), 'speaker')} ({lengths.hours(~is_valid):.2f} h), {made[1]}"
 
 
 def _check_output(out: Path) -> None:
     if out.exists() and not out.is_dir():
         raise SubtoolsError(f"{out} is a file; give a directory for the egs")
-    own = ("train.egs.csv", "valid.egs.csv", FRONTEND)
-    if out.is_dir() and not (out / own[0]).exists() and (others := [n for n in table_names(out) if n not in own]):
-        raise SubtoolsError(f"{out} holds other files ({examples(others)}); give a new directory for the egs")
+    ours = (out / "info" / "format_version").exists() or (out / ".make-egs.jobs").exists() or (out / _LISTS[0]).exists()
+    if out.is_dir() and not ours:
+        shards = [str(path.relative_to(out)) for name in _SAMPLES for path in (out / name).glob("*.tar")]
+        if others := [name for name in table_names(out) if name not in (*_LISTS, FRONTEND)] + shards:
+            raise SubtoolsError(f"{out} holds other files ({examples(others)}); give a new directory for the egs")
+
+
+def _withdraw(out: Path) -> None:
+    for name in _LISTS:
+        (out / name).unlink(missing_ok=True)
 
 
 def _install(source: Path, out: Path) -> None:
-    """train.egs.csv goes first and comes last, so the directory is whole if it is there."""
-    for name in ("train.egs.csv", "valid.egs.csv"):
-        (out / name).unlink(missing_ok=True)
+    """The list of training examples goes first and comes last, so the directory is whole if it is there."""
+    _withdraw(out)
     (out / "info").mkdir(parents=True, exist_ok=True)
-    for path in sorted(filter(Path.is_file, source.rglob("*")), key=lambda path: path.name == "train.egs.csv"):
+    for path in sorted(filter(Path.is_file, source.rglob("*")), key=lambda path: path.name in TRAIN_LISTS):
         path.replace(out / path.relative_to(source))
+
+
+def _cuts(
+    data: DataDir,
+    keys: list[str],
+    lengths: Lengths,
+    valid: chunks.Chunks,
+    is_valid: Array,
+    most: int,
+    rng: np.random.Generator,
+) -> dict[str, list[Cuts]]:
+    """For training, whole utterances or equal pieces of them, shuffled. For validation, the chunks themselves."""
+    train = []
+    for at in rng.permutation(np.flatnonzero(~is_valid)).tolist():
+        length = int(lengths.values[at])
+        count = -(-length // (most * lengths.chunk))
+        spans = [(number * (length // count), length // count) for number in range(count)]
+        train.append(Cuts(keys[at], data.utt2spk[keys[at]], spans))
+    held: dict[str, list[tuple[int, int]]] = {}
+    for at, start in zip(valid.utterance.tolist(), valid.start.tolist(), strict=True):
+        held.setdefault(keys[at], []).append((start, lengths.chunk))
+    return {"train": train, "valid": [Cuts(key, data.utt2spk[key], spans) for key, spans in held.items()]}
 
 
 def _place_chunks(

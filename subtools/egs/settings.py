@@ -8,7 +8,7 @@ from subtools.settings import Settings, Share, one_or_more
 
 
 class EgsSettings(Settings):
-    type: Literal["feats", "wav"] = "feats"
+    type: Literal["feats", "wav", "shards"] = "feats"
     chunk_size: int = Field(default=200, ge=2)  # frames
     limit_utts: int = 8  # the filter drops speakers with fewer utterances; 0 or less keeps all
     sample_type: Literal["sequential", "speaker_balance"] = "sequential"
@@ -21,6 +21,18 @@ class EgsSettings(Settings):
         Literal["default", "total-spk", "per-spk"], BeforeValidator(lambda name: str(name).removeprefix("--"))
     ] = "total-spk"
     valid_chunk_num_every_utt: int = Field(default=2, ge=1)
+    shard_size: int = Field(default=1000, ge=1)  # samples
+    max_chunks_per_sample: int = Field(default=10, ge=2)  # in shards, a longer utterance is cut into several samples
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.type == "shards" and self.sample_type != "sequential":
+            raise ValueError("shards give one chunk of each sample an epoch; speaker_balance needs feats or wav egs")
+        return self
+
+    @property
+    def from_audio(self) -> bool:
+        return self.type != "feats"
 
 
 class LoaderSettings(Settings):
@@ -32,6 +44,7 @@ class LoaderSettings(Settings):
     pin_memory: bool | None = None  # None: on a GPU
     use_fast_loader: bool = True
     max_prefetch: int = Field(default=10, ge=1)
+    shuffle_buffer: int = Field(default=4096, ge=1)  # samples of shards that each rank holds in memory
 
 
 class MaskSettings(Settings):

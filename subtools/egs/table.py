@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from subtools.egs.shards import ShardList
 from subtools.errors import SubtoolsError, excerpt
 from subtools.features.frontend import Frontend
 from subtools.files import digest
@@ -15,6 +16,7 @@ from subtools.kaldi.tables import read_rows
 from subtools.kaldi.text import fields, from_bytes, read_lines
 
 FORMAT_VERSION = 1
+TRAIN_LISTS = ("train.egs.csv", "train.shards")
 FEATS_COLUMNS = ("eg-id", "ark-path", "start-position", "end-position", "class-label", "eg-dur")
 # Positions count samples of the recording at the front end's rate. The last two bound the chunk's utterance.
 WAV_COLUMNS = ("eg-id", "wav-path", *FEATS_COLUMNS[2:], "channel", "utt-start", "utt-end")
@@ -107,22 +109,29 @@ def _span(row: dict[str, str], first: str, last: str) -> range | None:
 class EgsDir:
     def __init__(self, path: Path) -> None:
         self.path = path
-        if not (path / "train.egs.csv").is_file():
-            raise SubtoolsError(f"{path} is not an egs directory: it has no train.egs.csv. Run `subtools make-egs`")
-        if (path / "info" / "format_version").is_file() and self._number("format_version") > FORMAT_VERSION:
+        if not any((path / name).is_file() for name in TRAIN_LISTS):
+            raise SubtoolsError(
+                f"{path} is not an egs directory: it has no {' or '.join(TRAIN_LISTS)}. Run `subtools make-egs`"
+            )
+        if (path / "info" / "format_version").is_file() and self.number("format_version") > FORMAT_VERSION:
             raise SubtoolsError(
                 f"{path} has a later format than this release reads ({FORMAT_VERSION}). Upgrade subtools"
             )
-        self.feat_dim, self.num_targets = self._number("feat_dim"), self._number("num_targets")
-        self.train = EgsTable(path / "train.egs.csv", self.num_targets)
-        self.valid = EgsTable(path / "valid.egs.csv", self.num_targets) if (path / "valid.egs.csv").is_file() else None
+        self.feat_dim, self.num_targets = self.number("feat_dim"), self.number("num_targets")
+        train, self.valid = self._part("train"), self._part("valid")
+        assert train is not None
+        self.train = train
         self.frontend = Frontend.load(path) if (path / FRONTEND).is_file() else Frontend()
         if len(self.train) < 2:
             raise SubtoolsError(f"{self.train.path} has fewer than two examples, which a batch needs")
         if self.train.is_wav and self.frontend.features is None:
             raise SubtoolsError(f"{path} has wav egs and no {FRONTEND} to compute features by; run `subtools make-egs`")
 
-    def _number(self, name: str) -> int:
+    def _part(self, name: str) -> EgsTable | ShardList | None:
+        table, shards = self.path / f"{name}.egs.csv", self.path / f"{name}.shards"
+        return EgsTable(table, self.num_targets) if table.is_file() else ShardList(shards) if shards.is_file() else None
+
+    def number(self, name: str) -> int:
         text = next(read_lines(self.path / "info" / name), (0, ""))[1]
         if not text.isdecimal() or not int(text):
             raise SubtoolsError(f"{self.path / 'info' / name} must hold one positive number, not {excerpt(text)}")
@@ -137,4 +146,14 @@ class EgsDir:
 
     def fingerprint(self) -> str:
         valid = self.valid.fingerprint() if self.valid else None
-        return digest([self.train.fingerprint(), valid, self.feat_dim, self.num_targets, self.frontend.to_json()])
+        facts: list[object] = [
+            self.train.fingerprint(),
+            valid,
+            self.feat_dim,
+            self.num_targets,
+            self.frontend.to_json(),
+        ]
+        if isinstance(self.train, ShardList):  # their counts say little, and reading them may fail
+            content = self.path / "info" / "content"
+            facts += [self.number("chunk_size"), self.class_names(), content.is_file() and content.read_text()]
+        return digest(facts)

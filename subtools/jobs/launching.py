@@ -1,45 +1,64 @@
 """Handing one of our own tools to whatever `--cmd` names."""
 
+import os
 import shlex
+import signal
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from subtools.errors import SubtoolsError
+from subtools.jobs.processes import end_with_parent
+from subtools.jobs.submission import ENGINES, Submission
 from subtools.jobs.tasks import inert
+
+# -P keeps a folder named subtools in the current directory from standing in for the package.
+TOOL = (sys.executable, "-P", "-m", "subtools")
 
 
 def _words(cmd: str) -> list[str]:
     try:
-        return shlex.split(cmd)
+        return shlex.split(cmd) or ["local"]
     except ValueError as error:
         raise SubtoolsError(f"--cmd {cmd!r} is not a command: {error}") from error
 
 
-def is_local(cmd: str) -> bool:
-    return _words(cmd) in ([], ["local"], ["subtools", "submit", "local"])
+def own_submission(cmd: str) -> Submission | None:
+    """What `slurm --mem 4G` or `subtools submit slurm --mem 4G` asks for. None for any other program."""
+    words = _words(cmd)
+    words = words[2:] if [os.path.basename(words[0]), *words[1:2]] == ["subtools", "submit"] else words
+    if not words or words[0] not in ENGINES:
+        return None
+    submission, rest = Submission.parse(words)
+    if rest:
+        raise SubtoolsError(f"--cmd {cmd!r} has {rest[0]!r} among its options; they look like --mem 4G")
+    return submission
 
 
 def tool_command(arguments: Sequence[str]) -> list[str]:
     """Shell words that run a tool with this very Python, so that a job has nothing to set up."""
-    # -P keeps a folder named subtools in the current directory from standing in for the package.
-    return [inert(word) for word in (sys.executable, "-P", "-m", "subtools", *arguments)]
+    return [inert(word) for word in (*TOOL, *arguments)]
 
 
-def run_elsewhere(cmd: str, log: Path, arguments: Sequence[str], count: int | None = None) -> None:
-    """Run a tool through run.pl, queue.pl or the like. With `count`, as an array whose number it gets last."""
+def run_elsewhere(cmd: str, log: Path, arguments: Sequence[str], count: int | None = None) -> int:
+    """Run a tool through run.pl, queue.pl or the like, and return the runner's exit status.
+
+    With `count`, it runs as an array, and gets its number last.
+    """
     if inert(str(log.parent)) != str(log.parent):
         raise SubtoolsError(
             f"`{cmd}` would hand the path {log.parent} to a shell; use a path of letters, digits and ./_+- without JOB "
-            "in it, or --cmd local"
+            "in it, or --cmd local, slurm or sge"
         )
-    words = (
-        [f"JOB=1:{count}", str(log), *tool_command(arguments), "JOB"] if count else [str(log), *tool_command(arguments)]
-    )
+    words = [str(log), *tool_command(arguments)]
+    words = [*_words(cmd), *([f"JOB=1:{count}", *words, "JOB"] if count else words)]
     try:
-        status = subprocess.call([*_words(cmd), *words])
+        runner = subprocess.Popen(words, preexec_fn=lambda: end_with_parent(signal.SIGTERM))
     except OSError as error:
         raise SubtoolsError(f"cannot run --cmd {cmd!r}: {error.strerror}; check cmd.sh and PATH") from error
-    if status:
-        raise SubtoolsError(f"`{cmd}` ended with status {status}; see {str(log).replace('JOB', '*')}")
+    try:
+        return runner.wait()
+    finally:
+        runner.terminate()  # not killed, so that it can cancel its jobs
+        runner.wait()

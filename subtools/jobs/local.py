@@ -13,12 +13,14 @@ from subtools.jobs.processes import core_count, end_with_parent
 from subtools.jobs.tasks import Task, failure
 
 
-def run_locally(tasks: Sequence[Task], at_once: int | None = None, on_wait: Callable[[], None] | None = None) -> None:
-    """Run every task, `at_once` (by default one per core) at a time, and raise if any fails."""
-    at_once = min(at_once or core_count(), len(tasks))
+def run_locally(
+    tasks: Sequence[Task], at_once: int = 0, on_wait: Callable[[], None] | None = None, threads: int = 0
+) -> None:
+    """Run every task, `at_once` (by default as many as the cores hold) at a time, and raise if any fails."""
+    at_once = min(at_once or max(1, core_count() // (threads or 1)), len(tasks))
     # More threads than cores slow everything down.
-    environment = {"OMP_NUM_THREADS": str(max(1, core_count() // at_once))} | dict(os.environ)
-    waiting, failed = deque(tasks), []
+    environment = {"OMP_NUM_THREADS": str(threads or max(1, core_count() // at_once))} | dict(os.environ)
+    waiting, failed = deque(tasks), set()
     running: dict[subprocess.Popen[bytes], tuple[Task, float]] = {}
     try:
         while waiting or running:
@@ -29,14 +31,15 @@ def run_locally(tasks: Sequence[Task], at_once: int | None = None, on_wait: Call
             for process in [process for process in running if process.poll() is not None]:
                 task, started = running.pop(process)
                 _log_end(task, started, process.returncode)
-                failed += [task] * bool(process.returncode)
+                if process.returncode:
+                    failed.add(task)
             if on_wait:
                 on_wait()
     finally:
         for process, (task, started) in running.items():
             _log_end(task, started, _stop(process))
     if failed:
-        raise failure(failed, len(tasks))
+        raise failure([task for task in tasks if task in failed], len(tasks))
 
 
 def _start(task: Task, environment: dict[str, str]) -> subprocess.Popen[bytes]:
@@ -68,3 +71,5 @@ def _log_end(task: Task, started: float, status: int) -> None:
     how = f"code {status}" if status >= 0 else f"killed by {signal.Signals(-status).name}"
     with open(task.log, "a") as log:
         print(f"# Ended ({how}) at {time.ctime()}, elapsed time {time.monotonic() - started:.0f} seconds", file=log)
+    if task.log.is_file():  # not /dev/null
+        task.record.write_text(f"{task.mark} {status}\n")

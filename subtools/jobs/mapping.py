@@ -3,10 +3,10 @@
 import logging
 import os
 import re
+import secrets
 import shutil
-import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,10 +15,10 @@ from typing import Any
 from tqdm import tqdm
 
 from subtools.errors import DataError, SubtoolsError, counted
-from subtools.files import absolute, digest, file_digest, locked, read_json, write_json
-from subtools.jobs.launching import is_local, run_elsewhere, tool_command
-from subtools.jobs.local import run_locally
+from subtools.files import absolute, digest, file_digest, locked, read_json, wait_for, write_json, write_text
+from subtools.jobs.launching import own_submission, run_elsewhere, tool_command
 from subtools.jobs.processes import core_count
+from subtools.jobs.submission import MAX_LAG
 from subtools.jobs.tasks import Task, failure
 from subtools.jobs.worker import Worker
 from subtools.kaldi.datadir import DataDir, parse_length
@@ -36,7 +36,7 @@ _INPUTS = ("segments", "wav.scp", "utt2channel", "feats.scp", "vad.scp")
 @dataclass(frozen=True)
 class JobOptions:
     nj: int | None = None  # None: one job per core
-    cmd: str = "local"  # or a program that follows run.pl's convention
+    cmd: str = "local"  # or slurm or sge with options, or a program that follows run.pl's convention
     max_bad: float = MAX_BAD
 
 
@@ -57,27 +57,37 @@ def map_utterances(
     *,
     from_audio: bool = False,
     flat: bool = False,
+    groups: Mapping[str, str] | None = None,
 ) -> Iterator[Mapped]:
     """Run `worker` on every utterance, with logs in out/log and archives in out/data (with `flat`, in `out`).
 
     Finished jobs of an interrupted run are kept. Archives in out/data are named after their settings and offsets,
     so that an scp of an earlier run can never read other data at its offsets.
+
+    With `groups`, only its keys are done, in its order. Those whose values start with the same word go to one job,
+    which finds the values in its table `groups`.
     """
     out = absolute(out)
     inputs = [name for name in (_INPUTS[:3] if from_audio else _INPUTS) if data.has(name)]
     keys, skipped = _usable_keys(data, data.audio_table if from_audio else "feats.scp")
-    parts = split_keys(data, keys, options.nj or core_count(), from_audio=from_audio)
+    count = options.nj or core_count()
+    if groups is None:
+        parts = split_keys(data, keys, count, from_audio=from_audio)
+    else:
+        keys, skipped = list(groups), {}
+        parts = _whole_groups(groups, count)
     identity = digest([params, [len(part) for part in parts], keys, [file_digest(data.path / n) for n in inputs]])
     plan = {
         "worker": f"{worker.__module__}:{worker.__name__}",
         "params": params,
         "identity": identity,
+        "groups": groups and digest(groups),
         "directory": os.getcwd(),
         "allow_pipes": os.environ.get(ALLOW_PIPES, "true"),
     }
     with locked(out):
         work = out / f".{worker.name}.jobs"
-        _prepare(work, plan, data, inputs, parts)
+        _prepare(work, plan, data, inputs, parts, groups or {})
         _run(work, out / "log", worker.name, parts, options.cmd)
         reports = [read_json(work / str(job) / "report.json") for job in range(1, len(parts) + 1)]
         _tell_notes(sum((Counter(report["notes"]) for report in reports), Counter()))
@@ -137,7 +147,22 @@ def split_keys(
     return balanced_parts(keys, (lengths.get(key, usual) for key in keys), count)
 
 
-def _prepare(work: Path, plan: dict[str, Any], data: DataDir, inputs: list[str], parts: list[Sequence[str]]) -> None:
+def _whole_groups(groups: Mapping[str, str], count: int) -> list[Sequence[str]]:
+    members: dict[str, list[str]] = {}
+    for key, value in groups.items():
+        members.setdefault(value.partition(" ")[0], []).append(key)
+    parts = balanced_parts(list(members), map(len, members.values()), count)
+    return [[key for name in part for key in members[name]] for part in parts]
+
+
+def _prepare(
+    work: Path,
+    plan: dict[str, Any],
+    data: DataDir,
+    inputs: list[str],
+    parts: list[Sequence[str]],
+    groups: Mapping[str, str],
+) -> None:
     if (work / "plan.json").is_file() and read_json(work / "plan.json") == plan:
         return
     (work / "plan.json").unlink(missing_ok=True)
@@ -150,6 +175,8 @@ def _prepare(work: Path, plan: dict[str, Any], data: DataDir, inputs: list[str],
             write_rows(work / str(job) / "in" / name, ((key, table[key]) for key in keys if key in table))
     for job, part in enumerate(parts, 1):
         write_rows(work / str(job) / "order", ((key, "") for key in part))
+        if groups:
+            write_rows(work / str(job) / "in" / "groups", ((key, groups[key]) for key in part))
     write_json(work / "plan.json", plan)
 
 
@@ -158,9 +185,11 @@ def _run(work: Path, logs: Path, name: str, parts: list[Sequence[str]], cmd: str
     for report in reports.values():
         if report.is_file() and read_json(report)["skipped"]:  # the user may have mended the files since
             report.unlink()
-    command = tool_command(["run-job", str(work)])
+    # Tells a job that it sees this run's plan, and a runner that this is not an earlier run's array.
+    write_text(work / "attempt", attempt := secrets.token_hex(8))
+    arguments = ["run-job", "--attempt", attempt, str(work)]
     tasks = {
-        job: Task(logs / f"{name}.{job}.log", " ".join([*command, str(job)]))
+        job: Task(logs / f"{name}.{job}.log", " ".join(tool_command([*arguments, str(job)])))
         for job, report in reports.items()
         if not report.is_file()
     }
@@ -168,18 +197,17 @@ def _run(work: Path, logs: Path, name: str, parts: list[Sequence[str]], cmd: str
         log.info("%d of %d jobs had finished earlier", len(parts) - len(tasks), len(parts))
     if not tasks:
         return
-    if is_local(cmd):
-        with tqdm(
-            total=sum(len(parts[job - 1]) for job in tasks), desc=name, unit="utt", disable=None, leave=False
-        ) as bar:
-            run_locally(list(tasks.values()), on_wait=None if bar.disable else lambda: _show_progress(bar, work, tasks))
+    status, lag = 0, MAX_LAG
+    if submission := own_submission(cmd):
+        lag = submission.number("max_lag", 0 if submission.engine == "local" else MAX_LAG)
+        total = sum(len(parts[job - 1]) for job in tasks)
+        with tqdm(total=total, desc=name, unit="utt", disable=None, leave=False) as bar:
+            submission.run(list(tasks.values()), None if bar.disable else lambda: _show_progress(bar, work, tasks))
     else:
-        run_elsewhere(cmd, logs / f"{name}.JOB.log", ["run-job", str(work)], len(parts))
-    deadline = time.monotonic() + (0 if is_local(cmd) else 60)  # a shared file system may lag
-    while lost := [task for job, task in tasks.items() if not reports[job].is_file()]:
-        if time.monotonic() > deadline:
-            raise failure(lost, len(tasks))
-        time.sleep(0.5)
+        status = run_elsewhere(cmd, logs / f"{name}.JOB.log", arguments, len(parts))
+    if status or not all(wait_for(reports[job].is_file, reports[job].parent, lag) for job in tasks):
+        lost = [task for job, task in tasks.items() if not reports[job].is_file()]
+        raise failure(lost or list(tasks.values()), len(tasks), f"`{cmd}` ended with status {status}")
 
 
 def _show_progress(bar: "tqdm[Any]", work: Path, tasks: dict[int, Task]) -> None:

@@ -1,14 +1,17 @@
 """A job array, as Kaldi's run.pl describes it: a range of tasks, a log name and a command."""
 
+import os
 import re
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from subtools.errors import SubtoolsError, counted
+from subtools.files import digest
 
-_RANGE = re.compile(r"([A-Za-z_]\w*)=(\d+)(?::(\d+))?")
+RANGE = re.compile(r"([A-Za-z_]\w*)=(\d+)(?::(\d+))?")
 
 
 @dataclass(frozen=True)
@@ -16,10 +19,26 @@ class Task:
     log: Path
     command: str  # for bash
 
+    @property
+    def record(self) -> Path:
+        """Holds `<mark> <exit status>` from the task's end until its whole array has succeeded."""
+        return self.log.with_name(f".{self.log.name}.status")
+
+    @property
+    def mark(self) -> str:
+        return digest([self.command, os.getcwd()])
+
+    def status(self) -> int | None:
+        """How this very command ended, if it has."""
+        with suppress(OSError, ValueError):
+            mark, status = self.record.read_text().split()
+            return int(status) if mark == self.mark else None
+        return None
+
 
 def kaldi_tasks(arguments: Sequence[str]) -> list[Task]:
     """The tasks of `[JOB=1:N] LOG COMMAND...`. As in Kaldi, the command is shell text: `'|'` makes a pipeline."""
-    match = _RANGE.fullmatch(arguments[0]) if arguments else None
+    match = RANGE.fullmatch(arguments[0]) if arguments else None
     if len(arguments) < 2 + bool(match):
         raise SubtoolsError("expected [JOB=1:N] LOG COMMAND...")
     log, *words = arguments[bool(match) :]
@@ -48,11 +67,12 @@ def inert(text: str) -> str:
     return "$'" + "".join(chr(b) if re.match(rb"[a-z0-9A-IK-Z/._-]", bytes([b])) else f"\\x{b:02x}" for b in data) + "'"
 
 
-def failure(failed: Sequence[Task], total: int) -> SubtoolsError:
-    """The error for failed tasks, with the end of the first one's log."""
+def failure(failed: Sequence[Task], total: int, why: str = "") -> SubtoolsError:
+    """The error for failed tasks, with `why` the first one did and the end of its log."""
     log, tail = failed[0].log, "(it was not written)"
     if log.is_file():
         with open(log, "rb") as stream:
             stream.seek(max(0, log.stat().st_size - 4096))
             tail = "\n  ".join(stream.read().decode(errors="replace").splitlines()[-8:])
-    return SubtoolsError(f"{len(failed)} of {counted(total, 'job')} failed. The end of {log}:\n  {tail}")
+    cause = why and f" The first: {why}."
+    return SubtoolsError(f"{len(failed)} of {counted(total, 'job')} failed.{cause} The end of {log}:\n  {tail}")

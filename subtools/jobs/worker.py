@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from subtools.errors import DataError, SubtoolsError
-from subtools.files import atomic_write, read_json, write_json, write_text
+from subtools.files import atomic_write, read_json, wait_for, write_json, write_text
 from subtools.kaldi.datadir import DataDir
 from subtools.kaldi.matrices import Array
 from subtools.kaldi.streams import ALLOW_PIPES
@@ -20,12 +20,14 @@ from subtools.kaldi.writer import ArchiveWriter, Wave
 
 log = logging.getLogger(__name__)
 
+_PLAN_LAG = 90  # seconds; NFS caches a directory for up to 60
+
 # By the table that gets it: text goes into the table, and arrays and audio into an archive behind it.
 Outputs = dict[str, str | Array | Wave]
 
 
 class Worker(ABC):
-    """Made once in each job, from the job's part of the data and from parameters that JSON can hold."""
+    """Made once in each job, from the job's part of the data and from parameters that JSON can hold, with its `job`."""
 
     name: ClassVar[str]  # of the tool, and so of its logs
 
@@ -36,9 +38,15 @@ class Worker(ABC):
     def __call__(self, key: str) -> Outputs:
         """One utterance's results. A DataError skips the utterance."""
 
+    def finish(self) -> None:  # noqa: B027
+        """Called after the last utterance."""
 
-def run_job(work: Path, job: int) -> None:
+
+def run_job(work: Path, job: int, attempt: str | None = None) -> None:
     """Do job number `job` of the plan in `work`. Its report.json, written last, shows that it finished."""
+    token = work / "attempt"
+    if attempt and not wait_for(lambda: token.is_file() and token.read_text() == attempt, work, _PLAN_LAG):
+        raise SubtoolsError(f"{work} is not visible on this machine, or a later run has taken it over")
     plan, folder = read_json(work / "plan.json"), work / str(job)
     if (folder / "report.json").is_file():  # another runner is given the whole array again
         log.info("finished earlier")
@@ -48,7 +56,9 @@ def run_job(work: Path, job: int) -> None:
     module, _, name = plan["worker"].partition(":")
     if not module.startswith("subtools."):
         raise SubtoolsError(f"{work} was not planned by subtools")
-    worker: Worker = getattr(importlib.import_module(module), name)(DataDir(folder / "in"), plan["params"])
+    worker: Worker = getattr(importlib.import_module(module), name)(
+        DataDir(folder / "in"), plan["params"] | {"job": job}
+    )
     keys = [key for _, key, _ in read_rows(folder / "order")]
     tables: dict[str, dict[str, str]] = {}
     writers: dict[str, ArchiveWriter] = {}
@@ -74,6 +84,7 @@ def run_job(work: Path, job: int) -> None:
             if time.monotonic() > reported + 1:
                 write_text(folder / "progress", str(count))
                 reported = time.monotonic()
+    worker.finish()
     for table, rows in tables.items():
         write_table(folder / "out" / table, rows)
     log.info("%d utterances done, %d skipped", len(keys) - len(skipped), len(skipped))

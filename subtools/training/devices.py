@@ -1,10 +1,12 @@
 """Choosing the device."""
 
 import subprocess
+from collections.abc import Sequence
 
 import torch
 
 from subtools.errors import SubtoolsError
+from subtools.jobs.ranks import Place
 
 
 def choose_device(use_gpu: bool | None = None, gpu_id: int | None = None) -> torch.device:
@@ -23,6 +25,23 @@ def choose_device(use_gpu: bool | None = None, gpu_id: int | None = None) -> tor
         gpu_id = freest(uuids, _memory_report())
     torch.cuda.set_device(gpu_id)
     return torch.device("cuda", gpu_id)
+
+
+def device_of(place: Place, use_gpu: bool | None, gpu_ids: Sequence[int]) -> torch.device:
+    """The device of one of the processes that train together."""
+    if place.size == 1:
+        return choose_device(use_gpu, gpu_ids[0] if gpu_ids else None)
+    count = torch.cuda.device_count()
+    if use_gpu is False or not (count or gpu_ids):
+        return choose_device(use_gpu)
+    if not gpu_ids and count == 1 and place.launcher == "srun":  # which may give each task a GPU of its own
+        return choose_device(use_gpu, 0)
+    ids = gpu_ids or range(count)
+    if place.local_rank >= len(ids):
+        raise SubtoolsError(
+            f"this machine has more processes than the {len(ids)} GPUs; start fewer, or give --use-gpu false"
+        )
+    return choose_device(use_gpu, ids[place.local_rank])
 
 
 def freest(uuids: list[str], report: str) -> int:

@@ -8,24 +8,29 @@ from typing import Any, Self
 
 from subtools.errors import SubtoolsError
 from subtools.files import atomic_write
+from subtools.training.task import Progress
 
 _DECIMALS = {"lr": 8, "train_loss": 6, "valid_loss": 6, "seconds": 4, "data_wait": 4}
 
 
 class History:
-    """Opens the log for appending after `position` steps. Rows past that, from a killed run, are taken out."""
+    """Opens the log for appending at `start`. Rows from there on, of a killed run, are taken out."""
 
-    def __init__(self, directory: Path, columns: Sequence[str], position: int, *, tensorboard: bool) -> None:
+    def __init__(self, directory: Path, columns: Sequence[str], start: Progress, *, tensorboard: bool) -> None:
         self.path = directory / "train.csv"
-        self._board = _summary_writer(directory, position) if tensorboard else None
-        with open(self.path if position and self.path.exists() else os.devnull, newline="") as stream:
+        self._position = start.position  # goes on from the log's own count, as epochs change length with the ranks
+        with open(self.path if start.position and self.path.exists() else os.devnull, newline="") as stream:
             old = csv.DictReader(stream)
             # A measure that is no longer taken keeps its column.
             self._columns = [*dict.fromkeys([*columns[:-2], *(old.fieldnames or [])[:-2], *columns[-2:]])]
             with atomic_write(self.path) as copy:
                 writer = csv.DictWriter(copy, self._columns, extrasaction="ignore", lineterminator="\n")
                 writer.writeheader()
-                writer.writerows(row for row in old if row.get(columns[-1]) and int(row["position"]) <= position)
+                for row in (row for row in old if row.get(columns[-1])):
+                    if (int(row["epoch"]) - 1, int(row["iter"]) - 1) < (start.epoch, start.iteration):
+                        writer.writerow(row)
+                        self._position = int(row["position"])
+        self._board = _summary_writer(directory, self._position) if tensorboard else None
         self._stream = open(self.path, "a", buffering=1)  # noqa: SIM115
 
     def __enter__(self) -> Self:
@@ -37,6 +42,8 @@ class History:
             self._board.close()
 
     def add(self, row: dict[str, float]) -> None:
+        self._position += 1
+        row = row | {"position": self._position}
         cells = {k: str(v) if isinstance(v, int) else f"{v:.{_DECIMALS.get(k, 2)}f}" for k, v in row.items()}
         self._stream.write(",".join(cells.get(name, "") for name in self._columns) + "\n")
         if self._board:

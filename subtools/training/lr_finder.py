@@ -1,7 +1,7 @@
 """The LR finder: a short run at a rising rate, to see where the loss falls and where it diverges."""
 
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
@@ -19,23 +19,32 @@ _SMOOTHING = 0.98
 _NOISY_START, _DIVERGED_END = 5, 10  # points left out
 
 
-def _endless(loader: Loader) -> Iterator[Batch]:
+def _endless(loader: Loader) -> Iterator[list[Batch]]:
+    """Each step's batch. A rank may have none at the last step of validation."""
     for epoch in count():
-        yield from loader.batches(epoch)
+        batches = loader.batches(epoch)
+        yield from (list(islice(batches, 1)) for _ in range(len(loader)))
 
 
-def find_rate(task: Task, updater: Updater, settings: FinderSettings, epochs: int, directory: Path) -> float:
-    """Write lr_finder.csv and lr_finder.png, and return a tenth of the rate at which the loss was lowest."""
+def find_rate(
+    task: Task, updater: Updater, settings: FinderSettings, epochs: int, directory: Path, scale: float = 1
+) -> float:
+    """Write lr_finder.csv and lr_finder.png, and return a tenth of the rate at which the loss was lowest.
+
+    Rates are those to set; the optimiser gets them times `scale`.
+    """
     names = [f"{part}_{name}" for part in ("train", "valid") for name in ("loss", *task.metrics)]
     train, valid = _endless(task.train_loader), _endless(task.valid_loader) if task.valid_loader else None
     average, best, rows = np.zeros(len(names)), np.inf, []
     rates = np.geomspace(settings.init_lr, settings.final_lr, settings.num_iters).tolist()
-    for step, rate in enumerate(tqdm(rates, desc="LR finder", unit="step", disable=None, leave=False)):
+    for step, rate in enumerate(
+        tqdm(rates, desc="LR finder", unit="step", disable=True if task.group.rank else None, leave=False)
+    ):
         # The schedules stay at their start: a growing margin would pass for divergence.
         task.start_step(Progress(0, 0, len(task.train_loader), epochs))
-        if (trained := updater.step([next(train)], rate)) is None:
+        if (trained := updater.step(next(train), rate * scale)) is None:
             break
-        validated = updater.validate([next(valid)]) if valid else dict.fromkeys(trained, np.nan)
+        validated = updater.validate(next(valid)) if valid else dict.fromkeys(trained, np.nan)
         values = [
             value if name == "loss" else value / 100 for part in (trained, validated) for name, value in part.items()
         ]
@@ -48,8 +57,9 @@ def find_rate(task: Task, updater: Updater, settings: FinderSettings, epochs: in
     if not (rows := rows[_NOISY_START:-_DIVERGED_END]):
         raise SubtoolsError("the loss diverged in the LR finder's first steps; lower lr_finder.init_lr")
     lines = [",".join([str(index), *(f"{x:.6f}" if x == x else "" for x in row)]) for index, row in enumerate(rows)]
-    write_text(directory / "lr_finder.csv", "\n".join([",".join(["", "log_lr", *names]), *lines, ""]))
     columns = dict(zip(["log_lr", *names], np.array(rows).T, strict=True))
     suggested = float(10 ** (columns["log_lr"][columns["train_loss"].argmin()] - 1))
-    curves.save_figure(curves.finder_figure(columns, suggested), directory / "lr_finder.png")
+    if task.group.rank == 0:
+        write_text(directory / "lr_finder.csv", "\n".join([",".join(["", "log_lr", *names]), *lines, ""]))
+        curves.save_figure(curves.finder_figure(columns, suggested), directory / "lr_finder.png")
     return suggested

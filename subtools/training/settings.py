@@ -24,6 +24,7 @@ class OptimizerSettings(Settings):
     nesterov: bool = False
     lookahead: LookaheadSettings = LookaheadSettings()
     gc: bool = False
+    lr_scaling: Literal["linear", "sqrt", "none"] = "linear"  # with the number of processes
     max_change: float = 10.0  # the largest L2 norm of all gradients together; 0 or less turns it off
 
     @model_validator(mode="after")
@@ -31,6 +32,9 @@ class OptimizerSettings(Settings):
         if self.nesterov and not (self.name.startswith("sgd") and self.beta1):
             raise ValueError("nesterov needs sgd or sgdW, with beta1 above 0")
         return self
+
+    def rate_scale(self, processes: int) -> float:
+        return processes ** {"linear": 1, "sqrt": 0.5, "none": 0}[self.lr_scaling]
 
 
 class WarmRestartSettings(Settings):
@@ -72,6 +76,7 @@ class TrainSettings(Settings):
     accumulation: int = Field(default=1, ge=1)  # batches in a step
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     compile: bool = False
+    sync_batchnorm: bool = True  # on several GPUs
     average_last: int = Field(default=1, ge=1)  # final.params is the mean of this many epochs
     report_interval_iters: int = Field(default=1000, ge=1)
     report_times_every_epoch: int | None = Field(default=None, ge=1)
@@ -103,6 +108,10 @@ class TransferSettings(Settings):
 
 # These change no step that has been taken, so a run may resume with other values.
 FREE_ON_RESUME = (
-    *(f"train.{name}" for name in TrainSettings.__annotations__ if name not in ("accumulation", "precision")),
+    *(
+        f"train.{name}"
+        for name in TrainSettings.__annotations__
+        if name not in ("accumulation", "precision", "sync_batchnorm")
+    ),
     *(f"loader.{name}" for name in ("num_workers", "pin_memory", "use_fast_loader", "max_prefetch")),
 )

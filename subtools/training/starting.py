@@ -1,10 +1,13 @@
 """Where a run begins: afresh, at the last checkpoint, or after a chosen epoch."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from subtools.errors import SubtoolsError, examples
+from subtools.files import remove_leftovers, write_text
+from subtools.jobs.ranks import job_identity
 from subtools.settings import under
 from subtools.training import weights
 from subtools.training.modeldir import ModelDir
@@ -15,6 +18,21 @@ from subtools.training.trainer import Trainer
 log = logging.getLogger(__name__)
 
 _REMEDY = "Give a new --model-dir, or restart with --train-stage 0, which moves this one aside"
+
+
+@contextmanager
+def opened(directory: ModelDir, train_stage: int) -> Iterator[int]:
+    """Tidy a locked directory, and move its model aside for a restart. Gives the `train_stage` to go by."""
+    remove_leftovers(directory.path)
+    remove_leftovers(directory.states)
+    (job, again), note = job_identity(), directory.path / ".started-by"
+    if again and note.is_file() and note.read_text() == job:  # a pre-empted job has done its restart already
+        train_stage = -1
+    if train_stage == 0 and (directory.has_weights() or directory.latest_state.exists()):
+        directory.move_aside()
+    yield train_stage
+    if job and train_stage >= 0:
+        write_text(note, job)
 
 
 def has_progress(directory: ModelDir) -> bool:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from subtools.egs.loader import Batch, Loader
+from subtools.kaldi.skips import MAX_BAD
+from subtools.training.group import Group
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,9 @@ class Task(ABC):
     model: nn.Module  # everything that is trained and saved
     train_loader: Loader
     valid_loader: Loader | None = None
+    group: Group = Group()  # the processes that its loaders are split over
+    skips_weights = False  # whether a step may leave some weights unused
+    max_bad = MAX_BAD  # the share of an epoch's examples that may be unreadable
     metrics: tuple[str, ...] = ()  # what `loss` gives beside the loss, in percent
     evaluations: tuple[str, ...] = ()  # what `evaluate` gives
 
@@ -39,5 +44,5 @@ class Task(ABC):
             self.model.train()
 
     def evaluate(self) -> dict[str, float]:
-        """Measures of the whole task, taken after each epoch in eval mode."""
+        """Measures of the whole task, taken after each epoch in eval mode. Every process is asked."""
         return {}

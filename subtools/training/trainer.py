@@ -1,4 +1,4 @@
-"""The training loop, with validation, checkpoints and exact resumption."""
+"""The training loop, with validation, checkpoints and exact resumption. Only rank 0 reads or writes its directory."""
 
 import logging
 import math
@@ -6,7 +6,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
@@ -16,19 +16,19 @@ import torch
 from tqdm import tqdm
 
 from subtools.egs.loader import Batch
-from subtools.errors import SubtoolsError, examples
+from subtools.errors import SubtoolsError, counted
 from subtools.files import atomic_write
 from subtools.training import weights
+from subtools.training.damage import Damage
 from subtools.training.history import History
 from subtools.training.modeldir import FORMAT_VERSION, ModelDir
+from subtools.training.nans import NanSteps
 from subtools.training.schedules import Plateau, Schedule
 from subtools.training.settings import OptimizerSettings, SchedulerSettings, TrainSettings
 from subtools.training.task import Progress, Task
 from subtools.training.updates import Updater
 
 log = logging.getLogger(__name__)
-
-_NAN_WINDOW = 100  # steps
 
 
 class Trainer:
@@ -44,11 +44,17 @@ class Trainer:
         if scheduler.name == "reduceP" and task.valid_loader is None:
             log.warning("reduceP has no validation set to watch, so the learning rate stays as it is")
         self._task, self._directory, self._settings, self._device = task, directory, settings, device
+        self._group = group = task.group
+        if device.type == "cuda" and settings.sync_batchnorm:
+            group.synchronize_norms(task.model)
         self._updater = Updater(task, optimizer, settings.precision, device)
-        self._schedule = Schedule(scheduler, optimizer.learn_rate)
+        self._schedule, self._rate_scale = Schedule(scheduler, optimizer.learn_rate), optimizer.rate_scale(group.size)
         self._steps_per_epoch = math.ceil(len(task.train_loader) / settings.accumulation)
         self.position = 0  # steps taken
-        self._nan_steps: list[tuple[int, list[str]]] = []  # recent ones, with their examples
+        self._nans = NanSteps(settings.max_nan_steps, task.model, directory.log / "nan.pt", group)
+        self._damage = Damage(task.max_bad, directory.log, group)
+        self._randoms: list[list[torch.Tensor]] = []  # by rank, the states to start from: the CPU's, and a GPU's
+        self._history: History | None = None
         self._signal = 0
         self._saved_at = time.monotonic()
 
@@ -56,26 +62,60 @@ class Trainer:
         state = weights.load(path)
         if state.get("format_version") != FORMAT_VERSION:
             raise SubtoolsError(f"{path} is not a training state of format {FORMAT_VERSION}")
-        if state["position"] > (epochs := self._settings.epochs) * self._steps_per_epoch:
+        if state["position"] > (epochs := self._settings.epochs) * state["steps_per_epoch"]:
             raise SubtoolsError(
                 f"{self._directory.path} is already past train.epochs={epochs}. Extract from that epoch with "
                 f"extract.epochs, or go back to it with --train-stage {epochs}"
             )
-        weights.load_into(self._task.model, state["model"], path)
+        if (ranks := len(state["randoms"])) != self._group.size:
+            # The batches are others now, so a place inside the epoch means nothing.
+            epoch = state["position"] // state["steps_per_epoch"]
+            state |= {"position": epoch * self._steps_per_epoch, "nan_steps": []}
+            change = f"{counted(self._group.size, 'rank')} in place of {ranks}"
+            if epoch < epochs:
+                log.warning("%s: going on with the latest weights from the start of epoch %d", change, epoch + 1)
+        self._load(state, path)
+
+    def _load(self, state: dict[str, Any], source: Path) -> None:
+        weights.load_into(self._task.model, state["model"], source)
         self._updater.load_state_dict(state["updater"])
         self._schedule.plateau = Plateau(**state["plateau"])
-        self.position, self._nan_steps = state["position"], state["nan_steps"]
-        torch.set_rng_state(state["random"])
-        if self._device.type == "cuda" and state["cuda_random"] is not None:
-            torch.cuda.set_rng_state(state["cuda_random"], self._device)
+        self.position, self._nans.recent, self._randoms = state["position"], state["nan_steps"], state["randoms"]
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "position": self.position,
+            "steps_per_epoch": self._steps_per_epoch,
+            "model": weights.weights_of(self._task.model),
+            "updater": self._updater.state_dict(),
+            "plateau": asdict(self._schedule.plateau),
+            "nan_steps": self._nans.recent,
+            "randoms": self._randoms,
+        }
 
     def skip_to(self, epoch: int) -> None:
         """Go on after `epoch` with a new optimiser, for weights whose state is gone."""
         self.position = epoch * self._steps_per_epoch
 
+    def _align(self) -> None:
+        """Bring all processes to the state of rank 0, each with its own random numbers."""
+        group = self._group
+        if group.size > 1:
+            state = group.share(weights.to_bytes(self._state()) if group.rank == 0 else b"")
+            self._load(weights.from_bytes(state), self._directory.path)
+        if len(self._randoms) == group.size:
+            on_cpu, *on_gpu = self._randoms[group.rank]
+            torch.set_rng_state(on_cpu)
+            if on_gpu and self._device.type == "cuda":
+                torch.cuda.set_rng_state(on_gpu[0], self._device)
+        elif group.rank or self.position:
+            torch.manual_seed(torch.initial_seed() + self.position * group.size + group.rank)
+
     def run(self) -> None:
         """Train to the last epoch and write final.params. After SIGTERM or Ctrl-C, save and exit."""
-        settings, directory = self._settings, self._directory
+        settings, directory, group = self._settings, self._directory, self._group
+        self._align()
         epoch, iteration = divmod(self.position, self._steps_per_epoch)
         if epoch == settings.epochs:
             log.info("%s has all its %d epochs", directory.path, epoch)
@@ -83,52 +123,62 @@ class Trainer:
             log.info("resuming at epoch %d, step %d of %d", epoch + 1, iteration + 1, self._steps_per_epoch)
         pairs = [f"{part}_{name}" for name in ("loss", *self._task.metrics) for part in ("train", "valid")]
         columns = ["epoch", "iter", "position", "lr", *pairs, *self._task.evaluations, "seconds", "data_wait"]
-        with (
-            History(directory.log, columns, self.position, tensorboard=settings.tensorboard) as history,
-            self._signals(),
-        ):
-            if not directory.latest_state.exists():  # so that no weights are ever there without a state
+        with ExitStack() as stack, self._signals():
+
+            def open_history() -> None:
+                start = Progress(epoch, iteration, self._steps_per_epoch, settings.epochs)
+                history = History(directory.log, columns, start, tensorboard=settings.tensorboard)
+                self._history = stack.enter_context(history)
+
+            group.on_first(open_history)
+            if not group.share(directory.latest_state.exists()):  # so that no weights are ever there without a state
                 self._save()
             drawn_at = time.monotonic()
             while self.position < settings.epochs * self._steps_per_epoch:
-                self._epoch(history)
+                self._epoch()
                 if time.monotonic() > drawn_at + 120:
-                    drawn_at = self._draw(history)
-            self._draw(history)
-        last = [
-            directory.params(n) for n in range(max(settings.epochs - settings.average_last, 0) + 1, settings.epochs + 1)
-        ]
+                    drawn_at = self._draw()
+            self._draw()
+        group.on_first(self._write_final)
+
+    def _write_final(self) -> None:
+        directory, epochs = self._directory, self._settings.epochs
+        last = [directory.params(n) for n in range(max(epochs - self._settings.average_last, 0) + 1, epochs + 1)]
         if len(last) > 1:
             weights.save(weights.average(last), directory.final)
         else:  # the same bytes, so that vectors from either file count as one model's
             with atomic_write(directory.final, binary=True, durable=True) as stream:
                 stream.write(last[0].read_bytes())
 
-    def _epoch(self, history: History) -> None:
+    def _epoch(self) -> None:
         settings, steps = self._settings, self._steps_per_epoch
         epoch, first = divmod(self.position, steps)
         title = f"epoch {epoch + 1}/{settings.epochs}"
         rows: Counter[str] = Counter()
         sums: dict[str, float] = {}
         batches = self._task.train_loader.batches(epoch, first * settings.accumulation)
+        quiet = True if self._group.rank else None
         with (
             closing(batches),
-            tqdm(total=steps, initial=first, desc=title, unit="step", disable=None, leave=False) as bar,
+            tqdm(total=steps, initial=first, desc=title, unit="step", disable=quiet, leave=False) as bar,
         ):
             for iteration in range(first, steps):
                 row = self._step(Progress(epoch, iteration, steps, settings.epochs), batches)
-                history.add(row)
+                if self._history:
+                    self._history.add(row)
                 for name in (name for name, value in row.items() if math.isfinite(value)):
                     sums[name], rows[name] = sums.get(name, 0) + row[name], rows[name] + 1
                 bar.set_postfix_str(_shown({k: v for k, v in row.items() if k.startswith("train_")}), refresh=False)
                 bar.update()
+                stop, due = self._group.any(self._signal, self._checkpoint_due())
                 if iteration + 1 == steps:
+                    self._damage.report(self._task.train_loader.count)
                     self._save_epoch(epoch + 1)
-                elif self._signal or self._checkpoint_due():
+                elif stop or due:
                     self._save()
-                if self._signal:
+                if stop:
                     log.warning("stopped after step %d of %s and saved; the same command resumes", iteration + 1, title)
-                    raise SystemExit(128 + self._signal)
+                    raise SystemExit(128 + max(self._group.gather(self._signal)))
         means = {name: sums[name] / rows[name] for name in sums if name.startswith("train_")}
         ends = {
             name: value for name, value in row.items() if name.startswith("valid_") or name in self._task.evaluations
@@ -138,19 +188,23 @@ class Trainer:
 
     def _step(self, progress: Progress, batches: Iterator[Batch]) -> dict[str, float]:
         """Take one step, and return its row of the log."""
-        started = time.perf_counter()
+        started, failure = time.perf_counter(), None
         try:
-            group = list(islice(batches, self._settings.accumulation))
-        except SubtoolsError:
+            taken = list(islice(batches, self._settings.accumulation))
+            self._damage.note(taken)
+        except SubtoolsError as error:
+            failure = error
+        if self._group.any(failure is not None)[0]:
             self._save()  # the steps so far are sound, and the user may mend the file
-            raise
-        waited, rate = time.perf_counter() - started, self._schedule.rate(progress)
+            self._group.end_if_failed(failure)
+        waited, rate = time.perf_counter() - started, self._schedule.rate(progress) * self._rate_scale
         self._task.start_step(progress)
-        values = self._updater.step(group, rate) or self._skipped(group)
+        if (values := self._updater.step(taken, rate)) is None:
+            self._nans.note(self.position, taken)
         self.position += 1
-        row = {"epoch": progress.epoch + 1, "iter": progress.iteration + 1, "position": self.position, "lr": rate}
-        row |= {f"train_{name}": value for name, value in values.items()} | self._validate(progress)
-        return row | {"seconds": time.perf_counter() - started, "data_wait": waited}
+        row = {"epoch": progress.epoch + 1, "iter": progress.iteration + 1, "lr": rate}
+        row |= {f"train_{name}": value for name, value in (values or {"loss": math.nan}).items()}
+        return row | self._validate(progress) | {"seconds": time.perf_counter() - started, "data_wait": waited}
 
     def _validate(self, progress: Progress) -> dict[str, float]:
         settings, task, row = self._settings, self._task, {}
@@ -161,36 +215,11 @@ class Trainer:
             valid = self._updater.validate(task.valid_loader.batches())
             row = {f"valid_{name}": value for name, value in valid.items()}
             if is_check and self._schedule.check(valid):
-                name = f"{progress.epoch + 1}.{progress.iteration + 1}"
-                weights.save(weights.weights_of(task.model), self._directory.params(name))
+                self._save_weights(f"{progress.epoch + 1}.{progress.iteration + 1}")
         if is_last:
             task.model.eval()
             row |= task.evaluate()
         return row
-
-    def _skipped(self, group: list[Batch]) -> dict[str, float]:
-        """Deal with a step whose loss or gradient was not finite."""
-        keys = [key for batch in group for key in batch.keys]
-        floats = ((batch, x) for batch in group for x in batch.tensors.values() if x.is_floating_point())
-        bad = [batch.keys[at] for batch, x in floats for at in range(len(x)) if not x[at].isfinite().all()]
-        recent = [step for step in self._nan_steps if step[0] > self.position - _NAN_WINDOW]
-        self._nan_steps = [*recent, (self.position, bad or keys)]
-        if len(self._nan_steps) < self._settings.max_nan_steps:
-            log.warning(
-                "skipped step %d: its loss or gradient is not finite (%s)", self.position + 1, examples(bad or keys)
-            )
-            return {"loss": math.nan}
-        dump = self._directory.log / "nan.pt"
-        batches = [{"keys": batch.keys, **batch.tensors} for batch in group]
-        weights.save({"batches": batches, "model": weights.weights_of(self._task.model)}, dump)
-        named = examples(dict.fromkeys(key for _, step_keys in self._nan_steps for key in step_keys), 10)
-        cause = "Their inputs are not finite: mend or remove them" if bad else "Lower optimizer.learn_rate, or use fp32"
-        raise SubtoolsError(
-            f"stopped: {len(self._nan_steps)} of the last {_NAN_WINDOW} steps had a NaN or infinite loss or "
-            f"gradient, with the examples {named}. {cause}. The checkpoints are sound: with other settings or "
-            "egs, go on from one as transfer.exist_model, in a new directory. "
-            f"The last batch and the weights are in {dump}"
-        )
 
     def _checkpoint_due(self) -> bool:
         steps, minutes = self._settings.checkpoint_steps, self._settings.checkpoint_minutes
@@ -199,30 +228,26 @@ class Trainer:
         )
 
     def _save(self, *also: Path) -> None:
-        state: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
-            "position": self.position,
-            "model": weights.weights_of(self._task.model),
-            "updater": self._updater.state_dict(),
-            "plateau": asdict(self._schedule.plateau),
-            "nan_steps": self._nan_steps,
-            "random": torch.get_rng_state(),
-            "cuda_random": torch.cuda.get_rng_state(self._device) if self._device.type == "cuda" else None,
-        }
-        weights.save(state, *also, self._directory.latest_state)
+        on_gpu = [torch.cuda.get_rng_state(self._device)] if self._device.type == "cuda" else []
+        self._randoms = self._group.gather([torch.get_rng_state(), *on_gpu])
+        self._group.on_first(lambda: weights.save(self._state(), *also, self._directory.latest_state))
         self._saved_at = time.monotonic()
+
+    def _save_weights(self, name: int | str) -> None:
+        self._group.on_first(lambda: weights.save(weights.weights_of(self._task.model), self._directory.params(name)))
 
     def _save_epoch(self, epoch: int) -> None:
         directory, keep = self._directory, self._settings.keep_states
-        weights.save(weights.weights_of(self._task.model), directory.params(epoch))
+        self._save_weights(epoch)
         self._save(*[directory.state(epoch)] * bool(keep))
-        for old in range(1, epoch - keep + 1):
+        for old in range(1, epoch - keep + 1) if self._group.rank == 0 else ():
             directory.state(old).unlink(missing_ok=True)
 
-    def _draw(self, history: History) -> float:
-        from subtools.training import curves  # matplotlib is slow to import
+    def _draw(self) -> float:
+        if self._history:
+            from subtools.training import curves  # matplotlib is slow to import
 
-        curves.save_figure(curves.training_figure(history.path), history.path.with_suffix(".png"))
+            curves.save_figure(curves.training_figure(self._history.path), self._history.path.with_suffix(".png"))
         return time.monotonic()
 
     @contextmanager

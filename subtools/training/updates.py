@@ -13,27 +13,48 @@ from subtools.training.task import Task
 _PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
+class _Measured(torch.nn.Module):
+    """A task's loss and metrics as one module, which DDP can wrap."""
+
+    def __init__(self, task: Task, device: torch.device, dtype: torch.dtype | None) -> None:
+        super().__init__()
+        self.model, self._task, self._device, self._dtype = task.model, task, device, dtype
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        with torch.autocast(self._device.type, self._dtype, enabled=self._dtype is not None):
+            loss, metrics = self._task.loss(batch)
+        return torch.stack([loss.float(), *(metrics[name].detach().float() for name in self._task.metrics)])
+
+
 class Updater:
+    """With several processes, every decision is taken on values that all have, so their weights stay equal."""
+
     def __init__(self, task: Task, settings: OptimizerSettings, precision: str, device: torch.device) -> None:
-        self._task, self._settings, self._device, self._dtype = task, settings, device, _PRECISIONS.get(precision)
-        self._weights = [weight for weight in task.model.parameters() if weight.requires_grad]
+        self._task, self._settings, self._device, self._group = task, settings, device, task.group
+        self._measure = _Measured(task, device, _PRECISIONS.get(precision))
+        self._replica = task.group.replicate(self._measure, skips_weights=task.skips_weights)
+        self._weights: list[Any] = [weight for weight in task.model.parameters() if weight.requires_grad]
         self._optimizer = OPTIMIZERS[settings.name](self._weights, settings)
         self._scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
         self._slow = [weight.detach().clone() for weight in self._weights] if settings.lookahead.alpha else []
         self._updates = 0
-        self._buffers = list(task.model.buffers())
+        saved = task.model.state_dict()
+        self._buffers = [buffer for name, buffer in task.model.named_buffers() if name in saved]
         self._buffers_before = [buffer.clone() for buffer in self._buffers]
 
     def step(self, batches: Sequence[Batch], rate: float) -> dict[str, float] | None:
         """Returns the mean loss and metrics. None means NaN or infinity, and that the model is as it was."""
         self._optimizer.zero_grad()
         _copy(self._buffers_before, self._buffers)
-        total = sum(len(batch.keys) for batch in batches)
+        total = sum(len(batch.keys) + batch.others for batch in batches)
         sums = torch.zeros(1 + len(self._task.metrics), device=self._device)
-        for batch in batches:
-            values, share = self._measure(batch), len(batch.keys) / total
-            self._scaler.scale(values[0] * share).backward()
+        for number, batch in enumerate(batches, 1):
+            with self._replica.passes(last=number == len(batches)):
+                values, share = self._replica.forward(batch), len(batch.keys) / total
+                self._scaler.scale(values[0] * (share * self._group.size)).backward()
             sums += values.detach() * share
+        if self._group.size > 1:
+            sums = self._pooled(sums)
         self._scaler.unscale_(self._optimizer)
         gradients = [weight.grad for weight in self._weights if weight.grad is not None]
         for gradient in gradients if self._settings.gc else ():
@@ -53,10 +74,15 @@ class Updater:
         self._scaler.update()
         return self._named(means) if finite else None
 
-    def _measure(self, batch: Batch) -> torch.Tensor:
-        with torch.autocast(self._device.type, self._dtype, enabled=self._dtype is not None):
-            loss, metrics = self._task.loss(batch)
-        return torch.stack([loss.float(), *(metrics[name].detach().float() for name in self._task.metrics)])
+    @torch.no_grad()
+    def _pooled(self, sums: torch.Tensor) -> torch.Tensor:
+        """Add up `sums` over the processes, and give all the mean change of each buffer, such as batch norm's."""
+        pairs = [pair for pair in zip(self._buffers, self._buffers_before, strict=True) if pair[0].is_floating_point()]
+        changes = [(now - before).flatten() / self._group.size for now, before in pairs]
+        sums, *changes = self._group.add(torch.cat([sums, *changes])).split([len(sums), *map(len, changes)])
+        for (now, before), change in zip(pairs, changes, strict=True):
+            torch.add(before, change.view(now.shape), out=now)
+        return sums
 
     def _named(self, values: list[float]) -> dict[str, float]:
         return dict(zip(("loss", *self._task.metrics), values, strict=True))
@@ -64,6 +90,8 @@ class Updater:
     def _update(self, rate: float) -> None:
         for group in self._optimizer.param_groups:
             group["lr"] = rate
+        if not self._updates:  # only now, as the weights may have been loaded since
+            _copy(self._slow, self._weights)
         self._optimizer.step()
         self._updates += 1
         if self._slow and self._updates % self._settings.lookahead.k == 0:
@@ -72,13 +100,14 @@ class Updater:
 
     @torch.no_grad()
     def validate(self, batches: Iterable[Batch]) -> dict[str, float]:
-        """The mean loss and metrics over all examples of `batches`, in eval mode."""
+        """The mean loss and metrics over the `batches` of all processes, in eval mode."""
         self._task.model.eval()
-        sums, count = torch.zeros(1 + len(self._task.metrics), device=self._device), 0
+        sums = torch.zeros(2 + len(self._task.metrics), device=self._device)
         for batch in batches:
-            sums += self._measure(batch) * len(batch.keys)
-            count += len(batch.keys)
-        return self._named((sums / count).tolist())
+            sums[1:] += self._measure(batch) * len(batch.keys)
+            sums[0] += len(batch.keys)
+        sums = self._group.add(sums)
+        return self._named((sums[1:] / sums[0]).tolist())
 
     def state_dict(self) -> dict[str, Any]:
         parts = {"optimizer": self._optimizer.state_dict(), "scaler": self._scaler.state_dict()}

@@ -15,13 +15,21 @@ from subtools.files import atomic_write
 Weights = dict[str, Tensor]
 
 
-def save(value: object, *paths: Path) -> None:
-    # Through memory, because torch turns a full disk into an error about its zip writer.
+def to_bytes(value: object) -> bytes:
     buffer = io.BytesIO()
     torch.save(value, buffer)
+    return buffer.getvalue()
+
+
+def from_bytes(data: bytes) -> dict[str, Any]:
+    return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+
+
+def save(value: object, *paths: Path) -> None:
+    data = to_bytes(value)  # first, because torch turns a full disk into an error about its zip writer
     for path in paths:
         with atomic_write(path, binary=True, durable=True) as stream:
-            stream.write(buffer.getbuffer())
+            stream.write(data)
 
 
 def load(path: Path) -> dict[str, Any]:

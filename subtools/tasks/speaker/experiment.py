@@ -102,8 +102,10 @@ class Experiment(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.egs.type == "wav" and self.features.vad:
-            raise ValueError("features.vad cannot be used with wav egs: chunks would lose different numbers of frames")
+        if self.egs.from_audio and self.features.vad:
+            raise ValueError(
+                "features.vad cannot be used with wav egs or shards: chunks would lose different numbers of frames"
+            )
         for position in self.extract.positions:
             self.model.check_position(position)
         return self

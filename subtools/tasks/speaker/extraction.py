@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -29,8 +30,12 @@ class ExtractOptions:
     source: str = "auto"
     unrecorded: str = "raw"
     use_gpu: bool | None = None
-    gpu_id: int | None = None
+    gpu_id: tuple[int, ...] = ()  # the jobs take these in turn
     trust_blueprint: bool = False
+
+
+def gpu_for_job(ids: Sequence[int], job: int) -> int | None:
+    return ids[(job - 1) % len(ids)] if ids else None
 
 
 class ExtractWorker(Worker):
@@ -44,7 +49,7 @@ class ExtractWorker(Worker):
         super().__init__(data, params)
         model = ModelDescription(Path(params["model"]))
         network = load_network(model, model.params(params["epoch"]), trust_blueprint=True)
-        network.to(choose_device(params["use_gpu"], params["gpu_id"]))
+        network.to(choose_device(params["use_gpu"], gpu_for_job(params["gpu_id"], params["job"])))
         self._embed = lambda features: embed(network, features, params["position"])
         given = params["given"] and Frontend.from_json(params["given"])
         self._input, self._dim = NetworkInput(data, model.frontend, given, self.notes), model.feat_dim
@@ -67,9 +72,11 @@ def extract(model_dir: Path, data: DataDir, out: Path, options: ExtractOptions, 
     if model.settings.blueprint:
         require_trust(Path(model.settings.blueprint), options.trust_blueprint)
     given = stored_frontend(data, model.frontend, model.feat_dim, options.source, options.unrecorded)
-    if jobs.nj is None and options.use_gpu is not False and os.path.exists("/dev/nvidiactl"):
-        jobs = replace(jobs, nj=1)  # a job for each core would fill the GPU's memory with copies of the model
+    if jobs.nj is None and options.use_gpu is not False and (options.gpu_id or os.path.exists("/dev/nvidiactl")):
+        # A job for each core would fill a GPU's memory with copies of the model.
+        jobs = replace(jobs, nj=len(options.gpu_id) or 1)
     params = asdict(options) | {"model": str(absolute(model_dir)), "identity": identity, "position": position}
+    params["gpu_id"] = list(options.gpu_id)
     params["given"] = given and given.to_json()
     with map_utterances(ExtractWorker, params, data, out, jobs, from_audio=given is None, flat=True) as result:
         write_origin(out, identity, model_dir=params["model"], epoch=options.epoch, data=str(absolute(data.path)))

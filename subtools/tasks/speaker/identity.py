@@ -7,7 +7,7 @@ import numpy as np
 
 from subtools.corpora.layouts import sound_clips
 from subtools.egs.examples import ChunkExamples
-from subtools.egs.table import EgsDir
+from subtools.egs.table import EgsDir, EgsTable
 from subtools.files import digest, file_digest
 from subtools.settings import flattened, validated
 from subtools.tasks.speaker.experiment import TRAINING_SECTIONS, Experiment
@@ -26,9 +26,11 @@ def describe_run(egs: EgsDir, experiment: Experiment) -> dict[str, Any]:
             inputs[f"the sounds of {name}"] = digest([(os.path.basename(clip.location), clip.start) for clip in clips])
         elif all(path.exists() for path in paths):
             inputs[f"the content of {name}"] = digest([file_digest(path) for path in paths])
-    examples = ChunkExamples(egs, egs.train, 0)
-    rows = np.linspace(0, len(examples) - 1, _SAMPLES).astype(int)
-    levels = [float(np.nan_to_num(np.abs(examples.batch(row, 0)[1]["features"]).mean())) for row in rows[:, None]]
+    levels = []
+    if isinstance(egs.train, EgsTable):
+        examples = ChunkExamples(egs, egs.train, 0)
+        rows = np.linspace(0, len(examples) - 1, _SAMPLES).astype(int)
+        levels = [float(np.nan_to_num(np.abs(examples.batch(row, 0)[1]["features"]).mean())) for row in rows[:, None]]
     settings = experiment.model_dump(mode="json", include=set(TRAINING_SECTIONS))
     return {"settings": settings, "inputs": inputs, "levels": levels}
 
@@ -46,8 +48,9 @@ def check_same_run(directory: ModelDir, then: dict[str, Any], now: dict[str, Any
     # A base model that has since been deleted is no longer needed. Features may differ by another processor's rounding.
     inputs = {name: value for name, value in then["inputs"].items() if name in now["inputs"]}
     content = "the content of the egs"
+    same = len(then["levels"]) == len(now["levels"]) and np.allclose(then["levels"], now["levels"], rtol=1e-4)
     starting.check_same_run(
         directory,
         facts(then) | inputs | {content: True},
-        facts(now) | now["inputs"] | {content: np.allclose(then["levels"], now["levels"], rtol=1e-4)},
+        facts(now) | now["inputs"] | {content: same},
     )

@@ -14,7 +14,10 @@ from subtools.audio.effects import speed_prefix
 from subtools.backend.metrics import Roc
 from subtools.egs.examples import ChunkExamples
 from subtools.egs.loader import Batch, Loader
-from subtools.egs.table import EgsDir
+from subtools.egs.shard_chunks import ShardChunks
+from subtools.egs.shards import ShardList
+from subtools.egs.streaming import ShardSource
+from subtools.egs.table import EgsDir, EgsTable
 from subtools.errors import DataError, SubtoolsError, counted, examples
 from subtools.features.sources import NetworkInput
 from subtools.kaldi.datadir import DataDir
@@ -25,6 +28,7 @@ from subtools.nnet.losses import Classifier
 from subtools.tasks.speaker.experiment import Experiment
 from subtools.tasks.speaker.inputs import stored_frontend
 from subtools.tasks.speaker.model import embed
+from subtools.training.group import Group
 from subtools.training.schedules import restart_cycle
 from subtools.training.task import Progress, Task
 
@@ -35,13 +39,22 @@ class SpeakerTask(Task):
     metrics = ("acc",)
     model: EmbeddingNet
 
-    def __init__(self, egs: EgsDir, experiment: Experiment, device: torch.device) -> None:
-        self._experiment = experiment
+    def __init__(self, egs: EgsDir, experiment: Experiment, device: torch.device, group: Group | None = None) -> None:
+        self._experiment, self.group, self.max_bad = experiment, group or Group(), experiment.max_bad
+        self.skips_weights = experiment.model.blueprint is not None
         seed, loader, augment = experiment.seed, experiment.loader, experiment.augment
-        train = ChunkExamples(egs, egs.train, seed, augment, random_offset=loader.random_offset)
-        self.train_loader = Loader(train, loader, seed, device, training=True)
-        if egs.valid:
-            self.valid_loader = Loader(ChunkExamples(egs, egs.valid, seed), loader, seed, device, training=False)
+
+        def loader_of(part: EgsTable | ShardList, *, training: bool) -> Loader:
+            changes, moved = augment if training else None, training and loader.random_offset
+            source = (
+                ShardSource(part, ShardChunks(egs, changes), loader.shuffle_buffer)
+                if isinstance(part, ShardList)
+                else ChunkExamples(egs, part, seed, changes, random_offset=moved)
+            )
+            return Loader(source, loader, seed, device, training=training, place=self.group.place)
+
+        self.train_loader = loader_of(egs.train, training=True)
+        self.valid_loader = loader_of(egs.valid, training=False) if egs.valid else None
         speakers = egs.class_names()
         self.classes = [speed_prefix(speed) + name for speed in augment.class_speeds for name in speakers]
         self.model = build_network(egs.feat_dim, experiment.model)
@@ -95,7 +108,7 @@ class SpeakerTask(Task):
         return ends[0] + (ends[1] - ends[0]) * share
 
     def evaluate(self) -> dict[str, float]:
-        return {"dev_eer": self._dev.eer(self.model)} if self._dev else {}
+        return {"dev_eer": self._dev.eer(self.model, self.group)} if self._dev else {}
 
 
 class DevTrials:
@@ -117,15 +130,16 @@ class DevTrials:
         )
         self._bad: set[str] = set()
 
-    def eer(self, network: EmbeddingNet) -> float:
+    def eer(self, network: EmbeddingNet, group: Group) -> float:
         vectors = {}
-        for at, key in enumerate(self._trials.ids):
+        for at, key in list(enumerate(self._trials.ids))[group.rank :: group.size]:
             try:
                 vectors[at] = embed(network, self._input(key), self._position)
             except DataError as error:
                 if key not in self._bad:
                     log.warning("the development trials go without %s: %s", key, error)
                 self._bad.add(key)
+        vectors = dict(sorted(pair for part in group.gather(vectors) for pair in part.items()))
         known = np.isin(np.arange(len(self._trials.ids)), list(vectors))
         trials = self._trials.subset(known[self._trials.enroll] & known[self._trials.test])
         if trials.values is None or len(np.unique(trials.values)) < 2:

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from subtools import __version__
 from subtools.egs.table import EgsDir
 from subtools.errors import SubtoolsError
-from subtools.files import locked, remove_leftovers, write_text
+from subtools.files import locked, write_text
 from subtools.kaldi.tables import write_rows
 from subtools.nnet.trust import remember_as_own
 from subtools.settings import to_yaml
@@ -20,60 +21,84 @@ from subtools.tasks.speaker.finetuning import transfer_weights
 from subtools.tasks.speaker.identity import check_same_run, describe_run
 from subtools.tasks.speaker.task import SpeakerTask
 from subtools.training import starting
+from subtools.training.group import Group
 from subtools.training.lr_finder import find_rate
 from subtools.training.modeldir import ModelDir
 from subtools.training.trainer import Trainer
 from subtools.training.updates import Updater
+from subtools.training.weights import weights_of
 
 log = logging.getLogger(__name__)
 
 
-def train(egs: EgsDir, path: Path, experiment: Experiment, device: torch.device, train_stage: int = -1) -> None:
+def train(
+    egs: EgsDir,
+    path: Path,
+    experiment: Experiment,
+    device: torch.device,
+    train_stage: int = -1,
+    group: Group | None = None,
+) -> None:
     """Resume with a `train_stage` of -1, restart with 0, and go on after epoch N with N."""
-    directory = ModelDir(path)
-    directory.check_ours()
+    directory, group = ModelDir(path), group or Group()
     source = Path(experiment.transfer.exist_model or "/")
     if train_stage == 0 and source.resolve().is_relative_to(path.resolve()):
         raise SubtoolsError(f"a restart would move transfer.exist_model away with {path}; give a new model directory")
-    task = _task(egs, experiment, device)  # first, so that bad settings leave the directory alone
-    trainer = Trainer(task, directory, experiment.train, experiment.optimizer, experiment.scheduler, device)
     if train_stage > experiment.train.epochs:
         raise SubtoolsError(f"--train-stage {train_stage} lies past train.epochs={experiment.train.epochs}")
-    run = describe_run(egs, experiment)
-    with locked(path):
-        remove_leftovers(path)
-        remove_leftovers(directory.states)
-        if train_stage == 0 and (directory.has_weights() or directory.latest_state.exists()):
-            directory.move_aside()
-        if train_stage > 0 or starting.has_progress(directory):
-            check_same_run(directory, directory.manifest()["run"], run)
-            starting.resume(trainer, task, directory, train_stage if train_stage > 0 else None)
-        else:
-            directory.latest_state.unlink(missing_ok=True)  # of a run that took no step
-            _transfer(task, egs, experiment, directory)
-            _describe(directory, task, egs, experiment, run)
-        write_text(directory.experiment, to_yaml(experiment))
-        size = sum(weight.numel() for weight in task.model.parameters()) - sum(
-            w.numel() for w in task.classifier.parameters()
-        )
-        facts = f"{size:,} parameters and {len(task.classes):,} classes; {len(egs.train):,} examples"
-        log.info("%s with %s on %s", experiment.model.encoder, facts, device)
+    group.on_first(directory.check_ours)
+    task = _task(egs, experiment, device, group)  # first, so that bad settings leave the directory alone
+    trainer = Trainer(task, directory, experiment.train, experiment.optimizer, experiment.scheduler, device)
+    with ExitStack() as stack:
+
+        def prepare() -> None:
+            run = describe_run(egs, experiment)
+            stack.enter_context(locked(path))
+            with starting.opened(directory, train_stage) as stage:
+                if stage > 0 or starting.has_progress(directory):
+                    check_same_run(directory, directory.manifest()["run"], run)
+                    starting.resume(trainer, task, directory, stage if stage > 0 else None)
+                else:
+                    directory.latest_state.unlink(missing_ok=True)  # of a run that took no step
+                    _transfer(task, egs, experiment, directory)
+                    _describe(directory, task, egs, experiment, run)
+            write_text(directory.experiment, to_yaml(experiment))
+
+        group.on_first(prepare)
+        whole, head = (sum(weight.numel() for weight in part.parameters()) for part in (task.model, task.classifier))
+        facts = f"{whole - head:,} parameters and {len(task.classes):,} classes; {len(egs.train):,} examples"
+        log.info("%s with %s on %s%s", experiment.model.encoder, facts, device, _team(group, experiment))
         trainer.run()
 
 
-def run_lr_finder(egs: EgsDir, path: Path, experiment: Experiment, device: torch.device) -> float:
+def _team(group: Group, experiment: Experiment) -> str:
+    if group.size == 1:
+        return ""
+    solution = "Horovod" if group.place.launcher == "horovod" else "DDP"
+    batch, scale = group.size * experiment.loader.batch_size, experiment.optimizer.rate_scale(group.size)
+    return f", in {group.size} processes with {solution}: joined batches of {batch}, and {scale:.3g} times the rate"
+
+
+def run_lr_finder(
+    egs: EgsDir, path: Path, experiment: Experiment, device: torch.device, group: Group | None = None
+) -> float:
     """Writes only in the model directory's log folder."""
-    directory = ModelDir(path)
-    directory.check_ours()
-    task = _task(egs, experiment, device)
-    _transfer(task, egs, experiment, directory, "lr_finder.transfer.txt")
+    directory, group = ModelDir(path), group or Group()
+    group.on_first(directory.check_ours)
+    task = _task(egs, experiment, device, group)
+    group.on_first(lambda: _transfer(task, egs, experiment, directory, "lr_finder.transfer.txt"))
+    task.model.load_state_dict(group.share(weights_of(task.model)))
     updater = Updater(task, experiment.optimizer, experiment.train.precision, device)
-    return find_rate(task, updater, experiment.lr_finder, experiment.train.epochs, directory.log)
+    scale = experiment.optimizer.rate_scale(group.size)
+    return find_rate(task, updater, experiment.lr_finder, experiment.train.epochs, directory.log, scale)
 
 
-def _task(egs: EgsDir, experiment: Experiment, device: torch.device) -> SpeakerTask:
+def _task(egs: EgsDir, experiment: Experiment, device: torch.device, group: Group) -> SpeakerTask:
+    sizes = experiment.seed, len(egs.train), experiment.loader.batch_size, experiment.train.epochs
+    if len(set(group.gather(sizes))) > 1:
+        raise SubtoolsError("the processes were given different egs or settings; start all with the same command")
     torch.manual_seed(experiment.seed)
-    return SpeakerTask(egs, experiment, device)
+    return SpeakerTask(egs, experiment, device, group)
 
 
 def _transfer(

@@ -1,0 +1,115 @@
+"""Stage 3. The same command submits itself to a queue, starts its ranks, or is one of them."""
+
+import logging
+import os
+import time
+
+from subtools.cli.parsing import Arguments, Parser, boolean, experiment_of, natural, positive
+from subtools.egs.table import EgsDir
+from subtools.errors import SubtoolsError
+from subtools.files import absolute
+from subtools.jobs.launching import own_submission, run_elsewhere, tool_command
+from subtools.jobs.processes import core_count, reuse_freed_memory
+from subtools.jobs.ranks import Place, find_place
+from subtools.jobs.spawning import run_ranks
+from subtools.jobs.submission import Submission
+from subtools.jobs.tasks import Task, failure
+from subtools.tasks.speaker.experiment import Experiment
+
+
+def train(argv: list[str]) -> int:
+    """Train a speaker model. Run again, it resumes exactly; with more train.epochs, it goes on.
+
+    Ctrl-C and SIGTERM save a checkpoint. MODEL/log has train.csv and train.png. It starts several processes by
+    itself, and also runs under torchrun, torch.distributed.launch, horovodrun and srun.
+
+    Example:
+      subtools train --config egs/quickstart/conf/experiment.yaml --set train.epochs=4 exp/egs exp/model
+      subtools train --config experiment.yaml --gpu-id 0,1 exp/egs exp/model
+    """
+    parser = Parser(train)
+    parser.positional("egs", "an egs directory")
+    parser.positional("model", "the model directory")
+    parser.experiment_options()
+    parser.option(
+        "--train-stage", "-1 resumes; 0 moves the old model aside and restarts; N goes on after epoch N", int, -1
+    )
+    parser.option("--force-clear", "the same as --train-stage 0", boolean, False)
+    parser.option("--run-lr-finder", "do not train, but sweep the learning rate and suggest one", boolean, False)
+    parser.device_options("the GPUs to train on")
+    parser.option("--nproc", "processes on each machine (default: one for each GPU of --gpu-id or of --cmd)", positive)
+    parser.option("--multi-gpu-solution", "for several processes", default="ddp", choices=["ddp", "horovod"])
+    parser.option("--local-rank", "set by torch.distributed.launch", natural)
+    parser.option("--benchmark", "let cuDNN time its algorithms; runs are then not repeatable", boolean, False)
+    meaning = "what runs the training: local, slurm or sge with options, or a program such as Kaldi's queue.pl"
+    parser.option("--cmd", meaning, default="local")
+    parser.option("--sleep", "seconds to wait first", natural, 0)
+    parser.pipes_option()
+    args = parser.parse(argv)
+    if args.train_stage < -1 or (args.force_clear and args.train_stage > 0):
+        parser.error("--train-stage is -1, 0 or an epoch, and only the first two go with --force-clear")
+    if args.gpu_id and args.nproc not in (None, len(args.gpu_id)):
+        parser.error(f"--gpu-id names {len(args.gpu_id)} GPUs, so --nproc must be that too, or be left out")
+    time.sleep(args.sleep)
+    experiment, egs = experiment_of(args), EgsDir(args.egs)
+    again, submission = ["train", *argv, "--cmd=local", "--sleep=0"], own_submission(args.cmd)
+    if submission is None or submission.engine != "local":
+        _submit(args, again, submission)
+        return 0
+    if egs.train.is_wav or experiment.loader.num_workers:
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # threads that spin would starve the loader's workers
+    place, count = find_place(absolute(args.model), args.local_rank), args.nproc or len(args.gpu_id)
+    if count > 1 and (place.launcher is None or (place.launcher == "srun" and place.local_size == 1)):
+        return run_ranks(again, count, args.multi_gpu_solution, place)
+    if args.multi_gpu_solution == "horovod" and place.size > 1 and place.launcher != "horovod":
+        raise SubtoolsError("start Horovod's processes with horovodrun, or leave it to --gpu-id or --nproc")
+    _train_here(args, egs, experiment, place)
+    return 0
+
+
+def _submit(args: Arguments, arguments: list[str], submission: Submission | None) -> None:
+    # The log lies beside the model directory, which a restart moves.
+    log = absolute(args.model).with_name(absolute(args.model).name + ".train.log")
+    if submission is None:
+        if status := run_elsewhere(args.cmd, log, arguments):
+            raise failure([Task(log, "")], 1, f"`{args.cmd}` ended with status {status}")
+    else:
+        if (gpus := submission.number("gpu")) > 1 and not (args.nproc or args.gpu_id):
+            arguments = [*arguments, f"--nproc={gpus}"]
+        # Grid Engine's conf file refuses --nodes, unless a site has its own way to span machines.
+        nodes = submission.number("nodes", 1) if submission.engine == "slurm" else 1
+        spread = ["srun", f"--ntasks={nodes}", "--ntasks-per-node=1", "--kill-on-bad-exit", "--export=ALL"]
+        spread += [f"--cpus-per-task={threads}"] if (threads := submission.number("num_threads")) else []
+        submission.run([Task(log, " ".join(spread * (nodes > 1) + tool_command(arguments)))])
+    print(f"{args.model}; the log is {log}")
+
+
+def _train_here(args: Arguments, egs: EgsDir, experiment: Experiment, place: Place) -> None:
+    if place.local_size > 1:
+        os.environ.setdefault("OMP_NUM_THREADS", str(max(1, core_count() // place.local_size)))
+    if place.rank:
+        logging.getLogger("subtools").setLevel(logging.ERROR)
+
+    import torch  # only now, so that a mistake is reported at once
+
+    from subtools.tasks.speaker import training
+    from subtools.training.devices import device_of
+    from subtools.training.group import joined
+
+    device = device_of(place, args.use_gpu, args.gpu_id)
+    reuse_freed_memory()
+    torch.backends.cudnn.benchmark = args.benchmark
+    try:
+        with joined(place, device) as group:
+            if args.run_lr_finder:
+                rate = training.run_lr_finder(egs, args.model, experiment, device, group)
+                result = f"suggested optimizer.learn_rate: {rate:.2g} (see {args.model / 'log' / 'lr_finder.png'})"
+            else:
+                training.train(egs, args.model, experiment, device, 0 if args.force_clear else args.train_stage, group)
+                result = str(args.model / "final.params")
+    except torch.OutOfMemoryError as error:
+        raise SubtoolsError(
+            f"{device} is out of memory; lower loader.batch_size and raise train.accumulation"
+        ) from error
+    if place.rank == 0:
+        print(result)

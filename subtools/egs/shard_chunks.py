@@ -1,0 +1,72 @@
+"""From a shard's sample to a training chunk: a random stretch of its audio, as wav egs would treat it."""
+
+import json
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from subtools.audio.effects import change_speed
+from subtools.audio.reader import AudioReader, Clip
+from subtools.egs.augmentation import MASKS, AudioAugmenter
+from subtools.egs.settings import AugmentSettings
+from subtools.egs.shards import Sample
+from subtools.egs.table import EgsDir
+from subtools.errors import DataError
+from subtools.features.mel import MelExtractor
+from subtools.kaldi.matrices import Array
+from subtools.kaldi.text import from_bytes
+
+_AUDIO = ("flac", "wav", "mp3", "m4a", "ogg", "opus")
+
+
+class ShardChunks:
+    def __init__(self, egs: EgsDir, augment: AugmentSettings | None = None) -> None:
+        assert egs.frontend.features
+        self._frontend, self._augment = egs.frontend, augment or AugmentSettings()
+        self._rate, self._extract = egs.frontend.features.rate, MelExtractor(egs.frontend.features)
+        self._length = egs.frontend.features.num_samples(egs.number("chunk_size"))
+        self._labels = {name: label for label, name in enumerate(egs.class_names())}
+        self._augment_audio = AudioAugmenter(self._augment, self._rate, self._other_voice)
+        self._neighbours: Sequence[Sample] = ()
+
+    def example(self, sample: Sample, rng: np.random.Generator, neighbours: Sequence[Sample]) -> tuple[Array, int]:
+        augment, self._neighbours = self._augment, neighbours
+        label, speed = self._label(sample), augment.speeds[rng.integers(len(augment.speeds))]
+        samples = self._augment_audio(self._samples(sample, speed, rng), rng)
+        features = self._frontend.normalize(self._extract([samples], rng).features)
+        if augment.aug:
+            MASKS[augment.aug](features, augment.aug_params, rng)
+        return features, label + len(self._labels) * augment.class_speeds.index(speed)
+
+    def collate(self, examples: Sequence[tuple[Array, int]]) -> dict[str, Array]:
+        features, labels = zip(*examples, strict=True)
+        return {"features": np.stack(features, dtype=np.float32), "labels": np.array(labels)}
+
+    def _label(self, sample: Sample) -> int:
+        files = sample.files
+        try:  # WeSpeaker's shards have the name alone, in a file of its own
+            speaker = from_bytes(files["spk"]).strip() if "spk" in files else str(json.loads(files["json"])["speaker"])
+        except (KeyError, ValueError, TypeError):
+            raise DataError("it has no .json file with a speaker, nor a .spk file") from None
+        if speaker not in self._labels:
+            raise DataError(f"its speaker {speaker} is not in info/classes")
+        return self._labels[speaker]
+
+    def _samples(self, sample: Sample, speed: float, rng: np.random.Generator) -> Array:
+        if not (suffix := next((suffix for suffix in _AUDIO if suffix in sample.files), None)):
+            raise DataError(f"it has no audio file ({', '.join(_AUDIO)})")
+        name, needed = f"{sample.key}.{suffix}", math.ceil(self._length * speed)
+        with AudioReader(self._rate) as reader:
+            reader.hold(name, sample.files[suffix])
+            start = int(rng.integers(max(round(reader.seconds(Clip(name)) * self._rate) - needed, 0), endpoint=True))
+            samples = reader.read(Clip(name, start / self._rate, (start + needed) / self._rate, 0))
+        if not len(samples):
+            raise DataError("its audio has no samples")
+        return np.resize(change_speed(samples, speed), self._length)
+
+    def _other_voice(self, rng: np.random.Generator, length: int) -> Array:
+        with suppress(DataError):  # reported when its own turn comes
+            return self._samples(self._neighbours[int(rng.integers(len(self._neighbours)))], 1.0, rng)[:length]
+        return np.zeros(length, np.float32)

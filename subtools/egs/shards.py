@@ -1,0 +1,117 @@
+"""Tar shards in WebDataset's format: a sample is the run of files that share a name up to its first dot."""
+
+import io
+import json
+import os
+import re
+import tarfile
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from braceexpand import braceexpand
+
+from subtools.errors import DataError, SubtoolsError
+from subtools.files import atomic_write, digest, read_json
+from subtools.kaldi.streams import Location, open_input
+from subtools.kaldi.text import read_lines
+
+SIZES = "sizes.json"
+MAX_MEMBER = 2**30  # bytes
+MAX_SHARDS = 10**6
+_MEMBER = re.compile(r"((?:.*/)?[^./][^./]*)\.([^/]+)")
+
+
+class Sample(NamedTuple):
+    key: str
+    files: dict[str, bytes]  # by suffix, such as flac or json
+
+
+def write_shard(path: Path, samples: Iterable[Sample]) -> None:
+    """With no times or owners, so that the same samples give the same bytes."""
+    with atomic_write(path, binary=True) as stream, tarfile.open(fileobj=stream, mode="w") as archive:
+        for sample in samples:
+            for suffix, data in sample.files.items():
+                member = tarfile.TarInfo(f"{sample.key}.{suffix}")
+                member.size = len(data)
+                archive.addfile(member, io.BytesIO(data))
+
+
+def read_shard(location: str, skip: int = 0) -> Generator[Sample, None, None]:
+    """The samples of a file or of `command |`, after the first `skip`, whose data is passed over where possible."""
+    with ExitStack() as stack:
+        stream = stack.enter_context(open_input(Location(location)))
+        try:
+            archive = stack.enter_context(tarfile.open(fileobj=stream, mode="r:*" if stream.seekable() else "r|*"))
+            sample, number = Sample("", {}), -1
+            for member in archive:
+                if not member.isfile() or not (match := _MEMBER.fullmatch(member.name)):
+                    continue
+                if match[1] != sample.key:
+                    if number >= skip:
+                        yield sample
+                    sample, number = Sample(match[1], {}), number + 1
+                if member.size > MAX_MEMBER:
+                    raise DataError(f"{member.name} is larger than the limit of {MAX_MEMBER >> 30} GiB")
+                if number >= skip and (content := archive.extractfile(member)):
+                    sample.files[match[2].lower()] = content.read()
+        except Exception as error:  # tarfile and each decompressor have errors of their own
+            raise DataError(f"it is damaged or cut short ({' '.join(str(error).split())[:100]})") from error
+        if number >= skip:
+            yield sample
+
+
+def expand(pattern: str, folder: Path) -> Iterator[str]:
+    """The shards of `a/{000..015}.tar`, `command {0..3} |` or `pipe:command {0..3}`. Paths start in `folder`."""
+    if pattern.startswith("pipe:"):
+        pattern = pattern.removeprefix("pipe:") + " |"
+    try:
+        for number, name in enumerate(braceexpand(pattern, escape=False)):
+            if number == MAX_SHARDS:
+                raise SubtoolsError(f"{pattern} names more than the limit of {MAX_SHARDS:,} shards")
+            yield name if name.endswith("|") else os.path.join(folder, name)
+    except ValueError:
+        raise SubtoolsError(f"the braces of {pattern} do not match; write them as in {{000..015}}.tar") from None
+
+
+class ShardList:
+    """A file of patterns, one a line, with the number of samples in each of their shards."""
+
+    is_wav = True
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        lines = (line for _, line in read_lines(path) if not line.startswith("#"))
+        self.locations = [location for line in lines for location in expand(line, path.parent.absolute())]
+        self.sizes = np.array(_sizes(self.locations, path.with_suffix("")), np.int64)
+
+    def __len__(self) -> int:
+        return int(self.sizes.sum())
+
+    def fingerprint(self) -> str:
+        """Shards may move, or be fetched another way, without being other shards."""
+        return digest(self.sizes.tolist())
+
+
+def _sizes(locations: Sequence[str], usual: Path) -> list[int]:
+    """From the sizes.json beside each shard, or for a command from that in `usual`; else by reading the shard."""
+    known: dict[Path, Mapping[str, object]] = {}
+    sizes = []
+    for location in locations:
+        piped = location.endswith("|")
+        file = (usual if piped else Path(location).parent) / SIZES
+        if file not in known:
+            known[file] = read_json(file) if file.is_file() else {}
+        names = re.findall(r"[^\s/'\"|]+", location) if piped else [os.path.basename(location)]
+        size = next((known[file][name] for name in names if name in known[file]), None)
+        if size is None:
+            try:
+                size = sum(1 for _ in read_shard(location))
+            except DataError as error:
+                raise SubtoolsError(f"{file} has no count for {location}, and it cannot be counted: {error}") from error
+        if not isinstance(size, int) or size < 0:
+            raise SubtoolsError(f"{file}: the count of {location} is {json.dumps(size)}, not a whole number")
+        sizes.append(size)
+    return sizes

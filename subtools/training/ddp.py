@@ -1,0 +1,105 @@
+"""A group over torch.distributed, with DistributedDataParallel."""
+
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from subtools.errors import SubtoolsError
+from subtools.files import wait_for, write_text
+from subtools.jobs.ranks import Place
+from subtools.training.group import Group, Replica, T, lost_contact
+from subtools.training.heartbeat import heartbeat
+
+_MEETING = timedelta(minutes=10)
+_WAITING = timedelta(hours=2)  # for a slow peer; the heartbeat notices a dead one
+
+
+class _DdpReplica(Replica):
+    forward: DistributedDataParallel
+
+    def passes(self, *, last: bool) -> AbstractContextManager[None]:
+        return nullcontext() if last else self.forward.no_sync()
+
+
+class DdpGroup(Group):
+    def add(self, tensor: Tensor) -> Tensor:
+        dist.all_reduce(tensor)
+        return tensor
+
+    def gather(self, value: T) -> list[T]:
+        values: list[Any] = [None] * self.size
+        dist.all_gather_object(values, value)
+        return values
+
+    def share(self, value: T) -> T:
+        values = [value]
+        dist.broadcast_object_list(values)
+        return values[0]
+
+    def replicate(self, module: nn.Module, *, skips_weights: bool) -> Replica:
+        # The updater averages the buffers, where DDP would keep only those of rank 0.
+        names = [name for name, _ in module.named_buffers()]
+        DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(module, names)
+        return _DdpReplica(
+            DistributedDataParallel(module, find_unused_parameters=skips_weights, gradient_as_bucket_view=True)
+        )
+
+    def synchronize_norms(self, model: nn.Module) -> None:
+        nn.SyncBatchNorm.convert_sync_batchnorm(model)
+
+
+@contextmanager
+def connected(place: Place, device: torch.device) -> Iterator[Group]:
+    if place.local_size == place.size and sys.platform == "linux":
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")  # a laptop's host name need not resolve
+    try:
+        store = _meet(place)
+        # Flags and objects go by Gloo even with GPUs, so that they do not wait for a device.
+        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, timeout=_WAITING, world_size=place.size, rank=place.rank, store=store)
+        if place.rendezvous and place.rank == 0:
+            place.rendezvous.unlink()
+        group = DdpGroup(place)
+        with heartbeat(store.clone(), place):
+            yield group
+            group.any(False)
+        group.any(False)  # rank 0 holds the store, which the others' heartbeats used until now
+    except RuntimeError as error:
+        if isinstance(error, dist.DistError) or "gloo" in str(error).lower():
+            raise lost_contact(error) from error
+        raise
+    finally:
+        if dist.is_initialized() and device.type == "cpu":  # NCCL would wait for a dead peer
+            dist.destroy_process_group()
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def _meet(place: Place) -> dist.Store:
+    file = place.rendezvous
+    if file is None:
+        if absent := [name for name in ("MASTER_ADDR", "MASTER_PORT") if name not in os.environ]:
+            raise SubtoolsError(f"this is rank {place.rank} of {place.size}, and its launcher has not set {absent[0]}")
+        store = next(dist.rendezvous("env://", place.rank, place.size, timeout=_MEETING))[0]
+        # torchrun keeps its store, and the old addresses in it, when it starts the ranks again.
+        return dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
+    if place.rank == 0:
+        alone = place.local_size == place.size
+        host = "127.0.0.1" if alone else os.environ.get("MASTER_ADDR") or socket.gethostname()
+        listener = socket.create_server((host if alone else "", 0))  # the system picks a free port, and we keep it
+        port = listener.getsockname()[1]
+        write_text(file, f"{host} {port}\n")
+        return dist.TCPStore(host, port, place.size, True, _MEETING, master_listen_fd=listener.detach())
+    if not wait_for(file.is_file, file.parent, _MEETING.total_seconds()):
+        raise SubtoolsError(f"rank 0 has not written {file}; all machines must share that directory")
+    host, number = file.read_text().split()
+    return dist.TCPStore(host, int(number), place.size, False, _MEETING)

@@ -1,0 +1,99 @@
+"""The processes that train together. As written here, a group of one; DDP and Horovod fill in the communication."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from subtools.errors import SubtoolsError, describe
+from subtools.jobs.ranks import Place
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class Replica:
+    """One process's copy of a model."""
+
+    def __init__(self, forward: Callable[..., Tensor]) -> None:
+        self.forward = forward
+
+    def passes(self, *, last: bool) -> AbstractContextManager[None]:
+        """Holds a forward and a backward pass. After a step's `last`, gradients are the means over the group."""
+        return nullcontext()
+
+
+class Group:
+    """Every process must make the same calls, in the same order."""
+
+    def __init__(self, place: Place | None = None) -> None:
+        self.place = place or Place()
+        self.rank, self.size = self.place.rank, self.place.size
+
+    def add(self, tensor: Tensor) -> Tensor:
+        """The sum over all processes."""
+        return tensor
+
+    def gather(self, value: T) -> list[T]:
+        """Each process's value, by rank."""
+        return [value]
+
+    def share(self, value: T) -> T:
+        """The value of rank 0."""
+        return value
+
+    def replicate(self, module: nn.Module, *, skips_weights: bool) -> Replica:
+        return Replica(module)
+
+    def synchronize_norms(self, model: nn.Module) -> None:
+        """Make batch norm use the joined batch. Only GPUs can."""
+
+    def any(self, *flags: int) -> list[bool]:
+        """For each flag, whether some process has raised it."""
+        counts = flags if self.size == 1 else self.add(torch.tensor([float(bool(flag)) for flag in flags])).tolist()
+        return [bool(count) for count in counts]
+
+    def on_first(self, action: Callable[[], object]) -> None:
+        """Rank 0 acts, and the others wait for it. If it fails, all end."""
+        failure = None
+        if self.rank == 0:
+            try:
+                action()
+            except (SubtoolsError, OSError) as error:
+                failure = error
+        self.end_if_failed(failure)
+
+    def end_if_failed(self, failure: Exception | None) -> None:
+        """End all processes if any has a `failure`. The first that has one tells it."""
+        if failure and self.size == 1:
+            raise failure
+        if self.any(failure is not None)[0]:
+            messages = self.gather(failure and describe(failure))
+            if self.rank == 0:
+                rank, message = next((rank, text) for rank, text in enumerate(messages) if text)
+                log.error("%s%s", f"on rank {rank}: " * bool(rank), message)
+            self.any(False)  # a launcher kills the rest when one ends, so none ends before that is said
+            raise SystemExit(1)
+
+
+@contextmanager
+def joined(place: Place, device: torch.device) -> Iterator[Group]:
+    """Meet the other processes."""
+    if place.size == 1:
+        yield Group()
+        return
+    if place.launcher == "horovod":
+        from subtools.training.hvd import connected
+    else:
+        from subtools.training.ddp import connected
+    with connected(place, device) as group:
+        yield group
+
+
+def lost_contact(error: Exception) -> SubtoolsError:
+    cause = str(error).strip().partition("\n")[0].rpartition("] ")[2].partition(". ")[0][:200]
+    return SubtoolsError(f"lost contact with another training process ({cause}); the same command resumes")

@@ -1,0 +1,49 @@
+"""Steps whose loss or gradient is not finite: skip a few, and stop at more."""
+
+import logging
+from pathlib import Path
+
+from torch import nn
+
+from subtools.egs.loader import Batch
+from subtools.errors import SubtoolsError, examples
+from subtools.training import weights
+from subtools.training.group import Group
+
+log = logging.getLogger(__name__)
+
+_WINDOW = 100  # steps
+
+
+class NanSteps:
+    def __init__(self, most: int, model: nn.Module, dump: Path, group: Group) -> None:
+        self.recent: list[tuple[int, list[str]]] = []  # positions, with their examples
+        self._most, self._model, self._dump, self._group = most, model, dump, group
+
+    def note(self, position: int, batches: list[Batch]) -> None:
+        floats = ((batch, x) for batch in batches for x in batch.tensors.values() if x.is_floating_point())
+        own = [batch.keys[at] for batch, x in floats for at in range(len(x)) if not x[at].isfinite().all()]
+        ranks = self._group.gather((own, [key for batch in batches for key in batch.keys]))
+        bad, keys = ([key for rank in ranks for key in rank[side]] for side in (0, 1))
+        self.recent = [*(step for step in self.recent if step[0] > position - _WINDOW), (position, bad or keys)]
+        if len(self.recent) < self._most:
+            log.warning("skipped step %d: its loss or gradient is not finite (%s)", position + 1, examples(bad or keys))
+            return
+        held = [{"keys": batch.keys, **{name: x.cpu() for name, x in batch.tensors.items()}} for batch in batches]
+        held = [batch for rank in self._group.gather(held) for batch in rank]
+        self._group.on_first(lambda: self._stop(held, bad_inputs=bool(bad)))
+
+    def _stop(self, batches: object, *, bad_inputs: bool) -> None:
+        weights.save({"batches": batches, "model": weights.weights_of(self._model)}, self._dump)
+        named = examples(dict.fromkeys(key for _, keys in self.recent for key in keys), 10)
+        cause = (
+            "Their inputs are not finite: mend or remove them"
+            if bad_inputs
+            else "Lower optimizer.learn_rate, or use fp32"
+        )
+        raise SubtoolsError(
+            f"stopped: {len(self.recent)} of the last {_WINDOW} steps had a NaN or infinite loss or "
+            f"gradient, with the examples {named}. {cause}. The checkpoints are sound: with other settings or "
+            "egs, go on from one as transfer.exist_model, in a new directory. "
+            f"The last batch and the weights are in {self._dump}"
+        )
