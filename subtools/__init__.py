@@ -1,6 +1,30 @@
-"""A Kaldi-style recipe toolkit for speaker recognition. The public Python API is what this module exports."""
+"""A Kaldi-style recipe toolkit for speaker recognition. The public Python API is what this module exports.
+
+>>> import subtools
+>>> model = subtools.load_model("exp/model")
+>>> model.compare("ann1.wav", "ann2.wav").same_speaker
+True
+"""
+
+from typing import TYPE_CHECKING
 
 from subtools.errors import SubtoolsError
 
+if TYPE_CHECKING:
+    from subtools.tasks.speaker.api import Comparison, SpeakerModel, load_model
+
 __version__ = "0.1.0"
-__all__ = ["SubtoolsError", "__version__"]
+__all__ = ["Comparison", "SpeakerModel", "SubtoolsError", "__version__", "load_model"]
+
+
+def __getattr__(name: str) -> object:
+    """Lazily, as every tool imports this module."""
+    if name not in __all__:
+        raise AttributeError(f"module 'subtools' has no attribute {name!r}")
+    import importlib
+
+    return getattr(importlib.import_module("subtools.tasks.speaker.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

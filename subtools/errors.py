@@ -38,10 +38,3 @@ def excerpt(text: str, most: int = 80) -> str:
 
 def describe(error: Exception) -> str:
     return f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
-
-
-def missing_horovod(error: ImportError) -> SubtoolsError:
-    return SubtoolsError(
-        f"Horovod cannot be loaded ({error}). Build it for this torch with `bash utils/install_horovod.sh`, or use "
-        "--multi-gpu-solution ddp"
-    )

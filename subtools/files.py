@@ -60,6 +60,20 @@ def scratch_directory(beside: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+@contextmanager
+def new_directory(path: Path) -> Iterator[Path]:
+    """Gives a directory to fill, which becomes `path` only if that goes well. Nothing is ever replaced."""
+    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+        raise SubtoolsError(f"{path} exists already; give a new name, or move it away")
+    with scratch_directory(path) as scratch:
+        yield scratch
+        if not path.exists():
+            scratch.rename(path)
+            return
+        for entry in list(scratch.iterdir()):  # it may be the current directory, a link or a mount
+            shutil.move(entry, path / entry.name)
+
+
 def _temporary_name(path: Path) -> Path:
     return path.with_name(f".{path.name[:100]}.{os.getpid()}.tmp")
 
@@ -128,8 +142,9 @@ def write_text(path: Path, text: str) -> None:
         stream.write(text)
 
 
-def write_json(path: Path, value: object) -> None:
-    write_text(path, json.dumps(value, indent=2) + "\n")
+def write_json(path: Path, value: object, *, durable: bool = False) -> None:
+    with atomic_write(path, durable=durable) as stream:
+        stream.write(json.dumps(value, indent=2) + "\n")
 
 
 def read_json(path: Path, *, format_version: int | None = None) -> dict[str, Any]:

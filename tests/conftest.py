@@ -12,14 +12,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.support import run_tool, write_lines
+from tests.support import missing, run_tool, write_lines
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-
-
-def missing(what):
-    (pytest.fail if os.environ.get("SUBTOOLS_REQUIRE_ALL") else pytest.skip)(what)
 
 
 @pytest.fixture(autouse=True)

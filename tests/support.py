@@ -1,6 +1,8 @@
 """What many tests need: running a tool, and making small files."""
 
+import csv
 import io
+import os
 import time
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import NamedTuple
 import av
 import kaldiio
 import numpy as np
+import pytest
 import soundfile
 
 from subtools.cli.main import main
@@ -31,6 +34,15 @@ def run_tool(*arguments, fails=False):
             status = end.code
     assert bool(status) == fails, err.getvalue()
     return Result(out.buffer.getvalue().decode(errors="replace"), err.getvalue())
+
+
+def missing(what):
+    (pytest.fail if os.environ.get("SUBTOOLS_REQUIRE_ALL") else pytest.skip)(what)
+
+
+def log_rows(model):
+    with open(Path(model, "log/train.csv")) as stream:
+        return [{k: v for k, v in row.items() if k not in ("seconds", "data_wait")} for row in csv.DictReader(stream)]
 
 
 def refusal(*arguments):

@@ -25,17 +25,17 @@ _SIZE_NOTE = re.compile(r"(?im)^\s*(?:FORM|SSND|Data Size|riff|Riff size|data)\s
 _CUT_NOTE = re.compile(r"lacks an end-of-stream bit|truncated file")
 
 
-def open_recording(text: str, stack: ExitStack) -> Recording:
-    """The recording stays readable until `stack` is closed."""
+def open_recording(text: str, stack: ExitStack, *, literal: bool = False) -> Recording:
+    """The recording stays readable until `stack` is closed. A `literal` name is no command and has no offset."""
     location = Location.parse(text)
-    if location.ranges is not None:  # part of a file's name, as in `take[1]`
+    if literal or location.ranges is not None:  # part of a file's name, as in `take[1]`
         location = Location(text)
-    if not location.is_pipe:
+    if not (is_pipe := location.is_pipe and not literal):
         file = stack.enter_context(open_file(location.path))
         if file.seekable():
             return _open(file, location.offset or 0, stack, location.path)
     spool = _spool(stack)
-    with open_input(location) if location.is_pipe else file as stream:
+    with open_input(location) if is_pipe else file as stream:
         while block := stream.read(2**20):
             if spool.write(block) + spool.tell() > MAX_PIPE_BYTES:
                 raise DataError(f"the command wrote more than the limit of {MAX_PIPE_BYTES >> 30} GiB")

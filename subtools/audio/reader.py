@@ -1,5 +1,6 @@
 """The one audio reader: from an utterance's table lines to the mono samples that a front end wants."""
 
+import io
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,7 +10,7 @@ import numpy as np
 import soxr
 
 from subtools.audio.decoding import open_bytes, open_recording
-from subtools.audio.recording import Recording
+from subtools.audio.recording import RATES, RawRecording, Recording
 from subtools.errors import DataError
 from subtools.kaldi.datadir import DataDir
 from subtools.kaldi.matrices import Array
@@ -98,6 +99,19 @@ class AudioReader:
         """Make a file's bytes the recording at the location `name`, until another is opened."""
         self.close()
         self._open = name, open_bytes(data, self._stack)
+
+    def hold_file(self, path: str) -> None:
+        """The same for a file, whatever its name looks like."""
+        self.close()
+        with _naming(path):
+            self._open = path, open_recording(path, self._stack, literal=True)
+
+    def hold_samples(self, name: str, samples: Array, rate: int) -> None:
+        """The same for float32 [samples, channels] from -1 to 1."""
+        self.close()
+        if rate not in RATES:
+            raise DataError(f"a sample rate is from {RATES[0]} to {RATES[-1]} Hz, not {rate}")
+        self._open = name, RawRecording(io.BytesIO(samples.tobytes()), 0, "=f4", rate, samples.shape[1], len(samples))
 
     def span(self, clip: Clip) -> range:
         """The clip's samples, at the recording's own rate."""

@@ -37,6 +37,26 @@ class Backend:
     model: str | None = None  # that made them
     name: str = "the back end"
 
+    def describe(self) -> str:
+        parts = [*(step.kind for step in self.steps), "plda" if self.plda else "cosine"]
+        if self.cohort:
+            parts.append("snorm" if self.cohort.top_n == len(self.cohort.vectors) else "asnorm")
+        return ", ".join(parts + ["calibration"] * bool(self.calibration))
+
+    def threshold(self, wanted: float | str | None, usual: str) -> float | None:
+        """A number, or a saved threshold by its name, or None for `none`. By default `usual`, if there is one."""
+        if wanted is None or wanted == "none":
+            return None if wanted else self.thresholds.get(usual)
+        try:
+            value = self.thresholds[str(wanted)] if wanted in ("eer", "far") else float(wanted)
+        except KeyError:
+            raise SubtoolsError(f"{self.name} has no thresholds; train it with --dev, or give a number") from None
+        except ValueError:
+            value = np.nan
+        if not np.isfinite(value):
+            raise SubtoolsError(f"a threshold must be a number, eer, far or none, not {wanted!r}")
+        return value
+
     def save(self, directory: Path) -> None:
         """Transforms and PLDA are in Kaldi's formats. An earlier back end there is replaced."""
         with scratch_directory(directory) as target:

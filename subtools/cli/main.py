@@ -12,6 +12,10 @@ from subtools.errors import SubtoolsError, describe, suggestion
 
 # By module: a heading, and each tool's summary. A tool is the module's function of the same name.
 TOOLS = {
+    "setup": (
+        "Getting started",
+        {"new-recipe": "make a recipe folder of your own", "doctor": "report devices, codecs, extras and schedulers"},
+    ),
     "corpora": (
         "Getting data",
         {
@@ -67,6 +71,17 @@ TOOLS = {
         {
             "average-checkpoints": "average the weights of several epochs",
             "extract": "compute x-vectors",
+            "info": "check and describe a model",
+            "export": "write a model as ONNX",
+            "import-model": "take in a model of ASV-Subtools or WeSpeaker",
+        },
+    ),
+    "speakers": (
+        "Using a model",
+        {
+            "verify": "say whether two recordings are of one speaker",
+            "enroll": "add a speaker to a store",
+            "identify": "name the enrolled speaker of a recording",
         },
     ),
     "scoring": (

@@ -70,7 +70,7 @@ class Parser(argparse.ArgumentParser):
 
     def positional(self, name: str, meaning: str, kind: Callable[[str], Any] = Path, **more: Any) -> None:
         self.add_argument(name, metavar=name.upper(), type=kind, help=meaning, **more)
-        self._names.append(name.upper() + "..." * (more.get("nargs") == "+"))
+        self._names.append(name.upper() + "..." * (more.get("nargs") in ("+", "*")))
         self.usage = " ".join(["%(prog)s [options]", *self._names])
 
     def option(

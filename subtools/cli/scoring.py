@@ -208,26 +208,15 @@ def rank_speakers(argv: list[str]) -> None:
     parser.json_option()
     args = parser.parse(argv)
     backend, enroll, test = _scoring_inputs(args)
-    threshold = _threshold(args.threshold or ("far" if backend.thresholds else "none"), backend)
+    if (threshold := backend.threshold(args.threshold, usual="far")) is None:
+        log.info("no threshold: every test vector is taken to be an enrolled speaker's")
     for key, (rows, scores) in zip(test.keys, best_matches(Scorer(backend, enroll, test), args.top_k), strict=True):
         top = [(enroll.keys[row], value) for row, value in zip(rows.tolist(), scores.tolist(), strict=True)]
-        decision = top[0][0] if top[0][1] >= threshold else None
+        decision = top[0][0] if threshold is None or top[0][1] >= threshold else None
         if args.json:
             print(json.dumps({"test": key, "speaker": decision, "top": [{"speaker": k, "score": v} for k, v in top]}))
         else:
             print(key, decision or "<unknown>", *(f"{name} {value:.7g}" for name, value in top))
-
-
-def _threshold(text: str, backend: Backend) -> float:
-    if text == "none":
-        log.info("no threshold: every test vector is taken to be an enrolled speaker's")
-        return float("-inf")
-    try:
-        return backend.thresholds[text] if text in ("eer", "far") else float(text)
-    except KeyError:
-        raise SubtoolsError(f"{backend.name} has no thresholds; train it with --dev, or give a number") from None
-    except ValueError:
-        raise SubtoolsError(f"--threshold must be a number, eer, far or none, not {text!r}") from None
 
 
 def train_fusion(argv: list[str]) -> None:

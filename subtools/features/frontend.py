@@ -9,7 +9,9 @@ import numpy as np
 
 from subtools.errors import DataError, SubtoolsError
 from subtools.features.cmn import sliding_cmn
+from subtools.features.mel import Frames
 from subtools.features.options import FEATURE_TYPES, CmnOptions, FeatureOptions, MfccOptions, VadOptions
+from subtools.features.vad import detect_voice
 from subtools.files import read_json, write_json
 from subtools.kaldi.datadir import FRONTEND
 from subtools.kaldi.matrices import Array
@@ -110,6 +112,11 @@ class Frontend:
         return replace(
             self, cmn=None if given.cmn else self.cmn, voiced_only=self.voiced_only and not given.voiced_only
         )
+
+    def finish(self, frames: Frames) -> Array:
+        """All the steps after the features."""
+        voiced = detect_voice(frames.log_energy, self.vad or VadOptions()) if self.voiced_only else None
+        return self.normalize(frames.features, voiced)
 
     def normalize(self, features: Array, voiced: Array | None = None) -> Array:
         """Apply CMN, then keep the `voiced` frames, as far as this front end has those steps."""

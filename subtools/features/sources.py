@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from subtools.audio.reader import AudioReader, ClipTable
+from subtools.audio.reader import AudioReader, Clip, ClipTable
 from subtools.errors import DataError, SubtoolsError
 from subtools.features.frontend import Frontend
 from subtools.features.mel import Frames, MelExtractor
@@ -23,16 +23,14 @@ def seeded_by(key: str, seed: int = 0) -> np.random.Generator:
     return np.random.default_rng([seed, int.from_bytes(hashlib.sha256(to_bytes(key)).digest()[:8])])
 
 
-class AudioFeatures:
-    """Computes features from a data directory's audio."""
+class ClipFeatures:
+    """Computes the features of a clip, which `reader` gives at the options' rate."""
 
-    def __init__(self, data: DataDir, options: FeatureOptions) -> None:
-        self.clips = ClipTable(data, options.channel)
-        self.reader = AudioReader(options.rate)
-        self._options, self._extract = options, MelExtractor(options)
+    def __init__(self, options: FeatureOptions, reader: AudioReader) -> None:
+        self.reader, self._options, self._extract = reader, options, MelExtractor(options)
 
-    def __call__(self, key: str, *, dither: bool = False) -> Frames:
-        options, clip = self._options, self.clips[key]
+    def __call__(self, clip: Clip, dither: np.random.Generator | None = None) -> Frames:
+        options = self._options
         rate = self.reader.recording(clip.location).rate
         if (
             rate != options.rate
@@ -41,10 +39,21 @@ class AudioFeatures:
             raise DataError(f"{clip.location} is at {rate} Hz, not {options.rate}, and the options forbid resampling")
         if (seconds := self.reader.seconds(clip)) < options.min_duration:
             raise DataError(f"it lasts {seconds:g} s, less than --min-duration={options.min_duration:g}")
-        frames = self._extract(self.reader.blocks(clip), seeded_by(key) if dither and options.dither else None)
+        frames = self._extract(self.reader.blocks(clip), dither)
         if not len(frames.features):
             raise DataError(f"{clip.location}: it has {len(self.reader.span(clip))} samples, too few for one frame")
         return frames
+
+
+class AudioFeatures:
+    """Computes features from a data directory's audio."""
+
+    def __init__(self, data: DataDir, options: FeatureOptions) -> None:
+        self.clips, self.reader = ClipTable(data, options.channel), AudioReader(options.rate)
+        self._dithers, self._features = bool(options.dither), ClipFeatures(options, self.reader)
+
+    def __call__(self, key: str, *, dither: bool = False) -> Frames:
+        return self._features(self.clips[key], seeded_by(key) if dither and self._dithers else None)
 
 
 class StoredFeatures:
@@ -107,8 +116,7 @@ class NetworkInput:
 
     def __call__(self, key: str) -> Array:
         if isinstance(self._source, AudioFeatures):
-            features, energy = self._source(key)
-            return self._steps.normalize(features, detect_voice(energy, self._vad))
+            return self._steps.finish(self._source(key))
         features, voiced = self._source.features(key), None
         if self._steps.voiced_only:
             stored = self._use_stored_vad

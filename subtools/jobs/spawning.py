@@ -10,7 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from subtools.errors import SubtoolsError, missing_horovod
+from subtools.errors import SubtoolsError
+from subtools.installation import missing_horovod
 from subtools.jobs.launching import TOOL
 from subtools.jobs.processes import core_count, end_with_parent
 from subtools.jobs.ranks import RENDEZVOUS, Place

@@ -6,6 +6,7 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar
@@ -34,6 +35,9 @@ class Worker(ABC):
     def __init__(self, data: DataDir, params: dict[str, Any]) -> None:
         self.notes: Counter[str] = Counter()
 
+    def begin(self, keys: Sequence[str]) -> None:  # noqa: B027
+        """Told the utterances that it will be asked for, in their order."""
+
     @abstractmethod
     def __call__(self, key: str) -> Outputs:
         """One utterance's results. A DataError skips the utterance."""
@@ -60,6 +64,7 @@ def run_job(work: Path, job: int, attempt: str | None = None) -> None:
         DataDir(folder / "in"), plan["params"] | {"job": job}
     )
     keys = [key for _, key, _ in read_rows(folder / "order")]
+    worker.begin(keys)
     tables: dict[str, dict[str, str]] = {}
     writers: dict[str, ArchiveWriter] = {}
     skipped: dict[str, str] = {}

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from subtools.errors import SubtoolsError, excerpt, suggestion
+from subtools.installation import bundled
 from subtools.kaldi.text import read_lines
 
 T = TypeVar("T")
 
-_PACKAGE = Path(__file__).resolve().parent.parent
 _TRUTH = {"true": True, "t": True, "1": True, "": True, "false": False, "f": False, "0": False}
 # These change only what Kaldi's programs print or keep in memory.
 _NO_EFFECT = {"verbose", "print_args", "debug_mel", "max_feature_vectors", "max_warnings", "vtln_low", "vtln_high"}
@@ -26,11 +26,10 @@ _FIXED = {
 
 def find_conf(name: str | Path, *folders: Path) -> Path:
     """Find a settings file in `folders`, in the current directory, or among those that come with subtools."""
-    bundled = next(path for path in (_PACKAGE / "share" / "conf", _PACKAGE.parent / "conf") if path.is_dir())
-    for folder in (*folders, Path(), bundled):
+    for folder in (*folders, Path(), bundled("conf")):
         if (folder / name).exists():
             return folder / name
-    known = sorted(path.name for path in bundled.iterdir() if path.suffix == Path(name).suffix)
+    known = sorted(path.name for path in bundled("conf").iterdir() if path.suffix == Path(name).suffix)
     hint = f"; for one that comes with subtools, {suggestion(Path(name).name, known)}" if known else ""
     raise SubtoolsError(f"the settings file {name} does not exist{hint}")
 

@@ -107,13 +107,13 @@ class Folded(nn.Module):
     low: Tensor
     high: Tensor | None
 
-    def __init__(self, conv: TimeConv, norm: nn.Module) -> None:
+    def __init__(self, conv: TimeConv, norm: Any) -> None:
         super().__init__()
         self.offsets, weight = conv.offsets, conv.matrix().detach()
         scale, shift = weight.new_ones(len(weight)), weight.new_zeros(len(weight))
         if not isinstance(norm, nn.Identity):
-            scale = (norm.weight / (norm.running_var + norm.eps).sqrt()).detach()  # type: ignore[operator]
-            shift = (norm.bias - scale * norm.running_mean).detach()  # type: ignore[operator]
+            scale = (norm.weight / (norm.running_var + norm.eps).sqrt()).detach()
+            shift = (norm.bias - scale * norm.running_mean).detach()
         self.register_buffer("weight", scale[:, None] * weight)
         self.register_buffer("bias", shift if conv.bias is None else shift + scale * conv.bias.detach())
         self.register_buffer("low", shift.masked_fill(scale < 0, -math.inf))

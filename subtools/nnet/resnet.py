@@ -82,7 +82,7 @@ class ResNet(EmbeddingNet, Foldable):
         )  # one channel, with channel-last strides
         x, mask = F.relu(self.bn1(self.conv1(x)), inplace=True), None if mask is None else mask[:, None, None, :, 0]
         for block in (*self.layer1, *self.layer2, *self.layer3, *self.layer4):
-            x, mask = block(x, mask), block.shortened(mask)  # type: ignore[operator]
+            x, mask = block(x, mask), block.shortened(mask)
         if x.requires_grad and not torch.compiler.is_compiling():
             x.register_hook(lambda gradient: gradient.contiguous(memory_format=torch.channels_last))
         return x.permute(0, 3, 1, 2).flatten(2)

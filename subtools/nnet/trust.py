@@ -20,9 +20,9 @@ def remember_as_own(path: Path) -> None:
         _mark(path).touch()
 
 
-def require_trust(path: Path, trusted: bool) -> None:
+def require_trust(path: Path, trusted: bool, remedy: str = "give --trust-blueprint true") -> None:
     if not trusted and not _mark(path).exists():
         raise SubtoolsError(
             f"this model runs the Python code in {path}, which you have not trained with. Read it, and if you trust "
-            "it, give --trust-blueprint true"
+            f"it, {remedy}"
         )

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from subtools.errors import SubtoolsError
 from subtools.files import atomic_write
+from subtools.installation import require
 from subtools.training.task import Progress
 
 _DECIMALS = {"lr": 8, "train_loss": 6, "valid_loss": 6, "seconds": 4, "data_wait": 4}
@@ -52,10 +52,7 @@ class History:
 
 
 def _summary_writer(directory: Path, position: int) -> Any:
-    try:
-        from torch.utils.tensorboard import SummaryWriter
-    except ImportError as error:
-        raise SubtoolsError(
-            "train.tensorboard needs a package that is not installed: run `pip install tensorboard`"
-        ) from error
+    require("train.tensorboard", "tensorboard")
+    from torch.utils.tensorboard import SummaryWriter
+
     return SummaryWriter(str(directory / "tensorboard"), purge_step=position + 1)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from subtools.errors import missing_horovod
+from subtools.installation import missing_horovod
 from subtools.jobs.ranks import Place
 from subtools.training.group import Group, Replica, T, lost_contact
 

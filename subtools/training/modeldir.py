@@ -3,6 +3,7 @@
 import logging
 import re
 import shutil
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,19 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _NUMBERED = re.compile(r"(\d+)(\.\d+)?\.(params|pt)")
+
+
+def check_whole(path: Path) -> None:
+    """torch writes checksums and does not read them, so a flipped bit would pass as a weight."""
+    with open(path, "rb") as stream:
+        if stream.read(2) != b"PK":  # its old format has none
+            return
+        try:
+            whole = zipfile.ZipFile(stream).testzip() is None
+        except Exception:  # a damaged file fails in many ways
+            whole = False
+    if not whole:
+        raise SubtoolsError(f"{path} is damaged or cut short; restore it from a copy")
 
 
 class ModelDir:
@@ -40,7 +54,9 @@ class ModelDir:
     def manifest(self) -> dict[str, Any]:
         if not self._manifest.is_file():
             what = "is not a model directory: it has no config/model.json" if self.path.exists() else "does not exist"
-            raise SubtoolsError(f"{self.path} {what}. Give a directory that `subtools train` has written")
+            raise SubtoolsError(
+                f"{self.path} {what}. Give a directory that `subtools train`, `import-model` or `export` has written"
+            )
         return read_json(self._manifest, format_version=FORMAT_VERSION)
 
     def write_manifest(self, **facts: object) -> None:
@@ -48,6 +64,10 @@ class ModelDir:
 
     def check_ours(self) -> None:
         """Refuse a directory of other things, before anything in it is written or moved."""
+        if self._manifest.is_file() and "run" not in self.manifest():
+            raise SubtoolsError(
+                f"{self.path} was imported or exported. Fine-tune in a new directory, with transfer.exist_model"
+            )
         if self.path.is_dir() and not self._manifest.is_file():
             names = sorted(path.name for path in self.path.iterdir() if not path.name.startswith("."))
             names += [f"config/{path.name}" for path in self.config.glob("[!.]*")]

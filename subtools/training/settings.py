@@ -95,6 +95,7 @@ class FinderSettings(Settings):
 
 class TransferSettings(Settings):
     exist_model: str | None = None  # a model directory or a weights file
+    inherit: bool | None = None  # take its sections `model` and `features`; None: those that are not given
     head: Literal["new", "keep"] = "new"
     freeze_encoder: bool = False
     on_mismatch: Literal["error", "skip", "partial"] = "error"

@@ -1,5 +1,6 @@
 """One step: forward and backward over its batches, then the update, unless something is not finite."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -61,13 +62,25 @@ class Updater:
             if gradient.ndim > 1 and gradient[0].numel() > 1:
                 gradient -= gradient.mean(tuple(range(1, gradient.ndim)), keepdim=True)
         norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
-        # One transfer, so that the host waits for a GPU once a step.
-        *means, length = torch.cat([sums, norm[None]]).tolist()
-        finite = abs(means[0]) < float("inf")
-        if finite and length < float("inf"):
-            if 0 < self._settings.max_change < length:
-                torch._foreach_mul_(gradients, self._settings.max_change / length)
-            self._update(rate)
+        for group in self._optimizer.param_groups:
+            group["lr"] = rate
+        if not self._updates:  # only now, as the weights may have been loaded since
+            _copy(self._slow, self._weights)
+        limit = self._settings.max_change if self._settings.max_change > 0 else math.inf
+        if fused := bool(self._optimizer.defaults.get("fused")):
+            # These clip, or skip the step, by themselves, so a GPU has all its work before the host waits for it.
+            vars(self._optimizer).update(
+                grad_scale=(norm / limit).clamp(min=1), found_inf=1 - (sums[0] + norm).isfinite().float()
+            )
+            self._optimizer.step()
+        *means, length = torch.cat([sums, norm[None]]).tolist()  # the step's one transfer
+        finite = math.isfinite(means[0])
+        if finite and math.isfinite(length):
+            if not fused:
+                if length > limit:
+                    torch._foreach_mul_(gradients, limit / length)
+                self._optimizer.step()
+            self._look_ahead()
         else:
             _copy(self._buffers, self._buffers_before)  # batch norm has taken the bad values in
             finite = finite and self._scaler.is_enabled()  # in fp16, an overflowing gradient only lowers the scale
@@ -87,12 +100,7 @@ class Updater:
     def _named(self, values: list[float]) -> dict[str, float]:
         return dict(zip(("loss", *self._task.metrics), values, strict=True))
 
-    def _update(self, rate: float) -> None:
-        for group in self._optimizer.param_groups:
-            group["lr"] = rate
-        if not self._updates:  # only now, as the weights may have been loaded since
-            _copy(self._slow, self._weights)
-        self._optimizer.step()
+    def _look_ahead(self) -> None:
         self._updates += 1
         if self._slow and self._updates % self._settings.lookahead.k == 0:
             for slow, fast in zip(self._slow, self._weights, strict=True):

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from subtools.errors import SubtoolsError, examples
 from subtools.files import atomic_write
+from subtools.training.modeldir import check_whole
 
 Weights = dict[str, Tensor]
 
@@ -35,6 +36,7 @@ def save(value: object, *paths: Path) -> None:
 def load(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise SubtoolsError(f"{path} does not exist")
+    check_whole(path)
     try:
         value = torch.load(path, map_location="cpu", weights_only=True)
     except PermissionError:

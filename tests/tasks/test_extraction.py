@@ -73,7 +73,7 @@ def test_long_input_is_embedded_in_pieces(model, monkeypatch):
     )
     pieces = [x[:8333], x[8333:16666], x[16666:]]
     expected = sum(len(piece) * network(torch.tensor(piece)[None])[0].detach().numpy() for piece in pieces) / len(x)
-    np.testing.assert_allclose(speaker_model.embed(network, x, "near"), expected, atol=1e-4)
+    np.testing.assert_allclose(speaker_model.TorchEmbedder(network, "near")([x])[0], expected, atol=1e-4)
 
 
 def test_odd_audio_gives_a_finite_vector_or_a_listed_skip(model):

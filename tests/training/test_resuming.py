@@ -1,4 +1,3 @@
-import csv
 import os
 import resource
 import shutil
@@ -13,7 +12,7 @@ import torch
 
 from subtools.training import weights
 from subtools.training.trainer import Trainer
-from tests.support import arrays, lines, refusal, run_tool, save_arrays, sets, table, wait_until
+from tests.support import arrays, lines, log_rows, refusal, run_tool, save_arrays, sets, table, wait_until
 
 # Everything that has a state or draws random numbers.
 EVENTFUL = sets(
@@ -35,11 +34,6 @@ EVENTFUL = sets(
 
 def command(tiny, model, *options, egs="egs"):
     return ["train", "--config", tiny / "tiny.yaml", *options, tiny / egs, model]
-
-
-def log_rows(model):
-    with open(Path(model, "log/train.csv")) as stream:
-        return [{k: v for k, v in row.items() if k not in ("seconds", "data_wait")} for row in csv.DictReader(stream)]
 
 
 def assert_same_run(model, other):

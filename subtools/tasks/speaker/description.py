@@ -1,14 +1,20 @@
 """What a model directory says of its model, read without torch."""
 
 from pathlib import Path
+from typing import Any
 
+from subtools.backend.vectors import model_id
 from subtools.errors import SubtoolsError, examples
 from subtools.features.frontend import Frontend
+from subtools.files import file_digest
+from subtools.kaldi.datadir import FRONTEND
 from subtools.nnet.settings import ModelSettings
 from subtools.settings import read_yaml, validated
-from subtools.training.modeldir import ModelDir
+from subtools.training.modeldir import ModelDir, check_whole
 
 BLUEPRINT = "blueprint.py"
+GRAPH = "model.onnx"
+_EXPORT_KEYS = {"model", "precision", "digest"}
 
 
 class ModelDescription:
@@ -18,6 +24,12 @@ class ModelDescription:
         if manifest.get("task") != "speaker" or not isinstance(manifest.get("feat_dim"), int):
             raise SubtoolsError(f"{path} is damaged, or is not a speaker model: see its config/model.json")
         self.feat_dim: int = manifest["feat_dim"]
+        self.export: dict[str, Any] | None = manifest.get("export")
+        if self.export is not None and not (isinstance(self.export, dict) and self.export.keys() >= _EXPORT_KEYS):
+            raise SubtoolsError(f"{path} is damaged: its config/model.json lacks facts of the export")
+        for file in (directory.experiment, directory.config / FRONTEND):
+            if not file.is_file():
+                raise SubtoolsError(f"{path} is damaged: {file} is missing; restore it from a copy")
         self.frontend = Frontend.load(directory.config)
         tree = read_yaml(directory.experiment).get("model")
         if not isinstance(tree, dict):
@@ -28,12 +40,35 @@ class ModelDescription:
 
     def params(self, epoch: str = "final") -> Path:
         """The weights of an epoch such as `3` or `3.800`, or of `final`."""
+        if self.export:
+            raise SubtoolsError(f"{self.directory.path} is exported, and has no torch weights; use its original")
         path = self.directory.params(epoch)
         if not path.is_file():
             known = examples(self.directory.epochs()[::-1], 6)
-            remedy = f"choose one of the epochs {known} with --epoch, or train on" if known else "train it first"
+            remedy = (
+                f"choose one of the epochs {known} with --epoch, or train on"
+                if known
+                else "train it, or restore the file"
+            )
             raise SubtoolsError(f"{path} does not exist; {remedy}")
         return path
+
+    def graph(self) -> Path:
+        assert self.export
+        path = self.directory.path / GRAPH
+        if not path.is_file() or file_digest(path) != self.export["digest"]:
+            raise SubtoolsError(f"{path} is missing or damaged; restore it from a copy, or export again")
+        return path
+
+    def identity(self, epoch: str, position: str) -> str:
+        """What back ends and speaker stores are tied to. An export has its original's. Damage is refused."""
+        if not self.export:
+            check_whole(self.params(epoch))
+            return model_id(self.params(epoch), position)
+        if epoch != "final" or position != self.position(None):
+            raise SubtoolsError(f"{self.directory.path} is exported; for another epoch or position, export again")
+        self.graph()
+        return self.export["model"]
 
     def unfinished(self) -> bool:
         """Whether training has gone on since final.params was written."""
@@ -45,4 +80,6 @@ class ModelDescription:
             self.settings.check_position(position or "near")
         except ValueError as error:
             raise SubtoolsError(str(error)) from None
+        if self.export and not position:
+            return str(self.export["model"]).partition(":")[2]
         return position or self.settings.extracted_embedding

@@ -17,6 +17,7 @@ from subtools.files import absolute
 from subtools.kaldi.options import find_conf, load_options
 from subtools.kaldi.skips import MAX_BAD
 from subtools.nnet.settings import LossSettings, ModelSettings, Position, StepSettings
+from subtools.nnet.trust import require_trust
 from subtools.settings import Settings, Share, merged, one_or_more, parse_overrides, read_yaml, validated
 from subtools.training.settings import (
     FinderSettings,
@@ -44,7 +45,7 @@ class CorpusSettings(Settings):
     test_speakers: int | None = Field(
         default=None, ge=2
     )  # held out of a corpus with no test part; None: a fifth, up to 40
-    dev_speakers: int = Field(default=0, ge=0)
+    dev_speakers: int | None = Field(default=None, ge=0)  # None: a tenth, up to 40, if a corpus without parts has 40
     max_trials: int = Field(default=MAX_TRIALS, ge=2)
     same_gender: bool = False
 
@@ -140,6 +141,7 @@ def load_experiment(path: str | Path | None, overrides: Sequence[str] = ()) -> E
     tree = _read(find_conf(path), ()) if path else {}
     tree = merged(tree, _with_absolute_paths(parse_overrides(overrides), Path()))
     source = " with ".join([str(path)] * bool(path) + ["--set"] * bool(overrides))
+    tree = _inherited(tree, validated(Experiment, tree, source).transfer)
     features = validated(Experiment, tree, source).features
     given = features.model_fields_set
     files = {
@@ -151,6 +153,26 @@ def load_experiment(path: str | Path | None, overrides: Sequence[str] = ()) -> E
     for name, (kind, file) in files.items():
         inline[name] = asdict(load_options(kind, find_conf(file) if file else None, getattr(features, name)))  # type: ignore[call-overload]
     return validated(Experiment, tree | {"features": inline}, source)
+
+
+def _inherited(tree: dict[str, Any], transfer: TransferSettings) -> dict[str, Any]:
+    """With the network and the front end of the model to fine-tune."""
+    origin = Path(transfer.exist_model or "")
+    config = (origin if origin.is_dir() else origin.parent) / "config"
+    if not (transfer.exist_model and (config / "experiment.yaml").is_file()):
+        if transfer.inherit:
+            raise SubtoolsError(
+                f"transfer.inherit needs transfer.exist_model to be a model directory, and {origin} is none"
+            )
+        return tree
+    names = [
+        name for name in ("model", "features") if transfer.inherit or (transfer.inherit is None and name not in tree)
+    ]
+    base = {name: section for name, section in read_yaml(config / "experiment.yaml").items() if name in names}
+    if base.get("model", {}).get("blueprint"):
+        base["model"]["blueprint"] = str(config / "blueprint.py")
+        require_trust(config / "blueprint.py", False, "name it as model.blueprint in a section `model` of your own")
+    return tree | base
 
 
 def _read(path: Path, above: tuple[Path, ...]) -> dict[str, Any]:

@@ -7,20 +7,25 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from subtools.backend.vectors import model_id, write_origin
+from subtools.backend.vectors import write_origin
 from subtools.errors import DataError
 from subtools.features.frontend import Frontend
 from subtools.features.sources import NetworkInput
 from subtools.files import absolute
+from subtools.installation import require
 from subtools.jobs.mapping import JobOptions, map_utterances
 from subtools.jobs.worker import Outputs, Worker
 from subtools.kaldi.datadir import DataDir
+from subtools.kaldi.matrices import Array
 from subtools.kaldi.tables import write_table
 from subtools.nnet.trust import require_trust
 from subtools.tasks.speaker.description import ModelDescription
+from subtools.tasks.speaker.embedder import finite, open_embedder
 from subtools.tasks.speaker.inputs import stored_frontend
 
 log = logging.getLogger(__name__)
+
+_BATCHES_AHEAD = 20
 
 
 @dataclass(frozen=True)
@@ -42,37 +47,59 @@ class ExtractWorker(Worker):
     name = "extract"
 
     def __init__(self, data: DataDir, params: dict[str, Any]) -> None:
-        # Here, so that the launching process need not import torch.
-        from subtools.tasks.speaker.model import embed, load_network
-        from subtools.training.devices import choose_device
-
         super().__init__(data, params)
-        model = ModelDescription(Path(params["model"]))
-        network = load_network(model, model.params(params["epoch"]), trust_blueprint=True)
-        network.to(choose_device(params["use_gpu"], gpu_for_job(params["gpu_id"], params["job"])))
-        self._embed = lambda features: embed(network, features, params["position"])
+        model, gpu = ModelDescription(Path(params["model"])), gpu_for_job(params["gpu_id"], params["job"])
+        self._embed = open_embedder(model, params["epoch"], params["position"], params["use_gpu"], gpu, trusted=True)
         given = params["given"] and Frontend.from_json(params["given"])
         self._input, self._dim = NetworkInput(data, model.frontend, given, self.notes), model.feat_dim
         self._frame_seconds = model.frontend.frame_seconds
+        self._ready: dict[str, tuple[Array, int] | DataError] = {}
+
+    def begin(self, keys: Sequence[str]) -> None:
+        self._coming = iter(keys)
 
     def __call__(self, key: str) -> Outputs:
-        features = self._input(key)
-        if features.shape[1] != self._dim:
-            raise DataError(f"its features have {features.shape[1]} columns, and the model takes {self._dim}")
-        return {"xvector.scp": self._embed(features), "utt2speech": f"{len(features) * self._frame_seconds:.10g}"}
+        if key not in self._ready:
+            self._embed_next()
+        if isinstance(result := self._ready.pop(key), DataError):
+            raise result
+        return {"xvector.scp": finite(result[0]), "utt2speech": f"{result[1] * self._frame_seconds:.10g}"}
+
+    def _embed_next(self) -> None:
+        """Read enough utterances ahead that batches of like lengths can be made of them."""
+        read, room = {}, _BATCHES_AHEAD * self._embed.batch_frames
+        for key in self._coming:
+            try:
+                features = self._input(key)
+                if features.shape[1] != self._dim:
+                    raise DataError(f"its features have {features.shape[1]} columns, and the model takes {self._dim}")
+                read[key], room = features, room - len(features)
+            except DataError as error:
+                self._ready[key] = error
+            if room <= 0:
+                break
+        for (key, features), vector in zip(read.items(), self._embed(list(read.values())), strict=True):
+            self._ready[key] = vector, len(features)
 
 
 def extract(model_dir: Path, data: DataDir, out: Path, options: ExtractOptions, jobs: JobOptions) -> int:
     """Write out/xvector.scp, with utt2speech (the seconds behind each vector) and a record of the model."""
     model = ModelDescription(model_dir)
     position = model.position(options.position)
-    identity = model_id(model.params(options.epoch), position)
+    identity = model.identity(options.epoch, position)
     if options.epoch == "final" and model.unfinished():
         log.warning("training has gone on and not ended, so final.params is from its earlier end; see --epoch")
-    if model.settings.blueprint:
+    if model.export:
+        require("an exported model", "onnxruntime")
+    elif model.settings.blueprint:
         require_trust(Path(model.settings.blueprint), options.trust_blueprint)
     given = stored_frontend(data, model.frontend, model.feat_dim, options.source, options.unrecorded)
-    if jobs.nj is None and options.use_gpu is not False and (options.gpu_id or os.path.exists("/dev/nvidiactl")):
+    if (
+        jobs.nj is None
+        and options.use_gpu is not False
+        and not model.export
+        and (options.gpu_id or os.path.exists("/dev/nvidiactl"))
+    ):
         # A job for each core would fill a GPU's memory with copies of the model.
         jobs = replace(jobs, nj=len(options.gpu_id) or 1)
     params = asdict(options) | {"model": str(absolute(model_dir)), "identity": identity, "position": position}

@@ -1,20 +1,23 @@
 """A trained speaker model, loaded from its directory."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from subtools.errors import DataError, SubtoolsError
+from subtools.errors import SubtoolsError
 from subtools.kaldi.matrices import Array
 from subtools.nnet.embedding import EmbeddingNet
 from subtools.nnet.encoders import build_network
 from subtools.nnet.trust import require_trust
 from subtools.tasks.speaker.description import ModelDescription
+from subtools.tasks.speaker.embedder import Embedder
 from subtools.training import weights
 
 HEAD = "loss."  # the names of the classifier's tensors start so
-MAX_PIECE = 10000  # frames
+_GPU_BATCH = 40000  # frames
 
 
 def load_network(model: ModelDescription, params: Path, *, trust_blueprint: bool = False) -> EmbeddingNet:
@@ -29,16 +32,27 @@ def load_network(model: ModelDescription, params: Path, *, trust_blueprint: bool
     return network.eval()
 
 
-@torch.no_grad()
-def embed(network: EmbeddingNet, features: Array, position: str) -> Array:
-    """One utterance's embedding. A long one is cut into equal pieces, whose embeddings are averaged by length."""
-    device = next(network.parameters()).device
-    count = -(-len(features) // MAX_PIECE)
-    pieces = np.split(features, np.arange(1, count) * (len(features) // count))
-    total = sum(
-        len(piece) * network(torch.tensor(piece, device=device)[None], position)[0].double() for piece in pieces
+def count_parameters(model: ModelDescription, epoch: str) -> int:
+    """Without the classifier. The weights must fit the settings, as far as that shows without running a blueprint."""
+    if not model.settings.blueprint:
+        return sum(weight.numel() for weight in load_network(model, model.params(epoch)).parameters())
+    found = weights.load_weights(model.params(epoch))
+    return sum(
+        value.numel() for name, value in found.items() if not re.match(rf"{HEAD}|.*\.(running_|num_batches)", name)
     )
-    vector = (torch.as_tensor(total) / len(features)).float().cpu().numpy()
-    if not np.isfinite(vector).all():
-        raise DataError("its embedding is not finite")
-    return vector
+
+
+class TorchEmbedder(Embedder):
+    def __init__(self, network: EmbeddingNet, position: str) -> None:
+        self._network, self._position, self._device = network, position, next(network.parameters()).device
+        if self._device.type == "cuda" and network.takes_padding:
+            self.batch_frames = _GPU_BATCH
+
+    @torch.no_grad()
+    def _run(self, pieces: Sequence[Array]) -> Array:
+        lengths = [len(piece) for piece in pieces]
+        batch = np.zeros((len(pieces), max(lengths), pieces[0].shape[1]), np.float32)
+        for row, piece in zip(batch, pieces, strict=True):
+            row[: len(piece)] = piece
+        padded = lengths if min(lengths) < max(lengths) else None
+        return self._network(torch.from_numpy(batch).to(self._device), self._position, padded).cpu().numpy()

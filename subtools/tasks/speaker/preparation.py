@@ -1,6 +1,7 @@
 """Stage -1 for any corpus: data directories train, test and perhaps dev that share no speaker, with trials."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -36,12 +37,19 @@ def prepare_data(corpus: Path, root: Path, experiment: Experiment, ignore: Seque
     parts = {name: imported(name, *source) for name, source in sources.items()}
     if not parts:
         parts = _split(imported("all", corpus), root, experiment)
+    elif experiment.corpus.dev_speakers and "dev" not in parts:
+        whole = imported("all", *sources["train"])
+        halves = hold_out_speakers(whole, experiment.corpus.dev_speakers, experiment.seed)
+        subsets(whole, dict(zip((root / "train", root / "dev"), halves, strict=True)))
+        parts |= {name: DataDir(root / name) for name in ("train", "dev")}
     _check_disjoint(parts)
     listed = next((path for name in _TRIAL_LISTS if (path := corpus / name).is_file()), None) if sources else None
     for name, data in parts.items():
         if name == "test" and listed:
             _adopt_trials(listed, data)
-        elif name != "train" and not (sources and (sources[name][0] / "trials").is_file() and data.has("trials")):
+        elif name != "train" and not (
+            name in sources and (sources[name][0] / "trials").is_file() and data.has("trials")
+        ):
             _draw_trials(data, experiment)
     retire_unused(root, list(parts))
     return parts
@@ -95,18 +103,18 @@ def _own_parts(corpus: Path) -> dict[str, tuple[Path, str | None]]:
 def _split(everything: DataDir, root: Path, experiment: Experiment) -> dict[str, DataDir]:
     speakers, settings = len(set(everything.utt2spk.values())), experiment.corpus
     tested = settings.test_speakers or usual_test_size(everything)
-    if speakers < tested + settings.dev_speakers + 2:
+    developed = min(speakers // 10, 40) * (speakers >= 40) if settings.dev_speakers is None else settings.dev_speakers
+    if speakers < tested + developed + 2:
         raise SubtoolsError(
             f"the corpus has {counted(speakers, 'speaker')} ({examples(set(everything.utt2spk.values()))}). It needs "
-            f"{tested + settings.dev_speakers} to hold out and 2 to train on; check that each top folder is a speaker"
+            f"{tested + developed} to hold out and 2 to train on; check that each top folder is a speaker"
         )
-    train, held = hold_out_speakers(everything, tested + settings.dev_speakers, experiment.seed)
+    if settings.dev_speakers is None:  # only those with two utterances give target trials, and the test comes first
+        spare = sum(count > 1 for count in Counter(everything.utt2spk.values()).values()) - tested
+        developed *= spare >= developed
+    train, held = hold_out_speakers(everything, tested + developed, experiment.seed)
     names = sorted({everything.utt2spk[key] for key in held})
-    dev = (
-        set(names[:: max(1, len(names) // settings.dev_speakers)][: settings.dev_speakers])
-        if settings.dev_speakers
-        else set()
-    )
+    dev = set(names[:: len(names) // developed][:developed]) if developed else set()
     keys = {
         "train": train,
         "dev": [key for key in held if everything.utt2spk[key] in dev],

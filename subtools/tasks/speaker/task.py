@@ -25,9 +25,10 @@ from subtools.kaldi.trials import read_trials
 from subtools.nnet.embedding import EmbeddingNet
 from subtools.nnet.encoders import build_network
 from subtools.nnet.losses import Classifier
+from subtools.tasks.speaker.embedder import finite
 from subtools.tasks.speaker.experiment import Experiment
 from subtools.tasks.speaker.inputs import stored_frontend
-from subtools.tasks.speaker.model import embed
+from subtools.tasks.speaker.model import TorchEmbedder
 from subtools.training.group import Group
 from subtools.training.schedules import restart_cycle
 from subtools.training.task import Progress, Task
@@ -131,10 +132,10 @@ class DevTrials:
         self._bad: set[str] = set()
 
     def eer(self, network: EmbeddingNet, group: Group) -> float:
-        vectors = {}
+        vectors, embed = {}, TorchEmbedder(network, self._position)
         for at, key in list(enumerate(self._trials.ids))[group.rank :: group.size]:
             try:
-                vectors[at] = embed(network, self._input(key), self._position)
+                vectors[at] = finite(embed([self._input(key)])[0])
             except DataError as error:
                 if key not in self._bad:
                     log.warning("the development trials go without %s: %s", key, error)

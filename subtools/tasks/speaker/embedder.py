@@ -1,0 +1,69 @@
+"""From features to embeddings, by one rule for long input, whatever runs the network."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from subtools.errors import DataError, SubtoolsError
+from subtools.kaldi.matrices import Array
+from subtools.tasks.speaker.description import ModelDescription
+
+MAX_PIECE = 10000  # frames
+_MOST_PADDING = 1.25  # a batch's longest piece against its shortest
+
+
+class Embedder(ABC):
+    batch_frames = 0  # padded frames in a batch; 0 takes one piece at a time, which is fastest on a CPU
+
+    @abstractmethod
+    def _run(self, pieces: Sequence[Array]) -> Array:
+        """[pieces, dim], for features [frames, bins] that are sorted by length."""
+
+    def __call__(self, utterances: Sequence[Array]) -> Array:
+        """[utterances, dim]. A long one is cut into equal pieces, whose embeddings are averaged by length."""
+        pieces = [(at, piece) for at, features in enumerate(utterances) for piece in _pieces(features)]
+        means: list[Array | float] = [0.0] * len(utterances)
+        for batch in self._batches(sorted(pieces, key=lambda pair: len(pair[1]))):
+            for (at, piece), vector in zip(batch, self._run([piece for _, piece in batch]), strict=True):
+                means[at] += vector.astype(np.float64) * (len(piece) / len(utterances[at]))
+        return np.array(means, np.float32)
+
+    def _batches(self, pieces: list[tuple[int, Array]]) -> Iterator[list[tuple[int, Array]]]:
+        batch = pieces[:1]
+        for pair in pieces[1:]:
+            length = len(pair[1])
+            if length * (len(batch) + 1) > self.batch_frames or length > _MOST_PADDING * len(batch[0][1]):
+                yield batch
+                batch = []
+            batch.append(pair)
+        if batch:
+            yield batch
+
+
+def _pieces(features: Array) -> list[Array]:
+    count = -(-len(features) // MAX_PIECE)
+    return np.split(features, np.arange(1, count) * (len(features) // count))
+
+
+def finite(vector: Array) -> Array:
+    if not np.isfinite(vector).all():
+        raise DataError("its embedding is not finite")
+    return vector
+
+
+def open_embedder(
+    model: ModelDescription, epoch: str, position: str, use_gpu: bool | None, gpu_id: int | None, *, trusted: bool
+) -> Embedder:
+    """Only a model that is not exported imports torch."""
+    if model.export:
+        from subtools.tasks.speaker.runtime import OnnxEmbedder
+
+        if use_gpu or (use_gpu is None and gpu_id is not None):
+            raise SubtoolsError(f"{model.directory.path} is exported, and runs on the CPU; use its original on a GPU")
+        return OnnxEmbedder(model.graph())
+    from subtools.tasks.speaker.model import TorchEmbedder, load_network
+    from subtools.training.devices import choose_device
+
+    network = load_network(model, model.params(epoch), trust_blueprint=trusted)
+    return TorchEmbedder(network.frozen().to(choose_device(use_gpu, gpu_id)), position)

@@ -1,0 +1,1 @@
+"""Other toolkits' models, brought onto our own encoders."""

@@ -1,0 +1,51 @@
+"""What the Python API takes as a recording: a file's name, or samples."""
+
+import os
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from subtools.audio.reader import AudioReader
+from subtools.errors import DataError
+
+Audio: TypeAlias = str | os.PathLike[str] | NDArray[Any]
+
+_MOST_CHANNELS = 8
+_LOUDEST = 16  # of floats on the scale of 1; anything louder is on the scale of integers
+
+
+def is_path(audio: object) -> bool:
+    return isinstance(audio, str | os.PathLike)
+
+
+def hold(reader: AudioReader, audio: Audio, sample_rate: int | None, label: str) -> str:
+    """Open `audio` in the reader, and return its location there. A name is a file's, never a command."""
+    if isinstance(audio, str | os.PathLike):
+        reader.hold_file(os.fspath(audio))
+        return os.fspath(audio)
+    samples = _samples(audio)
+    if sample_rate is None:
+        raise DataError("samples need their sample_rate, as in embed(samples, sample_rate=16000)")
+    reader.hold_samples(label, samples, int(sample_rate))
+    return label
+
+
+def _samples(audio: object) -> NDArray[np.float32]:
+    """[samples, channels], on the scale of 1."""
+    array = np.asarray(audio)
+    if not (array.dtype.kind == "f" or array.dtype in (np.int16, np.int32)) or array.ndim not in (1, 2):
+        found = f"{type(audio).__name__} of {array.dtype} with the shape {array.shape}"
+        raise DataError(f"expected a file's name, or an array of float, int16 or int32 samples; found {found}")
+    if array.ndim == 1 or len(array) == 1:
+        array = array.reshape(-1, 1)
+    elif not 0 < array.shape[1] <= _MOST_CHANNELS:
+        raise DataError(
+            f"an array of the shape {array.shape} is not [samples, channels]. Give several recordings as a list, and "
+            "transpose one whose channels come first"
+        )
+    if array.dtype.kind == "i":
+        return (array / (np.iinfo(array.dtype).max + 1)).astype(np.float32)
+    if _LOUDEST < (peak := float(np.abs(array).max(initial=0))) < np.inf:
+        raise DataError(f"float samples lie between -1 and 1, and these reach {peak:g}; divide them by 32768")
+    return array.astype(np.float32)

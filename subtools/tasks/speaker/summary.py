@@ -1,0 +1,72 @@
+"""What `subtools info` tells of a model."""
+
+from pathlib import Path
+from typing import Any
+
+from subtools.backend.backend import MANIFEST, Backend
+from subtools.files import read_json
+from subtools.tasks.speaker.description import ModelDescription
+
+
+def summarize(path: Path) -> dict[str, Any]:
+    """The weights are read, so that a damaged model is refused. A blueprint is not run."""
+    model = ModelDescription(path)
+    settings, manifest, epochs = model.settings, model.directory.manifest(), model.directory.epochs()
+    finished = bool(model.export) or model.directory.final.exists() or not epochs
+    epoch, position = "final" if finished else str(epochs[-1]), model.position(None)
+    identity, parameters = model.identity(epoch, position), None
+    if not model.export:
+        from subtools.tasks.speaker.model import count_parameters
+
+        parameters = count_parameters(model, epoch)
+    backend = Backend.load(path / "backend") if (path / "backend" / MANIFEST).exists() else None
+    results = read_json(path / "results.json") if (path / "results.json").is_file() else None
+    return {
+        "format_version": manifest["format_version"],
+        "id": identity,
+        "encoder": settings.encoder,
+        "channels": settings.channels,
+        "pooling": settings.pooling,
+        "parameters": parameters,
+        "dim": settings.embd_dim,
+        "position": position,
+        "sample_rate": model.frontend.features and model.frontend.features.rate,
+        "frontend": model.frontend.describe(),
+        "epochs": max(epochs, default=None),
+        "finished": finished and (bool(model.export) or not model.unfinished()),
+        "imported": manifest.get("imported"),
+        "export": model.export,
+        "backend": backend
+        and {
+            "steps": backend.describe(),
+            "calibrated": backend.calibration is not None,
+            "thresholds": backend.thresholds,
+            "fits_model": backend.model in (None, identity),
+        },
+        "results": results and {name: results.get(name) for name in ("eer", "min_dcf", "p_target", "synthetic")},
+    }
+
+
+def lines(facts: dict[str, Any]) -> dict[str, str]:
+    size = f", {facts['parameters']:,} parameters" if facts["parameters"] else ""
+    shown = {
+        "network": f"{facts['encoder']} of {facts['channels']} channels, {facts['pooling']} pooling{size}",
+        "embedding": f"{facts['dim']} dimensions, at the position {facts['position']}",
+        "front end": facts["frontend"],
+    }
+    if facts["epochs"]:
+        shown["trained"] = f"{facts['epochs']} epochs" + "; not finished" * (not facts["finished"])
+    if origin := facts["imported"]:
+        shown["imported"] = f"from {origin['toolkit']}, {origin['checkpoint']}"
+    if facts["export"]:
+        shown["exported"] = f"ONNX, {facts['export']['precision']}"
+    backend = facts["backend"] or {"steps": "none: cosine scores", "thresholds": {}, "fits_model": True}
+    shown["back end"] = backend["steps"] + "; fitted to other weights, so not usable" * (not backend["fits_model"])
+    shown["thresholds"] = "none"
+    if marks := backend["thresholds"]:
+        shown["thresholds"] = (
+            f"eer {marks['eer']:.2f}; far {marks['far']:.2f}, for {marks['far_rate']:.2%} false accepts"
+        )
+    if (results := facts["results"]) and backend["fits_model"]:
+        shown["result"] = f"EER {results['eer']:.2f}%" + ", on synthetic speech" * bool(results["synthetic"])
+    return shown | {"id": facts["id"]}
