@@ -130,6 +130,8 @@ def _overview() -> str:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
+    if len(arguments) > 1 and arguments[0].replace("_", "-").startswith("--local-rank="):
+        arguments[:2] = arguments[1], arguments[0]  # torch.distributed.launch puts it before the tool
     if not arguments or arguments[0] in ("-h", "--help", "help"):
         print(_overview(), file=sys.stdout if arguments else sys.stderr)
         return 0 if arguments else 2

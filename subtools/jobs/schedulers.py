@@ -110,8 +110,9 @@ class GridEngine(Scheduler):
 
     def array_options(self, name: str, count: int, at_once: int | None, output: Path) -> list[str]:
         throttle = ["-tc", str(at_once)] if at_once else []
-        # It says nothing in a task's output, and cannot take every path for it.
-        return ["-N", name, "-t", f"1-{count}", *throttle, "-S", "/bin/bash", "-b", "n", "-j", "y", "-o", os.devnull]
+        # It would expand a $ in these paths. The script changes directory and opens its log by itself.
+        places = ["-wd", "/", "-j", "y", "-o", os.devnull]
+        return ["-N", name, "-t", f"1-{count}", *throttle, "-S", "/bin/bash", "-b", "n", *places]
 
     def states(self, job: str) -> dict[int, State]:
         try:

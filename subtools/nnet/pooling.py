@@ -23,9 +23,10 @@ def precise(x: Tensor) -> Tensor:
 def _moments(x: Tensor, logits: Tensor, floor: float, stddev: bool) -> Tensor:
     """Means, then deviations, under a softmax of `logits` over time. The two broadcast against each other."""
     x = precise(x)
-    weighted = precise(logits).softmax(1) * x
-    mean = weighted.sum(1)
-    return _joined(mean, (weighted * x).sum(1) - mean.square(), floor) if stddev else mean.flatten(1)
+    shares = precise(logits).softmax(1)
+    mean = (shares * x).sum(1)
+    # Not the mean square less the squared mean: in a constant channel that is noise, which the root magnifies.
+    return _joined(mean, (shares * (x - mean[:, None]).square()).sum(1), floor) if stddev else mean.flatten(1)
 
 
 def _joined(mean: Tensor, variance: Tensor, floor: float) -> Tensor:
@@ -62,27 +63,31 @@ class _MeanAndVariance(torch.autograd.Function):
         return torch.addcmul((of_mean / x.shape[1] - slope * mean)[:, None], x, slope[:, None])
 
 
-class _WeightedPowers(torch.autograd.Function):
-    """The means of x and of its square, under a softmax over time of `hidden` times `weight`."""
+class _WeightedMoments(torch.autograd.Function):
+    """The mean and variance of x, under a softmax over time of `hidden` times `weight`."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, hidden: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         shares = F.linear(hidden, weight)
         total = shares.sub_(shares.amax(1, keepdim=True)).exp_().sum(1)
-        weighted = shares * x if any(ctx.needs_input_grad) else shares.mul_(x)
-        first = weighted.sum(1) / total
-        second = weighted.mul_(x).sum(1) / total
-        ctx.save_for_backward(x, hidden, weight, shares, total, first, second)
-        return first, second
+        scratch = shares * x
+        mean = scratch.sum(1) / total
+        variance = torch.sub(x, mean[:, None], out=scratch).square_().mul_(shares).sum(1) / total
+        ctx.save_for_backward(x, hidden, weight, shares, total, mean, variance)
+        return mean, variance
 
     @staticmethod
-    def backward(ctx: Any, of_first: Tensor, of_second: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        x, hidden, weight, shares, total, first, second = ctx.saved_tensors
-        a, b, c = ((value / total)[:, None] for value in (of_first, of_second, -of_first * first - of_second * second))
-        linear = torch.addcmul(a, x, b)
-        of_logits = torch.addcmul(c, x, linear).mul_(shares)
-        of_x = linear.addcmul_(x, b).mul_(shares)
-        return of_x, of_logits @ weight, of_logits.flatten(0, 1).T @ hidden.flatten(0, 1)
+    def backward(ctx: Any, of_mean: Tensor, of_variance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        x, hidden, weight, shares, total, mean, variance = ctx.saved_tensors
+        a, b, c = ((value / total)[:, None] for value in (of_mean, of_variance, -of_variance * variance))
+        centred = x - mean[:, None]
+        linear = torch.addcmul(a, centred, b)
+        of_logits = torch.addcmul(c, centred, linear).mul_(shares)
+        return (
+            linear.addcmul_(centred, b).mul_(shares),
+            of_logits @ weight,
+            of_logits.flatten(0, 1).T @ hidden.flatten(0, 1),
+        )
 
 
 class Pooling(nn.Module):
@@ -124,8 +129,8 @@ class ChannelAttentive(Pooling):
         hidden, weight = hidden.tanh(), self.linear2.matrix()
         if torch.compiler.is_compiling() or torch.is_autocast_enabled(x.device.type):
             return _moments(x, F.linear(hidden, weight), self._floor, stddev=True)
-        mean, square = _WeightedPowers.apply(x, hidden, weight)
-        return _joined(mean, square - mean.square(), self._floor)
+        mean, variance = _WeightedMoments.apply(x, hidden, weight)
+        return _joined(mean, variance, self._floor)
 
 
 class Attentive(Pooling):
@@ -178,8 +183,11 @@ class MultiHead(Pooling):
         # A product, so that no [batch, time, heads, channel] tensor is made.
         with torch.autocast(x.device.type, enabled=False):
             weights, x = logits[..., 0].softmax(1).transpose(1, 2), precise(x)
-            mean = weights @ x
-            return _joined(mean, weights @ x.square() - mean.square(), _FLOOR) if self._stddev else mean.flatten(1)
+            centre = x.mean(1, keepdim=True).detach()  # so that a constant channel has no variance from rounding
+            offset = weights @ (x := x - centre)
+            if not self._stddev:
+                return (centre + offset).flatten(1)
+            return _joined(centre + offset, weights @ x.square() - offset.square(), _FLOOR)
 
 
 class LearnableDictionary(Pooling):

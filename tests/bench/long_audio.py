@@ -1,4 +1,4 @@
-"""The memory that ECAPA-512 needs for one long recording: `python -m tests.bench.long_audio` (Linux)."""
+"""The memory that ECAPA-512 needs for one long recording."""
 
 import tempfile
 from pathlib import Path
@@ -11,7 +11,7 @@ from tests.bench.measuring import measure
 SMALL = "synthetic={train_speakers: 2, dev_speakers: 0, test_speakers: 2, utts_per_speaker: 2}"
 
 
-def main():
+def run(*_):
     with tempfile.TemporaryDirectory() as name:
         folder, rng = Path(name), np.random.default_rng(0)
         measure(f"subtools generate-corpus --set '{SMALL}' .", folder)
@@ -30,7 +30,3 @@ def main():
                     file.write(rng.integers(-8000, 8000, 60 * 16000, np.int16))
             seconds, memory = measure("subtools extract model long out", folder)
             print(f"| {minutes} min | {seconds:.0f} s | {memory:.2f} GB |", flush=True)
-
-
-if __name__ == "__main__":
-    main()

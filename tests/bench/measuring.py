@@ -1,18 +1,40 @@
-"""Timing whole processes."""
+"""Timing two ways of doing the same work, in turn and each in a process of its own."""
 
+import multiprocessing
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 ENVIRONMENT = os.environ | {
     "PATH": os.pathsep.join(
         [str(Path(sys.executable).parent), os.environ.get("SUBTOOLS_KALDI", ""), os.environ["PATH"]]
     )
 }
+
+
+class Timing(NamedTuple):
+    seconds: list  # of each round
+    gigabytes: float  # at the peak
+    result: object = None
+
+    def times_as_fast_as(self, other):
+        return median(b / a for a, b in zip(self.seconds, other.seconds, strict=True))
+
+
+def show(work, baseline, ours, theirs, floor="", aim=""):
+    ratios = [b / a for a, b in zip(ours.seconds, theirs.seconds, strict=True)]
+    times = f"{median(ours.seconds):.2f} / {median(theirs.seconds):.2f}"
+    spread = f"**{median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
+    print(
+        f"| {work} | {baseline} | {spread} | {floor} | {aim} | {times} | {ours.gigabytes:.2f} / {theirs.gigabytes:.2f} |",
+        flush=True,
+    )
 
 
 def measure(line, folder, one_core=False):
@@ -37,15 +59,49 @@ def measure(line, folder, one_core=False):
     return seconds, usage.ru_maxrss / 1e6
 
 
-def in_alternation(ours, theirs, folder, rounds=3):
-    """The median seconds of each on one core, the median of their ratios, and our peak memory."""
-    pairs = [(measure(ours, folder, True), measure(theirs, folder, True)) for _ in range(rounds)]
-    return (
-        median(a[0] for a, _ in pairs),
-        median(b[0] for _, b in pairs),
-        median(b[0] / a[0] for a, b in pairs),
-        max(a[1] for a, _ in pairs),
-    )
+def shell_lines(lines, folder, rounds):
+    """A Timing for each of the lines, as whole processes on one core."""
+    turns = [[measure(line, folder, one_core=True) for line in lines] for _ in range(rounds)]
+    return [
+        Timing([seconds for seconds, _ in runs], max(size for _, size in runs)) for runs in zip(*turns, strict=True)
+    ]
+
+
+def functions(sides, rounds):
+    """A Timing for each (function, *arguments). The function sets up, and returns another that does the work.
+
+    The first call is not timed. It warms up, and gives the result to compare.
+    """
+    context, pipes = multiprocessing.get_context("spawn"), []
+    for side in sides:
+        ours, theirs = context.Pipe()
+        process = context.Process(target=_serve, args=(theirs, *side))
+        process.start()
+        theirs.close()
+        pipes.append((ours, process, ours.recv()))
+
+    def ask(pipe, again):
+        time.sleep(0.2)  # until the other side's threads have stopped spinning
+        pipe.send(again)
+        return pipe.recv()
+
+    turns = [[ask(pipe, True) for pipe, _, _ in pipes] for _ in range(rounds)]
+    timings = [
+        Timing([turn[at] for turn in turns], ask(pipe, False), result) for at, (pipe, _, result) in enumerate(pipes)
+    ]
+    for _, process, _ in pipes:
+        process.join()
+    return timings
+
+
+def _serve(pipe, function, *arguments):
+    work = function(*arguments)
+    pipe.send(work())
+    while pipe.recv():
+        started = time.perf_counter()
+        work()
+        pipe.send(time.perf_counter() - started)
+    pipe.send(int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e6)
 
 
 def in_child(function, *arguments):

@@ -1,4 +1,4 @@
-"""Data tools on a directory of VoxCeleb2's size, and on a tenth of it: `python -m tests.bench.scale` (Linux)."""
+"""Data tools on a directory of VoxCeleb2's size, and on a tenth of it."""
 
 import math
 import subprocess
@@ -72,7 +72,7 @@ def watch_training(folder, options, steps):
     return seconds, sizes
 
 
-def main():
+def run(*_):
     results = {}
     for count in (UTTERANCES // 10, UTTERANCES):
         with tempfile.TemporaryDirectory() as name:
@@ -103,7 +103,3 @@ def main():
         "A million egs, 4 workers: memory at the start and near the end of epochs 1 to 3:",
         ", ".join(f"{size:.2f} GB" for size in sizes),
     )
-
-
-if __name__ == "__main__":
-    main()

@@ -1,19 +1,16 @@
-"""Scoring against Kaldi's programs, at the size of VoxCeleb1-E: `python -m tests.bench.scoring` (Linux, with Kaldi)."""
-
-import tempfile
-from pathlib import Path
+"""Scoring against Kaldi's programs, at the size of VoxCeleb1-E."""
 
 import kaldiio
 import numpy as np
 
-from tests.bench.measuring import in_alternation, in_child, measure
+from tests.bench.measuring import in_child, measure, shell_lines, show
 
 VECTORS, TRIALS, DIM, SPEAKERS, COHORT = 145_000, 580_000, 192, 1250, 6000
 SCORE = "subtools score {} pairs x.scp x.scp ours"
 # Kaldi is given its fastest input: archives, and for the cosine, vectors that have unit length already.
 ROWS = {
-    "cosine": (SCORE.format(""), "ivector-compute-dot-products pairs ark:x.ark ark:x.ark theirs", 1e-5),
-    "PLDA": (SCORE.format("--plda plda"), "ivector-plda-scoring plda ark:x.ark ark:x.ark pairs theirs", 1e-3),
+    "cosine": (SCORE.format(""), "ivector-compute-dot-products pairs ark:x.ark ark:x.ark theirs", 1e-5, 2, 5),
+    "PLDA": (SCORE.format("--plda plda"), "ivector-plda-scoring plda ark:x.ark ark:x.ark pairs theirs", 1e-3, 5, 15),
 }
 
 
@@ -49,23 +46,16 @@ def compare(folder, tolerance):
     assert len(ours) == TRIALS and np.abs(ours - theirs).max() < tolerance, np.abs(ours - theirs).max()
 
 
-def main():
-    with tempfile.TemporaryDirectory() as name:
-        in_child(generate, folder := Path(name))
-        measure("ivector-compute-plda ark:spk2utt scp:x.scp plda", folder)
-        print("| Work | subtools | Kaldi | Ratio | Peak memory |\n|-|-|-|-|-|")
-        for title, (ours, theirs, tolerance) in ROWS.items():
-            seconds, baseline, ratio, memory = in_alternation(ours, theirs, folder)
-            in_child(compare, folder, tolerance)
-            print(f"| {title} | {seconds:.2f} s | {baseline:.2f} s | {ratio:.1f}x | {memory:.2f} GB |", flush=True)
-        measure("subtools train-backend --cohort cohort.ark x.scp utt2spk backend", folder)
-        for title, line in (
-            ("AS-norm, 6,000 cohort vectors", SCORE.format("--backend backend")),
-            ("metrics, 10 million trials", "subtools metrics many.trials many.scores"),
-        ):
-            seconds, memory = measure(line, folder, one_core=True)
-            print(f"| {title} | {seconds:.1f} s | | | {memory:.2f} GB |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def run(folder, options):
+    in_child(generate, folder)
+    measure("ivector-compute-plda ark:spk2utt scp:x.scp plda", folder)
+    for title, (ours, theirs, tolerance, *targets) in ROWS.items():
+        timings = shell_lines([ours, theirs], folder, options.rounds)
+        in_child(compare, folder, tolerance)
+        show(f"{title} scoring of 580,000 trials", theirs.split()[0], *timings, *targets)
+    measure("subtools train-backend --cohort cohort.ark x.scp utt2spk backend", folder)
+    lines = {
+        "AS-norm of those trials with 6,000 cohort vectors": SCORE.format("--backend backend"),
+        "Metrics of 10 million trials": "subtools metrics many.trials many.scores",
+    }
+    return ["{}: {:.1f} s and {:.2f} GB.".format(title, *measure(line, folder, True)) for title, line in lines.items()]

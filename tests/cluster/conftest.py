@@ -9,7 +9,7 @@ from tests.support import missing
 
 
 def require(*programs):
-    if absent := [program for program in ("ip", "unshare", *programs) if not shutil.which(program)]:
+    if absent := [program for program in ("ip", "nsenter", "unshare", *programs) if not shutil.which(program)]:
         missing(f"{absent[0]} is not installed")
     if os.geteuid() or subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
         missing("private schedulers and network namespaces need root")

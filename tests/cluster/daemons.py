@@ -25,7 +25,7 @@ class Host:
         self.name, self.env = name, {}
 
     def start(self, *command, **options):
-        words = ["ip", "netns", "exec", self.name, *map(str, command)]
+        words = ["nsenter", f"--net=/run/netns/{self.name}", *map(str, command)]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
         return subprocess.Popen(words, env=os.environ | self.env, **options)
 
@@ -40,7 +40,8 @@ class Host:
         return subprocess.CompletedProcess(command, process.returncode, out, err)
 
     def daemon(self, *command):
-        assert self.start(*command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).wait() == 0, command
+        with tempfile.NamedTemporaryFile() as said:  # not a pipe, which the daemon would keep open
+            assert self.start(*command, stdout=said, stderr=said).wait() == 0, Path(said.name).read_text()
 
     def pids(self):
         return [*map(int, subprocess.check_output(["ip", "netns", "pids", self.name]).split())]

@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.cluster.daemons import ARRAY_LIMIT
 from tests.support import ROOT, arrays, lines, run_tool, sets, wait_until, write_lines
@@ -129,7 +130,9 @@ def test_the_quickstart_through_slurm_with_training_on_two_nodes(slurm):
     done = slurm.run(
         "bash", "mine/run.sh", "--config", ROOT / "tests/tiny.yaml", "--nj", 2, *sets("synthetic.dev_speakers=0")
     )
-    assert 0 <= json.loads(Path("mine/exp/results.json").read_text())["eer"] < 50
+    assert f"EER {json.loads(Path('mine/exp/results.json').read_text())['eer']:.2f}%" in done.stdout
+    slurm.run("subtools", "train", "--config", ROOT / "tests/tiny.yaml", "--nproc", 2, "mine/exp/egs", "here")
+    torch.testing.assert_close(torch.load("mine/exp/model/final.params"), torch.load("here/final.params"))
     assert "in 2 processes with DDP" in Path("mine/exp/model.train.log").read_text()
     assert done.stderr.count("; the first log is") == 6
     run_tool("extract", "--nj", 1, "mine/exp/model", "mine/data/test", "alone")

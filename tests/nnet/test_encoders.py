@@ -1,8 +1,5 @@
-import json
-import zlib
 from typing import get_args
 
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -11,7 +8,7 @@ from subtools.nnet.encoders import ENCODERS, build_network
 from subtools.nnet.layers import ACTIVATIONS, AffineBlock, TimeConv
 from subtools.nnet.pooling import POOLINGS
 from subtools.nnet.settings import Activation, AffineSettings, Encoder, ModelSettings, Pooling
-from tests.nnet.plain import PlainEcapa
+from tests.nnet.plain import PlainEcapa, PlainResNet34
 
 
 def network(dim=80, **settings):
@@ -41,13 +38,17 @@ def test_parameter_counts(settings, count, tolerance):
     assert sum(weight.numel() for weight in network(**settings).parameters()) == pytest.approx(count, rel=tolerance)
 
 
-@pytest.mark.parametrize("encoder", ["ecapa", "ecapa-paper"])
+@pytest.mark.parametrize("encoder", ["ecapa", "ecapa-paper", "resnet34"])
 @pytest.mark.parametrize("training", [True, False])
-def test_the_fast_ecapa_equals_the_plain_one_in_output_and_gradient(encoder, training):
-    fast = network(20, encoder=encoder, channels=32).double().train(training)
-    plain = PlainEcapa(20, 32, paper=encoder != "ecapa").double().train(training)
+def test_the_fast_network_equals_the_plain_one_in_output_and_gradient(encoder, training):
+    plain = PlainResNet34(20, 4) if encoder == "resnet34" else PlainEcapa(20, 32, paper=encoder != "ecapa")
+    fast = network(20, encoder=encoder, channels=4 if encoder == "resnet34" else 32).double().train(training)
+    plain.double().train(training)
     plain.load_state_dict(fast.state_dict())
-    x, direction = torch.randn(5, 37, 20, dtype=torch.float64), torch.randn(5, 192, dtype=torch.float64)
+    x, direction = (
+        torch.randn(5, 37, 20, dtype=torch.float64),
+        torch.randn(5, len(fast.fc2.affine.weight), dtype=torch.float64),
+    )
     results = []
     for model, arrange in ((fast, lambda x: x), (plain, lambda x: x.transpose(1, 2))):
         output = model(arrange(given := x.clone().requires_grad_()))
@@ -57,44 +58,17 @@ def test_the_fast_ecapa_equals_the_plain_one_in_output_and_gradient(encoder, tra
     torch.testing.assert_close(*results, rtol=1e-7, atol=1e-8)
 
 
-def reference(shared, name):
-    """Weights, input and embedding, by the recipe that comes with the file."""
-    record = json.loads((shared / "checkpoints" / name).read_text())
-
-    def uniform(name, shape):
-        return np.random.RandomState(zlib.crc32(f"{record['seed']}:{name}".encode())).uniform(-1, 1, shape)
-
-    def value(name, shape):
-        if len(shape) > 1:
-            return uniform(name, shape) * np.sqrt(3 / np.prod(shape[1:]))
-        return 1 + uniform(name, shape) / 4 if name.endswith(("weight", "running_var")) else uniform(name, shape) / 10
-
-    weights = {
-        name: torch.tensor(value(name, shape) if shape else 0).float() for name, shape in record["shapes"].items()
-    }
-    return (
-        weights,
-        torch.tensor(3 * uniform("input", (1, record["frames"], 80))).float(),
-        torch.tensor(record["embedding"]),
-    )
-
-
-def test_ecapa_gives_the_embedding_of_asv_subtools(shared):
-    weights, features, expected = reference(shared, "asv-subtools-ecapa-c512.json")
-    model = network().eval()
-    model.load_state_dict(weights)
-    assert (model(features)[0] - expected).norm() < 1e-4 * expected.norm()
-
-
-def test_resnet_frames_give_the_embedding_of_wespeaker(shared):
-    weights, features, expected = reference(shared, "wespeaker-ResNet34.json")
-    model = network(encoder="resnet34").eval()
-    assert all(name.startswith("fc2") for name in model.load_state_dict(weights, strict=False).missing_keys)
-    frames = model.frames(features)[0]
-    embedding = F.linear(
-        torch.cat([frames.mean(0), (frames.var(0) + 1e-7).sqrt()]), weights["seg_1.weight"], weights["seg_1.bias"]
-    )
-    assert (embedding - expected).norm() < 1e-4 * expected.norm()
+@pytest.mark.parametrize("encoder", ["ecapa-paper", "xvector", "resnet18", "resnet50"])
+def test_folded_layers_and_padded_batches_change_no_embedding(encoder):
+    model = network(13, encoder=encoder, channels=8).double()
+    for name, weight in model.named_parameters():
+        if "bn" in name:  # scales of either sign, and zero
+            weight.data = torch.randn_like(weight) * (torch.rand_like(weight) > 0.1)
+    model(torch.randn(4, 30, 13).double())
+    utterances = [torch.randn(length, 13).double() for length in (1, 100, 101, 1000)]
+    alone = torch.cat([model.eval()(x[None]) for x in utterances])
+    padded = torch.nn.utils.rnn.pad_sequence(utterances, batch_first=True)
+    torch.testing.assert_close(model.frozen()(padded, lengths=[len(x) for x in utterances]), alone)
 
 
 @pytest.mark.parametrize("pooling", POOLINGS)

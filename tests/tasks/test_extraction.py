@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+import subtools
 from subtools.tasks.speaker import model as speaker_model
 from subtools.tasks.speaker.description import ModelDescription
 from tests.support import arrays, audio_dir, lines, noise, refusal, run_tool, table, write_audio
@@ -117,3 +118,18 @@ def test_a_copy_with_the_same_ids_is_embedded_and_old_vectors_are_not_evaluated(
     assert "extract again" in refusal(
         "evaluate", "--config", tiny / "tiny.yaml", "--backend-set=test", "model", tiny, "exp"
     )
+
+
+def test_batches_by_length_as_on_a_gpu_give_the_same_vectors(model, tiny, monkeypatch):
+    alone, sizes, run = extract(model, tiny / "test"), [], speaker_model.TorchEmbedder._run
+    monkeypatch.setattr(speaker_model.TorchEmbedder, "batch_frames", 500)
+    monkeypatch.setattr(speaker_model.TorchEmbedder, "_run", lambda self, x: sizes.append(len(x)) or run(self, x))
+    batched = subtools.load_model(model).embed(list(table(tiny / "test/wav.scp").values()))
+    assert max(sizes) > 2 and len(sizes) > 2
+    np.testing.assert_allclose(batched, alone, atol=1e-5)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_gives_the_vectors_of_the_cpu(model, tiny):
+    on_cpu, on_gpu = (extract(model, tiny / "test", "--use-gpu", choice) for choice in ("false", "true"))
+    np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-2)

@@ -1,0 +1,80 @@
+"""A training step against plain PyTorch: forward, AAM loss, backward, clipping and AdamW."""
+
+import kaldiio
+import numpy as np
+
+from tests.bench.measuring import functions, show
+from tests.bench.speech import frames
+
+BATCH, FRAMES, CLASSES = 32, 200, 1000
+
+
+def stepper(side, encoder, scp, device):
+    import torch
+    import torch.nn.functional as F
+
+    from subtools.egs.loader import Batch
+    from subtools.jobs.processes import reuse_freed_memory
+    from subtools.nnet.encoders import build_network
+    from subtools.nnet.losses import Classifier
+    from subtools.nnet.settings import LossSettings, ModelSettings
+    from subtools.training.settings import OptimizerSettings
+    from subtools.training.task import Task
+    from subtools.training.updates import Updater
+    from tests.nnet.plain import PlainEcapa, PlainResNet34
+
+    torch.manual_seed(0)
+    settings, device = ModelSettings(encoder=encoder), torch.device(device)
+    network, head = build_network(80, settings), Classifier(settings.embd_dim, CLASSES, LossSettings(method="aam"))
+    chunks = [x[:FRAMES] for _, x in kaldiio.load_scp_sequential(str(scp)) if len(x) >= FRAMES][:BATCH]
+    x, labels = torch.tensor(np.stack(chunks), device=device), torch.randint(CLASSES, [BATCH]).to(device)
+    half = device.type == "cuda"  # both sides then use bf16
+    if side == "plain":
+        plain = PlainResNet34(80) if encoder == "resnet34" else PlainEcapa(80, 512, paper=True)
+        plain.load_state_dict(network.state_dict())
+        weights, x = [*plain.to(device).parameters(), *head.to(device).parameters()], x.transpose(1, 2).contiguous()
+        optimizer = torch.optim.AdamW(weights, 1e-4, weight_decay=0, fused=True)
+
+        def step():
+            optimizer.zero_grad()
+            with torch.autocast(device.type, torch.bfloat16, enabled=half):
+                embeddings = plain(x)
+            cosine = F.linear(F.normalize(embeddings.float()), F.normalize(head.weight[:, :, 0]))
+            margin = (cosine.gather(1, labels[:, None]).acos() + 0.2).cos()
+            (loss := F.cross_entropy(30 * cosine.scatter(1, labels[:, None], margin), labels)).backward()
+            norm = torch.nn.utils.clip_grad_norm_(weights, 10)
+            optimizer.step()
+            return loss.item() if norm.isfinite() else None
+
+    else:
+        reuse_freed_memory()  # as `subtools train` does
+        embed = torch.compile(network) if side == "compiled" else network
+
+        class Step(Task):
+            model = torch.nn.ModuleList([network, head]).to(device)
+
+            def loss(self, batch):
+                return head(embed(batch.tensors["x"]), labels)[0], {}
+
+        updater = Updater(Step(), OptimizerSettings(name="adamW", weight_decay=0), "bf16" if half else "fp32", device)
+
+        def step():
+            return updater.step([Batch(["key"] * BATCH, {"x": x})], 1e-4)["loss"]
+
+    # The loss of a second step also checks the first one's gradient and update.
+    losses = step(), step()
+    return lambda: (losses, step())[0]
+
+
+def run(folder, options):
+    scp, tolerance = frames(folder, options), 5e-2 if options.device == "cuda" else 2e-3
+    for encoder, sides in (("ecapa-paper", ("plain", "eager", "compiled")), ("resnet34", ("plain", "eager"))):
+        rounds = options.rounds * (1 if encoder == "resnet34" else 3)
+        plain, *ours = functions([(stepper, side, encoder, scp, options.device) for side in sides], rounds)
+        for timing in ours:
+            np.testing.assert_allclose(timing.result, plain.result, rtol=tolerance)
+        if encoder == "resnet34":
+            show("ResNet34 training step", "plain model", ours[0], plain, 1.15, 1.5)
+        else:
+            show("ECAPA-512 training step", "plain model", ours[0], plain, 1.4, 1.7)
+            show("the same, compiled", "plain model, eager", ours[1], plain, 1.9, 2.5)
