@@ -11,8 +11,8 @@ from subtools.egs.settings import AugmentSettings
 from subtools.egs.table import Eg, EgsDir, EgsTable
 from subtools.errors import DataError, SubtoolsError
 from subtools.features.mel import MelExtractor
-from subtools.kaldi.archives import entry_shape, read_entry
 from subtools.kaldi.matrices import Array
+from subtools.kaldi.rows import RowReader
 
 
 class ChunkExamples:
@@ -30,7 +30,7 @@ class ChunkExamples:
         self._table, self._frontend, self._seed = table, egs.frontend, seed
         self._dim, self._speakers = egs.feat_dim, egs.num_targets
         self._augment, self._random_offset = augment or AugmentSettings(), random_offset
-        self.is_costly = table.is_wav
+        self.is_costly, self._rows = table.is_wav, RowReader()
         if table.is_wav:
             assert egs.frontend.features
             self._rate, self._extract = egs.frontend.features.rate, MelExtractor(egs.frontend.features)
@@ -72,9 +72,9 @@ class ChunkExamples:
     def _stored(self, eg: Eg, rng: np.random.Generator | None) -> tuple[Array, int]:
         rows = eg.span
         if rng and rows and self._random_offset:
-            start = int(rng.integers(max(entry_shape(eg.location)[0] - len(rows), 0), endpoint=True))
+            start = int(rng.integers(max(self._rows.height(eg.location) - len(rows), 0), endpoint=True))
             rows = range(start, start + len(rows))
-        return read_entry(eg.location, rows), eg.label
+        return self._rows.read(eg.location, rows), eg.label
 
     def _from_audio(self, eg: Eg, rng: np.random.Generator) -> tuple[Array, int]:
         speed = self._augment.speeds[rng.integers(len(self._augment.speeds))]

@@ -14,11 +14,13 @@ from subtools.errors import DataError, excerpt
 Array = NDArray[Any]
 
 MAX_ELEMENTS = 2**30  # 37 hours of 80-dimensional frames
+WHOLE_COLUMNS = 4096  # rows of a CM matrix that are quicker read than skipped
 _BLOCK = 2**22
 _FLOATS = {b"FM": "<f4", b"DM": "<f8", b"FV": "<f4", b"DV": "<f8"}
 _COMPRESSED = {b"CM2": ("<u2", 65535), b"CM3": ("u1", 255)}
 # A CM byte lies on a line through four percentiles of its column: these are its weights on them.
 _PERCENTILE_WEIGHTS = np.array([np.interp(range(256), [0, 64, 192, 255], row) for row in np.eye(4)], np.float32)
+_TABLE_STARTS = np.arange(0, 2**16, 256, dtype=np.uint16)[:, None]
 
 
 def read_exactly(stream: io.BufferedReader, size: int) -> bytearray:
@@ -144,10 +146,9 @@ def _read_percentile_coded(
     stream: io.BufferedReader, shape: tuple[int, ...], rows: range, scale: tuple[float, float]
 ) -> Array:
     height, width = shape
-    percentiles = np.frombuffer(read_exactly(stream, 8 * width), "<u2").reshape(width, 4).astype(np.float32)
-    percentiles = percentiles * np.float32(scale[1] / 65535) + np.float32(scale[0])
+    header = read_exactly(stream, 8 * width)
     # Columns are stored one after another. A read per column pays once it skips more than a page.
-    if height - len(rows) > 4096 and stream.seekable():
+    if height - len(rows) > WHOLE_COLUMNS and stream.seekable():
         _check_present(stream, height * width)
         start, handle = stream.tell() + rows.start, stream.fileno()
         data = b"".join([os.pread(handle, len(rows), start + column * height) for column in range(width)])
@@ -155,11 +156,18 @@ def _read_percentile_coded(
     else:
         codes = np.frombuffer(read_exactly(stream, height * width), "u1").reshape(width, height)
         codes = codes[:, rows.start : rows.stop]
-    matrix = np.empty((len(rows), width), np.float32)
-    for first in range(0, width, 1024):  # bounds the look-up table of a very wide matrix
-        table = percentiles[first : first + 1024] @ _PERCENTILE_WEIGHTS
-        matrix[:, first : first + 1024] = table.take(codes[first : first + 1024].T + np.arange(0, table.size, 256))
-    return matrix
+    return decode_percentile_coded(header, codes, scale)
+
+
+def decode_percentile_coded(header: bytes | bytearray, codes: Array, scale: tuple[float, float]) -> Array:
+    """[rows, columns] from a CM matrix's column headers, and its bytes as [columns, rows]."""
+    percentiles = np.frombuffer(header, "<u2").reshape(-1, 4) * np.float32(scale[1] / 65535) + np.float32(scale[0])
+    parts = []
+    for first in range(0, len(codes), 256):  # so that a place in the look-up table fits 16 bits
+        table = percentiles[first : first + 256] @ _PERCENTILE_WEIGHTS
+        places = codes[first : first + 256] + _TABLE_STARTS[: len(table)]
+        parts.append(table.take(places.T, mode="wrap"))  # the quickest mode; no place is out of range
+    return parts[0] if len(parts) == 1 else np.concatenate([np.zeros((codes.shape[1], 0), np.float32), *parts], 1)
 
 
 def _read_text(stream: io.BufferedReader, first: bytes) -> Array:

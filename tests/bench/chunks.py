@@ -3,7 +3,7 @@
 import kaldiio
 import numpy as np
 
-from subtools.kaldi.archives import read_entry
+from subtools.kaldi.rows import RowReader
 from tests.bench.measuring import functions, show
 from tests.bench.speech import frames
 
@@ -14,9 +14,11 @@ def reader(ours, scp):
     locations, rng, handles = [line.split()[1] for line in scp.read_text().splitlines()], np.random.default_rng(0), {}
     draws = [(locations[rng.integers(len(locations))], int(rng.integers(LENGTH - ROWS + 1))) for _ in range(CHUNKS)]
 
+    rows = RowReader()
+
     def read(location, first):
         if ours:
-            return read_entry(location, range(first, first + ROWS))
+            return rows.read(location, range(first, first + ROWS))
         return kaldiio.load_mat(f"{location}[{first}:{first + ROWS - 1}]", fd_dict=handles)  # which keeps files open
 
     def work():

@@ -14,6 +14,7 @@ from hypothesis.extra import numpy as hnp
 
 from subtools.errors import SubtoolsError
 from subtools.kaldi.archives import read_entries, read_entry
+from subtools.kaldi.rows import RowReader
 from subtools.kaldi.writer import encode, open_writer
 from tests.support import arrays, lines, refusal, run_tool, save_arrays, table, write_lines
 
@@ -189,3 +190,25 @@ def test_permissive_copy_lists_what_it_skips():
     assert list(arrays("o.ark")) == list(MATRICES)
     assert "nowhere.ark" in table("o.ark.skipped")["gone"]
     assert "also the source" in refusal("copy-archive", "--format", "CM", "in.scp", "ark:in.ark")
+
+
+@pytest.mark.parametrize("method", [None, 2, 3])
+@pytest.mark.parametrize("width", [3, 300])
+def test_a_loaders_rows_are_kaldiios_and_faults_are_still_named(method, width, monkeypatch):
+    monkeypatch.setattr("subtools.kaldi.rows._MOST_FILES", 2)
+    reader, rng = RowReader(), np.random.default_rng(0)
+    for name in "abc":
+        kaldiio.save_ark(f"{name}.ark", {"u": rng.standard_normal((40, width), np.float32)}, compression_method=method)
+    for name in "abcabc":
+        assert reader.height(f"{name}.ark:2") == 40
+        np.testing.assert_allclose(
+            reader.read(f"{name}.ark:2", range(7, 40)), kaldiio.load_mat(f"{name}.ark:2")[7:], atol=1e-5
+        )
+    Path("cut.ark").write_bytes(Path("a.ark").read_bytes()[:-1])
+    for location, stop, message in (
+        ("a.ark:2", 41, "out of range"),
+        ("cut.ark:2", 5, "cut short"),
+        ("gone:2", 5, "No such"),
+    ):
+        with pytest.raises(SubtoolsError, match=message):
+            reader.read(location, range(stop))
