@@ -6,7 +6,7 @@ version=0.28.1
 python=${PYTHON:-python}
 
 build=$("$python" -c 'import sys, torch; print(f"{sys.implementation.cache_tag}-torch{torch.__version__}")')
-wheels=${XDG_CACHE_HOME:-$HOME/.cache}/subtools/horovod-$version-$build${HOROVOD_GPU_OPERATIONS:+-$HOROVOD_GPU_OPERATIONS}
+wheels=${XDG_CACHE_HOME:-$HOME/.cache}/subtools/horovod-$version-$build${HOROVOD_GPU_OPERATIONS:+-$HOROVOD_GPU_OPERATIONS}${HOROVOD_WITH_MPI:+-mpi}
 export HOROVOD_WITH_PYTORCH=1 HOROVOD_WITH_GLOO=1 HOROVOD_WITHOUT_TENSORFLOW=1 HOROVOD_WITHOUT_MXNET=1
 [[ -n ${HOROVOD_WITH_MPI:-} ]] || export HOROVOD_WITHOUT_MPI=1
 
@@ -27,4 +27,5 @@ if [[ ! -d $wheels ]]; then
   mkdir -p "${wheels%/*}"
   mv "$work/built" "$wheels"
 fi
+"$python" -m pip install -q --force-reinstall --no-deps "$wheels"/horovod-*.whl # every build has the same version
 "$python" -m pip install -q "$wheels"/horovod-*.whl

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from subtools.errors import SubtoolsError, counted, examples
-from subtools.files import file_digest, read_json, write_json
+from subtools.files import read_json, write_json
 from subtools.kaldi.archives import Specifier, read_entries, read_locations
 from subtools.kaldi.datadir import parse_length
 from subtools.kaldi.matrices import Array
@@ -68,10 +68,6 @@ class Vectors:
                 f"and finds no length for {self.keys[int(seconds.argmin())]}"
             )
         return seconds
-
-
-def model_id(weights: Path, position: str) -> str:
-    return f"{file_digest(weights)}:{position}"
 
 
 def write_origin(folder: Path, model: str, **sources: str) -> None:

@@ -150,7 +150,7 @@ def import_model(argv: list[str]) -> None:
     parser.option(
         "--vad-config", "asv-subtools: keep only the frames that this VAD finds (default: all)", metavar="FILE"
     )
-    parser.option("--epoch", "asv-subtools: use <epoch>.params (default: the last)")
+    parser.option("--epoch", "asv-subtools: use <epoch>.params (default: final, or else the last)")
     args = parser.parse(argv)
     if not args.source.exists():
         raise SubtoolsError(f"{args.source} does not exist")

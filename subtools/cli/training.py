@@ -56,6 +56,8 @@ def train(argv: list[str]) -> int:
     if submission is None or submission.engine != "local":
         _submit(args, again, submission)
         return 0
+    if threads := submission.number("num_threads"):
+        os.environ.setdefault("OMP_NUM_THREADS", str(threads))
     if egs.train.is_wav or experiment.loader.num_workers:
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # threads that spin would starve the loader's workers
     place, count = find_place(absolute(args.model), args.local_rank), args.nproc or len(args.gpu_id)

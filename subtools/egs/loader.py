@@ -1,7 +1,6 @@
 """Batches in an order that depends only on the seed, the epoch and the number of ranks, from any step on."""
 
 import logging
-import multiprocessing
 import signal
 from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
@@ -66,9 +65,7 @@ class Loader:
         steps = start + np.flatnonzero(plan.sizes()[start:])  # validation may have no last batch for a rank
         workers = self._source.fitting_workers(self._workers(len(steps)))
         # Horovod's transports do not all survive a fork.
-        context = multiprocessing.get_context("forkserver") if workers and place.launcher == "horovod" else None
-        if context:
-            context.set_forkserver_preload([__name__])
+        context = "spawn" if workers and place.launcher == "horovod" else None
         loader: torch.utils.data.DataLoader[Any] = torch.utils.data.DataLoader(
             _Epoch(self._source.reader(plan), plan, steps),
             batch_size=None,

@@ -60,8 +60,9 @@ def make_egs(
         if settings.type == "shards":
             assert frontend.features
             parts = _cuts(data, keys, lengths, valid, is_valid, settings.max_chunks_per_sample, rng)
-            _withdraw(out)
-            counts = pack_shards(data, out, parts, settings.shard_size, frontend.features, jobs or JobOptions())
+            counts = pack_shards(
+                data, out, parts, settings.shard_size, frontend.features, jobs or JobOptions(), lambda: _withdraw(out)
+            )
             for name in [name for name, sizes in counts.items() if sum(sizes.values())]:
                 write_text(target / f"{name}.shards", f"{name}/{{000000..{len(counts[name]) - 1:06}}}.tar\n")
             info |= {"chunk_size": settings.chunk_size, "content": digest(parts)}
@@ -88,7 +89,7 @@ def make_egs(
 def _check_output(out: Path) -> None:
     if out.exists() and not out.is_dir():
         raise SubtoolsError(f"{out} is a file; give a directory for the egs")
-    ours = (out / "info" / "format_version").exists() or (out / ".make-egs.jobs").exists() or (out / _LISTS[0]).exists()
+    ours = (out / "info" / "format_version").exists() or (out / ".new-shards").exists() or (out / _LISTS[0]).exists()
     if out.is_dir() and not ours:
         shards = [str(path.relative_to(out)) for name in _SAMPLES for path in (out / name).glob("*.tar")]
         if others := [name for name in table_names(out) if name not in (*_LISTS, FRONTEND)] + shards:

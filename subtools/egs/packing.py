@@ -2,7 +2,8 @@
 
 import io
 import json
-from collections.abc import Sequence
+import shutil
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -74,9 +75,19 @@ class PackWorker(Worker):
 
 
 def pack_shards(
-    data: DataDir, out: Path, parts: dict[str, list[Cuts]], size: int, options: FeatureOptions, jobs: JobOptions
+    data: DataDir,
+    out: Path,
+    parts: dict[str, list[Cuts]],
+    size: int,
+    options: FeatureOptions,
+    jobs: JobOptions,
+    withdraw: Callable[[], None],
 ) -> dict[str, dict[str, int]]:
-    """Write out/<part>/000000.tar and so on, of about `size` samples in the order given. Returns their counts."""
+    """Write out/<part>/000000.tar and so on, of about `size` samples in the order given. Returns their counts.
+
+    Earlier shards may be the only copy of their audio, so they stay until all the new ones are whole. Then `withdraw`
+    is called, and they are replaced.
+    """
     clips, groups = ClipTable(data), {}
     counts: dict[str, dict[str, int]] = {part: {} for part in parts}
     for part, utterances in parts.items():
@@ -87,17 +98,23 @@ def pack_shards(
             key, speaker, spans = utterances[at]
             counts[part][name := f"{numbers[at]:06}.tar"] = 0
             groups[key] = f"{part}/{name} {at} {speaker} " + " ".join(f"{first}+{length}" for first, length in spans)
-    params = {"out": str(absolute(out)), "rate": options.rate, "channel": options.channel}
+    staging = absolute(out) / ".new-shards"
+    params = {"out": str(staging), "rate": options.rate, "channel": options.channel}
     with map_utterances(PackWorker, params, data, out, jobs, from_audio=True, groups=groups) as result:
         for value in read_table(result.tables / "packed").values():
             shard, count = value.split()
             counts[shard.partition("/")[0]][shard.partition("/")[2]] += int(count)
     if sum(counts["train"].values()) < 2:
         raise SubtoolsError(f"fewer than two utterances of {data.path} are left to train on")
+    withdraw()
     for part, sizes in counts.items():
+        for name in sizes:
+            (out / part).mkdir(exist_ok=True)
+            shutil.move(staging / part / name, out / part / name)
         for old in (out / part).glob("[0-9]" * 6 + ".tar"):
             if old.name not in sizes:
                 old.unlink()
         if sizes or (out / part).exists():
             write_json(out / part / SIZES, sizes)
+    shutil.rmtree(staging)
     return counts

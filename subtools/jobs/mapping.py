@@ -38,6 +38,7 @@ class JobOptions:
     nj: int | None = None  # None: one job per core
     cmd: str = "local"  # or slurm or sge with options, or a program that follows run.pl's convention
     max_bad: float = MAX_BAD
+    at_once: int = 0  # on this machine, unless `cmd` says; 0: by its cores
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def map_utterances(
     with locked(out):
         work = out / f".{worker.name}.jobs"
         _prepare(work, plan, data, inputs, parts, groups or {})
-        _run(work, out / "log", worker.name, parts, options.cmd)
+        _run(work, out / "log", worker.name, parts, options)
         reports = [read_json(work / str(job) / "report.json") for job in range(1, len(parts) + 1)]
         _tell_notes(sum((Counter(report["notes"]) for report in reports), Counter()))
         bad = {key: reason for report in reports for key, reason in report["skipped"].items()}
@@ -180,7 +181,7 @@ def _prepare(
     write_json(work / "plan.json", plan)
 
 
-def _run(work: Path, logs: Path, name: str, parts: list[Sequence[str]], cmd: str) -> None:
+def _run(work: Path, logs: Path, name: str, parts: list[Sequence[str]], options: JobOptions) -> None:
     reports = {job: work / str(job) / "report.json" for job in range(1, len(parts) + 1)}
     for report in reports.values():
         if report.is_file() and read_json(report)["skipped"]:  # the user may have mended the files since
@@ -197,9 +198,11 @@ def _run(work: Path, logs: Path, name: str, parts: list[Sequence[str]], cmd: str
         log.info("%d of %d jobs had finished earlier", len(parts) - len(tasks), len(parts))
     if not tasks:
         return
-    status, lag = 0, MAX_LAG
+    cmd, status, lag = options.cmd, 0, MAX_LAG
     if submission := own_submission(cmd):
         lag = submission.number("max_lag", 0 if submission.engine == "local" else MAX_LAG)
+        if submission.engine == "local" and options.at_once:
+            submission.options.setdefault("max_jobs_run", str(options.at_once))
         total = sum(len(parts[job - 1]) for job in tasks)
         with tqdm(total=total, desc=name, unit="utt", disable=None, leave=False) as bar:
             submission.run(list(tasks.values()), None if bar.disable else lambda: _show_progress(bar, work, tasks))

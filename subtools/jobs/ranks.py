@@ -38,7 +38,7 @@ def find_place(beside: Path, local_rank: int | None = None) -> Place:
         file = Path(env[RENDEZVOUS]) if RENDEZVOUS in env else None
         return Place(_number("RANK"), _number("WORLD_SIZE"), local, _number("LOCAL_WORLD_SIZE", 1), "torch", file)
     # sbatch alone sets no step. In an interactive one, only the user's shell would start this.
-    if _number("SLURM_STEP_NUM_TASKS", 1) > 1 and "SLURM_PTY_PORT" not in env:
+    if _number("SLURM_STEP_NUM_TASKS", 1) > 1 and not ("SLURM_PTY_PORT" in env and os.isatty(0)):
         size = _number("SLURM_STEP_NUM_TASKS")
         step = ".".join(env.get(f"SLURM_{name}", "0") for name in ("JOB_ID", "STEP_ID", "RESTART_COUNT"))
         file = None if "MASTER_PORT" in env else beside.with_name(f".{beside.name}.rendezvous.{step}")
@@ -51,4 +51,4 @@ def job_identity() -> tuple[str, bool]:
     """What stays the same when a scheduler or torchrun starts this command again, and whether one has."""
     jobs = [os.environ.get(name, "") for name in ("SLURM_JOB_ID", "JOB_ID", "TORCHELASTIC_RUN_ID")]
     counts = [os.environ.get(name, "0") for name in ("SLURM_RESTART_COUNT", "RESTARTED", "TORCHELASTIC_RESTART_COUNT")]
-    return " ".join(jobs).strip(), set(counts) != {"0"}
+    return next(filter(None, jobs), ""), set(counts) != {"0"}

@@ -61,7 +61,7 @@ class RowReader:
             if not (0 <= rows.start < rows.stop <= height and 0 < 4 * height * width <= room - _PLAIN.size):
                 return None
             chunk = np.empty((len(rows), width), "<f4")
-            whole = os.preadv(handle, [chunk], offset + _PLAIN.size + 4 * width * rows.start) == chunk.nbytes
+            whole = os.preadv(handle, [chunk.data], offset + _PLAIN.size + 4 * width * rows.start) == chunk.nbytes
             return chunk if whole else None
         kind, low, spread, height, width = _COMPRESSED.unpack(head)
         size = (8 + height) * width

@@ -6,35 +6,42 @@ from pathlib import Path
 
 from subtools.egs.loader import Batch
 from subtools.errors import SubtoolsError, counted
-from subtools.kaldi.skips import skip_list, write_skips
+from subtools.kaldi.skips import write_skips
 from subtools.training.group import Group
 
 log = logging.getLogger(__name__)
 
 
 class Damage:
-    def __init__(self, max_bad: float, logs: Path, group: Group) -> None:
-        self._max_bad, self._listing, self._group = max_bad, skip_list(logs.parent, "train"), group
-        self._reasons: dict[str, str] = {}  # by shard or example
-        self._replaced = 0  # in this epoch
+    """Of one pass over `total` examples."""
+
+    def __init__(self, total: int, max_bad: float, listing: Path, group: Group) -> None:
+        self._total, self._max_bad, self._listing, self._group = total, max_bad, listing, group
+        self.count = 0  # over all ranks, as far as it has been checked
+        self.reasons: dict[str, str] = {}  # by shard or sample
+        self._own: list[tuple[str, str]] = []
 
     def note(self, batches: Iterable[Batch]) -> None:
-        for name, reason in (fault for batch in batches for fault in batch.replaced):
-            self._replaced += 1
-            self._reasons[name] = reason
+        self._own += [fault for batch in batches for fault in batch.replaced]
 
-    def report(self, total: int) -> None:
-        """At the end of an epoch of `total` examples."""
-        ranks, self._replaced = self._group.gather((self._replaced, self._reasons)), 0
-        reasons = {name: reason for _, found in ranks for name, reason in found.items()}
-        if count := sum(count for count, _ in ranks):
-            self._group.on_first(lambda: self._tell(count, total, reasons))
+    def check(self) -> None:
+        """End the run if too much is bad. It comes before a checkpoint, so that resuming cannot get round it."""
+        found, self._own = [fault for rank in self._group.gather(self._own) for fault in rank], []
+        self.count, self.reasons = self.count + len(found), self.reasons | dict(found)
+        if self.count > self._max_bad * self._total:
+            self._group.on_first(lambda: self._tell(fatal=True))
 
-    def _tell(self, count: int, total: int, reasons: dict[str, str]) -> None:
-        write_skips(self._listing, reasons)
-        first = "".join(f"\n  {name}: {reasons[name]}" for name in sorted(reasons)[:3])
-        summary = f"{count:,} of {total:,} examples ({count / total:.1%}) could not be read"
-        where = f"{counted(len(reasons), 'damaged shard or sample')}, listed in {self._listing}{first}"
-        if count / total > self._max_bad:
+    def finish(self) -> None:
+        self.check()
+        if self.count:
+            self._group.on_first(lambda: self._tell(fatal=False))
+        self.count, self.reasons = 0, {}
+
+    def _tell(self, *, fatal: bool) -> None:
+        write_skips(self._listing, self.reasons)
+        first = "".join(f"\n  {name}: {self.reasons[name]}" for name in sorted(self.reasons)[:3])
+        summary = f"{self.count:,} of {self._total:,} examples ({self.count / self._total:.1%}) could not be read"
+        where = f"{counted(len(self.reasons), 'damaged shard or sample')}, listed in {self._listing}{first}"
+        if fatal:
             raise SubtoolsError(f"{summary}, more than max_bad={self._max_bad:g}. Restore them, or raise it: {where}")
         log.warning("%s, and others took their places: %s", summary, where)

@@ -1,8 +1,10 @@
 """A group over torch.distributed, with DistributedDataParallel."""
 
 import os
+import secrets
 import socket
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
@@ -90,8 +92,7 @@ def _meet(place: Place) -> dist.Store:
         if absent := [name for name in ("MASTER_ADDR", "MASTER_PORT") if name not in os.environ]:
             raise SubtoolsError(f"this is rank {place.rank} of {place.size}, and its launcher has not set {absent[0]}")
         store = next(dist.rendezvous("env://", place.rank, place.size, timeout=_MEETING))[0]
-        # torchrun keeps its store, and the old addresses in it, when it starts the ranks again.
-        return dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
+        return dist.PrefixStore(_new_prefix(store, place), store)
     if place.rank == 0:
         alone = place.local_size == place.size
         host = "127.0.0.1" if alone else os.environ.get("MASTER_ADDR") or socket.gethostname()
@@ -103,3 +104,21 @@ def _meet(place: Place) -> dist.Store:
         raise SubtoolsError(f"rank 0 has not written {file}; all machines must share that directory")
     host, number = file.read_text().split()
     return dist.TCPStore(host, int(number), place.size, False, _MEETING)
+
+
+def _new_prefix(store: dist.Store, place: Place) -> str:
+    """One that all ranks agree on. torchrun keeps its store, with the old addresses, when it starts them again."""
+    own, others = secrets.token_hex(8), range(1, place.size)
+    if place.rank:
+        store.set(f"hello/{place.rank}", own)
+        prefix = store.get(f"reply/{own}").decode()
+        store.set(f"{prefix}/{place.rank}", "here")
+        return prefix
+    deadline = time.monotonic() + _MEETING.total_seconds()
+    while waiting := [rank for rank in others if not store.check([f"{own}/{rank}"])]:
+        if time.monotonic() > deadline:
+            raise SubtoolsError(f"rank {waiting[0]} has not started after {_MEETING}")
+        for rank in waiting:
+            store.set(f"reply/{store.get(f'hello/{rank}').decode()}", own)
+        time.sleep(0.05)
+    return own

@@ -2,11 +2,10 @@
 
 import logging
 import math
-import signal
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
@@ -15,9 +14,10 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from subtools.egs.loader import Batch
+from subtools.egs.loader import Batch, Loader
 from subtools.errors import SubtoolsError, counted
 from subtools.files import atomic_write
+from subtools.kaldi.skips import skip_list
 from subtools.training import weights
 from subtools.training.damage import Damage
 from subtools.training.history import History
@@ -25,6 +25,7 @@ from subtools.training.modeldir import FORMAT_VERSION, ModelDir
 from subtools.training.nans import NanSteps
 from subtools.training.schedules import Plateau, Schedule
 from subtools.training.settings import OptimizerSettings, SchedulerSettings, TrainSettings
+from subtools.training.stopping import StopRequest
 from subtools.training.task import Progress, Task
 from subtools.training.updates import Updater
 
@@ -52,10 +53,10 @@ class Trainer:
         self._steps_per_epoch = math.ceil(len(task.train_loader) / settings.accumulation)
         self.position = 0  # steps taken
         self._nans = NanSteps(settings.max_nan_steps, task.model, directory.log / "nan.pt", group)
-        self._damage = Damage(task.max_bad, directory.log, group)
+        self._damage = Damage(task.train_loader.count, task.max_bad, skip_list(directory.path, "train"), group)
         self._randoms: list[list[torch.Tensor]] = []  # by rank, the states to start from: the CPU's, and a GPU's
         self._history: History | None = None
-        self._signal = 0
+        self._stop = StopRequest()
         self._saved_at = time.monotonic()
 
     def restore(self, path: Path) -> None:
@@ -70,7 +71,7 @@ class Trainer:
         if (ranks := len(state["randoms"])) != self._group.size:
             # The batches are others now, so a place inside the epoch means nothing.
             epoch = state["position"] // state["steps_per_epoch"]
-            state |= {"position": epoch * self._steps_per_epoch, "nan_steps": []}
+            state |= {"position": epoch * self._steps_per_epoch, "nan_steps": [], "damage": (0, {})}
             change = f"{counted(self._group.size, 'rank')} in place of {ranks}"
             if epoch < epochs:
                 log.warning("%s: going on with the latest weights from the start of epoch %d", change, epoch + 1)
@@ -81,6 +82,7 @@ class Trainer:
         self._updater.load_state_dict(state["updater"])
         self._schedule.plateau = Plateau(**state["plateau"])
         self.position, self._nans.recent, self._randoms = state["position"], state["nan_steps"], state["randoms"]
+        self._damage.count, self._damage.reasons = state["damage"]
 
     def _state(self) -> dict[str, Any]:
         return {
@@ -91,6 +93,7 @@ class Trainer:
             "updater": self._updater.state_dict(),
             "plateau": asdict(self._schedule.plateau),
             "nan_steps": self._nans.recent,
+            "damage": (self._damage.count, self._damage.reasons),
             "randoms": self._randoms,
         }
 
@@ -123,7 +126,7 @@ class Trainer:
             log.info("resuming at epoch %d, step %d of %d", epoch + 1, iteration + 1, self._steps_per_epoch)
         pairs = [f"{part}_{name}" for name in ("loss", *self._task.metrics) for part in ("train", "valid")]
         columns = ["epoch", "iter", "position", "lr", *pairs, *self._task.evaluations, "seconds", "data_wait"]
-        with ExitStack() as stack, self._signals():
+        with ExitStack() as stack, self._stop.deferred():
 
             def open_history() -> None:
                 start = Progress(epoch, iteration, self._steps_per_epoch, settings.epochs)
@@ -170,15 +173,15 @@ class Trainer:
                     sums[name], rows[name] = sums.get(name, 0) + row[name], rows[name] + 1
                 bar.set_postfix_str(_shown({k: v for k, v in row.items() if k.startswith("train_")}), refresh=False)
                 bar.update()
-                stop, due = self._group.any(self._signal, self._checkpoint_due())
+                stop, due = self._group.any(self._stop.number, self._checkpoint_due())
                 if iteration + 1 == steps:
-                    self._damage.report(self._task.train_loader.count)
+                    self._damage.finish()
                     self._save_epoch(epoch + 1)
                 elif stop or due:
                     self._save()
                 if stop:
                     log.warning("stopped after step %d of %s and saved; the same command resumes", iteration + 1, title)
-                    raise SystemExit(128 + max(self._group.gather(self._signal)))
+                    raise SystemExit(128 + max(self._group.gather(self._stop.number)))
         means = {name: sums[name] / rows[name] for name in sums if name.startswith("train_")}
         ends = {
             name: value for name, value in row.items() if name.startswith("valid_") or name in self._task.evaluations
@@ -212,7 +215,7 @@ class Trainer:
         interval = max(1, progress.steps_per_epoch // times) if times else settings.report_interval_iters
         is_last, is_check = progress.iteration + 1 == progress.steps_per_epoch, self._schedule.is_check(progress)
         if task.valid_loader and (is_last or is_check or progress.iteration % interval == 0):
-            valid = self._updater.validate(task.valid_loader.batches())
+            valid = self._updater.validate(self._checked(task.valid_loader, tell=is_last))
             row = {f"valid_{name}": value for name, value in valid.items()}
             if is_check and self._schedule.check(valid):
                 self._save_weights(f"{progress.epoch + 1}.{progress.iteration + 1}")
@@ -221,6 +224,19 @@ class Trainer:
             row |= task.evaluate()
         return row
 
+    def _checked(self, loader: Loader, *, tell: bool) -> Iterator[Batch]:
+        """The validation batches. After the last, all ranks deal together with what any could not read."""
+        damage = Damage(loader.count, self._task.max_bad, skip_list(self._directory.path, "valid"), self._group)
+        failure = None
+        try:
+            for batch in loader.batches():
+                damage.note([batch])
+                yield batch
+        except SubtoolsError as error:
+            failure = error
+        self._group.end_if_failed(failure)
+        (damage.finish if tell else damage.check)()
+
     def _checkpoint_due(self) -> bool:
         steps, minutes = self._settings.checkpoint_steps, self._settings.checkpoint_minutes
         return bool(
@@ -228,6 +244,7 @@ class Trainer:
         )
 
     def _save(self, *also: Path) -> None:
+        self._damage.check()
         on_gpu = [torch.cuda.get_rng_state(self._device)] if self._device.type == "cuda" else []
         self._randoms = self._group.gather([torch.get_rng_state(), *on_gpu])
         self._group.on_first(lambda: weights.save(self._state(), *also, self._directory.latest_state))
@@ -249,22 +266,6 @@ class Trainer:
 
             curves.save_figure(curves.training_figure(self._history.path), self._history.path.with_suffix(".png"))
         return time.monotonic()
-
-    @contextmanager
-    def _signals(self) -> Iterator[None]:
-        """Put off SIGTERM and Ctrl-C to the end of the step. A second Ctrl-C stops at once."""
-
-        def note(number: int, _: object) -> None:
-            if self._signal == number == signal.SIGINT:
-                raise KeyboardInterrupt
-            self._signal = number
-
-        before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
 
 
 def _shown(values: dict[str, float]) -> str:

@@ -29,8 +29,9 @@ def main():
         parser.error("SUBTOOLS_TEST_DATA does not name the folder of real recordings")
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(
-        f"{processor[1] if processor else platform.machine()}, {len(os.sched_getaffinity(0))} cores; device {options.device}; "
-        f"Python {platform.python_version()}, torch {version('torch')}, onnxruntime {version('onnxruntime')}\n"
+        f"{processor[1] if processor else platform.machine()}, {len(os.sched_getaffinity(0))} cores; "
+        f"device {options.device}; Python {platform.python_version()}, "
+        f"torch {version('torch')}, onnxruntime {version('onnxruntime')}\n"
     )
     groups, notes = options.groups or [*COMPARISONS, "rates"], []
     if set(groups) & set(COMPARISONS):

@@ -49,11 +49,9 @@ def run(folder, options):
         (timing,) = functions([(loading, folder / f"egs_{kind}", kind != "feats" and options.data)], options.rounds)
         assert timing.result == EXAMPLES
         effects = "SpecAugment" if kind == "feats" else "speed, reverberation, noise and SpecAugment on each"
-        notes += [
-            f"One loader worker on {kind} egs, with {effects}: {EXAMPLES / median(timing.seconds):,.0f} examples a second."
-        ]
+        notes += [f"One loader worker on {kind}, with {effects}: {EXAMPLES / median(timing.seconds):,.0f} examples/s."]
     size = sum(path.stat().st_size for path in Path(folder, "egs_shards/train").glob("*.tar"))
     return [
         *notes,
-        f"Shards: one core packs {HOURS * 3600 / seconds:,.0f} times real time, at {size / HOURS / 1e6:.0f} MB an hour.",
+        f"One core packs {HOURS * 3600 / seconds:,.0f} times real time, at {size / HOURS / 1e6:.0f} MB an hour.",
     ]

@@ -91,7 +91,7 @@ def test_a_task_that_is_out_of_time_is_noticed(sge):
 
 
 def test_slurm_gets_the_resources_and_says_why_it_ended_a_task(slurm):
-    facts = "$SLURM_CPUS_PER_TASK $OMP_NUM_THREADS $SLURM_MEM_PER_NODE $SLURM_JOB_NUM_NODES $(squeue -h -o %l -j $SLURM_JOB_ID)"
+    facts = "$SLURM_CPUS_PER_TASK $OMP_NUM_THREADS $SLURM_MEM_PER_NODE $SLURM_JOB_NUM_NODES $(squeue -h -o %l)"
     options = ("--num-threads=2", "--mem", "1G", "--nodes", 2, "--time", "1:30:00")
     with slurm.start(
         "env",

@@ -136,6 +136,10 @@ def test_webdataset_reads_our_shards_which_do_not_depend_on_the_jobs():
     for sample in samples:
         facts, (heard, rate) = json.loads(sample["json"]), soundfile.read(io.BytesIO(sample["flac"]), dtype="int16")
         np.testing.assert_array_equal(heard, audio[facts["utterance"]][round(facts["start"] * rate) :][: len(heard)])
+    Path("0.wav").unlink()
+    assert "0.wav" in refusal("make-egs", "--type=shards", "--chunk-size=50", "--valid-utts=0", data, "egs1")
+    assert len(EgsDir(Path("egs1")).train) == 6
+    assert all(Path("egs1/train", name).read_bytes() == Path("egs2/train", name).read_bytes() for name in sizes)
     shutil.copytree("egs1/train", "theirs/train")
     assert "holds other files" in refusal("make-egs", "--type=shards", "--chunk-size=50", data, "theirs")
 
@@ -156,6 +160,10 @@ def test_training_on_shards_without_the_corpus_and_with_damage(tiny):
     said = run_tool("train", *options, *sets("train.epochs=3"), "egs", "model").err
     assert f"{lost} of 28 examples" in said and "1 damaged shard" in said
     assert list(table("model/log/train.skipped")) == [str(Path("egs/train/000003.tar").absolute())]
-    assert "more than max_bad=0.01" in refusal(
-        "train", *options, *sets("train.epochs=4", "max_bad=0.01"), "egs", "model"
+    strict = sets("train.epochs=4", "max_bad=0.05", "train.checkpoint_steps=1")
+    for _ in range(2):  # resuming does not get round it
+        assert "more than max_bad=0.05" in refusal("train", *options, *strict, "egs", "model")
+    Path("egs/valid/000000.tar").unlink()
+    assert (
+        "log/valid.skipped" in run_tool("train", *options, *sets("train.epochs=4", "max_bad=0.5"), "egs", "model").err
     )

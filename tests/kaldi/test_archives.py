@@ -6,6 +6,7 @@ import tempfile
 import tracemalloc
 from pathlib import Path
 
+import kaldiio
 import numpy as np
 import pytest
 from hypothesis import given, settings

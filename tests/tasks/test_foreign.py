@@ -61,7 +61,8 @@ def test_wespeakers_embeddings_and_front_end(shared, speech, kaldi, name, dim, p
     assert_gives("model", features, expected)
     key, path = next(iter(table(speech / "wav.scp").items()))
     kaldi(
-        f"head -n 1 {speech}/wav.scp | compute-fbank-feats --dither=0 --num-mel-bins=80 --window-type=hamming scp:- ark:k.ark"
+        f"head -n 1 {speech}/wav.scp | compute-fbank-feats --dither=0 "
+        "--num-mel-bins=80 --window-type=hamming scp:- ark:k.ark"
     )
     features = arrays("k.ark")[key]
     assert_gives("model", features - features.mean(0), subtools.load_model("model").embed(path))

@@ -188,6 +188,8 @@ def test_places(monkeypatch):
         "SLURM_JOB_ID": 7,
     }
     assert place(**step) == Place(3, 4, 1, 2, "srun", Path("/exp/.model.rendezvous.7.0.0"))
+    assert place(**step, SLURM_PTY_PORT=1).size == 4  # inherited from an interactive shell
+    monkeypatch.setattr(os, "isatty", lambda _: True)
     assert place(**step, SLURM_PTY_PORT=1) == Place()
     assert place(2, **step, RANK=6, WORLD_SIZE=8) == Place(6, 8, 2, 1, "torch")
     assert "--nproc must be" in refusal("train", "--local_rank=0", "--gpu-id", "0,1", "--nproc", 3, "egs", "model")

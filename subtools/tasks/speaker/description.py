@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from subtools.backend.vectors import model_id
 from subtools.errors import SubtoolsError, examples
 from subtools.features.frontend import Frontend
-from subtools.files import file_digest
+from subtools.files import digest, file_digest, read_json
 from subtools.kaldi.datadir import FRONTEND
 from subtools.nnet.settings import ModelSettings
 from subtools.settings import read_yaml, validated
@@ -64,7 +63,9 @@ class ModelDescription:
         """What back ends and speaker stores are tied to. An export has its original's. Damage is refused."""
         if not self.export:
             check_whole(self.params(epoch))
-            return model_id(self.params(epoch), position)
+            # The record as it was saved: options that a later release adds must not change it.
+            frontend = read_json(self.directory.config / FRONTEND)
+            return f"{digest([file_digest(self.params(epoch)), frontend])}:{position}"
         if epoch != "final" or position != self.position(None):
             raise SubtoolsError(f"{self.directory.path} is exported; for another epoch or position, export again")
         self.graph()

@@ -12,7 +12,7 @@ from subtools.backend.measures import is_target, measure
 from subtools.backend.metrics import Costs
 from subtools.backend.scoring import enrolled, score_trials
 from subtools.backend.settings import BackendSettings
-from subtools.backend.vectors import Vectors, model_id, read_vectors
+from subtools.backend.vectors import Vectors, read_vectors
 from subtools.errors import SubtoolsError, counted, examples
 from subtools.files import absolute, write_json
 from subtools.kaldi.datadir import SYNTHETIC, DataDir
@@ -71,14 +71,14 @@ def evaluate(
     model, settings = ModelDescription(model_dir), experiment.score
     costs = [Costs(prior) for prior in settings.p_targets]
     recipes = {name: recipe for name, recipe in settings.backends.items() if recipe}
-    own = model_id(model.params(), model.position(None)) if model.directory.final.exists() else None
+    own = model.identity("final", model.position(None)) if model.directory.final.exists() else None
     results: list[dict[str, Any]] = []
     report = Report()
     for system in experiment.systems():
         folder = model_dir / system
         vectors, data = read_vectors(str(folder / backend_set / "xvector.scp")), DataDir(root / backend_set)
         position, _, epoch = system.rpartition("_epoch_")
-        if vectors.model != model_id(model.params(epoch), position):
+        if vectors.model != model.identity(epoch, position):
             raise SubtoolsError(f"{vectors.name} is older than {model.params(epoch)}; extract again")
         train = Labelled.of(vectors, data.utt2spk, str(data.path / "utt2spk"))
         dev = TrialSet(DataDir(root / "dev"), folder / "dev") if (root / "dev" / "trials").is_file() else None

@@ -13,6 +13,7 @@ from subtools.features.frontend import Frontend
 from subtools.features.sources import NetworkInput
 from subtools.files import absolute
 from subtools.installation import require
+from subtools.jobs.launching import own_submission
 from subtools.jobs.mapping import JobOptions, map_utterances
 from subtools.jobs.worker import Outputs, Worker
 from subtools.kaldi.datadir import DataDir
@@ -94,14 +95,11 @@ def extract(model_dir: Path, data: DataDir, out: Path, options: ExtractOptions, 
     elif model.settings.blueprint:
         require_trust(Path(model.settings.blueprint), options.trust_blueprint)
     given = stored_frontend(data, model.frontend, model.feat_dim, options.source, options.unrecorded)
-    if (
-        jobs.nj is None
-        and options.use_gpu is not False
-        and not model.export
-        and (options.gpu_id or os.path.exists("/dev/nvidiactl"))
-    ):
+    if options.use_gpu is not False and not model.export and (options.gpu_id or os.path.exists("/dev/nvidiactl")):
         # A job for each core would fill a GPU's memory with copies of the model.
-        jobs = replace(jobs, nj=len(options.gpu_id) or 1)
+        jobs = replace(jobs, nj=jobs.nj or len(options.gpu_id) or 1, at_once=len(options.gpu_id) or 1)
+    if (submission := own_submission(jobs.cmd)) and submission.engine != "local":  # the scheduler assigns the GPUs
+        options = replace(options, gpu_id=())
     params = asdict(options) | {"model": str(absolute(model_dir)), "identity": identity, "position": position}
     params["gpu_id"] = list(options.gpu_id)
     params["given"] = given and given.to_json()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -55,4 +56,6 @@ class TorchEmbedder(Embedder):
         for row, piece in zip(batch, pieces, strict=True):
             row[: len(piece)] = piece
         padded = lengths if min(lengths) < max(lengths) else None
-        return self._network(torch.from_numpy(batch).to(self._device), self._position, padded).cpu().numpy()
+        # cuDNN would round to TF32, and an embedding then depend on its batch.
+        with torch.backends.cudnn.flags(True, allow_tf32=False) if self._device.type == "cuda" else nullcontext():
+            return self._network(torch.from_numpy(batch).to(self._device), self._position, padded).cpu().numpy()

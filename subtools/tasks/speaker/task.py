@@ -132,14 +132,16 @@ class DevTrials:
         self._bad: set[str] = set()
 
     def eer(self, network: EmbeddingNet, group: Group) -> float:
-        vectors, embed = {}, TorchEmbedder(network, self._position)
+        vectors, bad, embed = {}, {}, TorchEmbedder(network, self._position)
         for at, key in list(enumerate(self._trials.ids))[group.rank :: group.size]:
             try:
                 vectors[at] = finite(embed([self._input(key)])[0])
             except DataError as error:
-                if key not in self._bad:
-                    log.warning("the development trials go without %s: %s", key, error)
-                self._bad.add(key)
+                bad[key] = str(error)
+        for key, reason in (pair for part in group.gather(bad) for pair in part.items()):
+            if key not in self._bad:
+                log.warning("the development trials go without %s: %s", key, reason)
+            self._bad.add(key)
         vectors = dict(sorted(pair for part in group.gather(vectors) for pair in part.items()))
         known = np.isin(np.arange(len(self._trials.ids)), list(vectors))
         trials = self._trials.subset(known[self._trials.enroll] & known[self._trials.test])
