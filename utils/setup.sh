@@ -49,6 +49,7 @@ install() {
     tail -n 8 "$log" >&2
     fail "pip failed; its whole output is in $log. Check the network and run again"
   fi
+  "$venv/bin/python" -m compileall -q "$root/subtools" >&2 || true # for where Python may not write bytecode by itself
   for extra in base ${extras//,/ }; do echo "$stamp" >"$venv/installed-$extra"; done
 }
 

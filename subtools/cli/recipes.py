@@ -7,7 +7,6 @@ from typing import Any
 from subtools.cli.parsing import Parser, boolean, experiment_of, natural, positive
 from subtools.errors import SubtoolsError, suggestion
 from subtools.jobs import stages, tasks, worker
-from subtools.jobs.processes import reuse_freed_memory
 from subtools.jobs.submission import ENGINES, MAX_LAG, Submission
 
 SKIP = 10  # the exit status of `stage` when there is nothing to do
@@ -77,7 +76,6 @@ def run_job(argv: list[str]) -> None:
     parser.positional("job", "the job's number", positive)
     parser.option("--attempt", "wait until the plan is that of this attempt")
     args = parser.parse(argv)
-    reuse_freed_memory()
     worker.run_job(args.work, args.job, args.attempt)
 
 

@@ -6,6 +6,8 @@ from subtools.features.options import CmnOptions
 from subtools.kaldi.matrices import Array
 
 _BLOCK = 4096  # frames; bounds the float64 sums of a long recording
+_RUN = 16
+_RUNNING = np.tri(_RUN, dtype=np.float32)
 
 
 def sliding_cmn(features: Array, options: CmnOptions) -> Array:
@@ -18,6 +20,8 @@ def sliding_cmn(features: Array, options: CmnOptions) -> Array:
         if options.norm_vars:
             centred /= np.sqrt(np.maximum(np.square(centred).mean(0, dtype=np.float64), 1e-10)).astype(np.float32)
         return centred.astype(np.float32, copy=False)
+    if options.center and not options.norm_vars:
+        return _less_moving_mean(features, window)
     frame = np.arange(total)
     if options.center:
         first = np.clip(frame - window // 2, 0, total - window)
@@ -36,6 +40,25 @@ def sliding_cmn(features: Array, options: CmnOptions) -> Array:
         if options.norm_vars:
             centred /= np.sqrt(np.maximum(_window_means(np.square(span, dtype=np.float64), *bounds) - mean**2, 1e-10))
         result[rows] = centred
+    return result
+
+
+def _less_moving_mean(features: Array, window: int) -> Array:
+    """The usual case, several times as fast. From frame to frame, one row enters the sum and one leaves."""
+    result, half, moves = np.empty(features.shape, np.float32), window // 2, len(features) - window
+    mean = features[:window].mean(0, dtype=np.float64)
+    np.subtract(features[: half + 1], mean.astype(np.float32), out=result[: half + 1])
+    for first in range(0, moves, _BLOCK):
+        count = min(_BLOCK, moves - first)
+        changes = np.zeros((-(-count // _RUN) * _RUN, features.shape[1]), np.float32)
+        np.subtract(features[first + window :][:count], features[first:][:count], out=changes[:count])
+        # Short running sums as a product, since numpy's cumsum goes down one column at a time.
+        means = (_RUNNING / np.float32(window)) @ changes.reshape(-1, _RUN, features.shape[1])
+        ends = mean + np.cumsum(means[:, -1], 0, np.float64)
+        means += (ends - means[:, -1]).astype(np.float32)[:, None]
+        rows, mean = slice(half + 1 + first, half + 1 + first + count), ends[-1]
+        np.subtract(features[rows], means.reshape(changes.shape)[:count], out=result[rows])
+    np.subtract(features[half + 1 + moves :], mean.astype(np.float32), out=result[half + 1 + moves :])
     return result
 
 

@@ -4,13 +4,12 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from subtools.errors import SubtoolsError
 from subtools.features.options import FbankOptions, FeatureOptions, MfccOptions
 from subtools.kaldi.matrices import Array
 
-_BLOCK = 128  # frames
+_BLOCK = 256  # frames
 _FLOOR = float(np.finfo(np.float32).eps)
 
 
@@ -27,21 +26,22 @@ class MelExtractor:
         size = options.window_size
         fft_size = 1 << (size - 1).bit_length() if options.round_to_power_of_two else size
         self._use_power = not isinstance(options, FbankOptions) or options.use_power
-        self._window = _window(options).astype(np.float32)
+        self._window = np.zeros(fft_size, np.float32)
+        self._window[:size] = _window(options)
         # numpy takes its fast float32 path only with a normalised FFT; the filters undo the normalisation.
         self._filters = (_mel_filters(options, fft_size) * fft_size ** (1 if self._use_power else 0.5)).astype(
             np.float32
         )
-        self._bands = _bands(self._filters)
+        # For power, each filter weight meets the squares of a real and of an imaginary part, which saves adding them.
+        self._bands = _bands(self._filters.repeat(2, 0) if self._use_power else self._filters)
         self._cepstra = _cepstral_matrix(options).astype(np.float32) if isinstance(options, MfccOptions) else None
-        self._centred = np.empty((_BLOCK, size), np.float32)
-        self._emphasised = np.empty((_BLOCK, size), np.float32)
+        self._ones = np.ones(size, np.float32)
         self._padded = np.zeros((_BLOCK, fft_size), np.float32)
         self._spectrum: Array = np.empty((_BLOCK, fft_size // 2 + 1), np.complex64)
 
     def __call__(self, blocks: Iterable[Array], rng: np.random.Generator | None = None) -> Frames:
         """Features of a signal given in consecutive pieces. Dither is added only with an `rng`."""
-        parts = [self._compute(frames, rng) for frames in self._frames(blocks)]
+        parts = [self._compute(signal, rng) for signal in self._signals(blocks)]
         if len(parts) == 1:
             features, energy = parts[0]
         else:
@@ -51,39 +51,60 @@ class MelExtractor:
             features -= features.mean(0, dtype=np.float64).astype(np.float32)
         return Frames(features, energy)
 
-    def _frames(self, blocks: Iterable[Array]) -> Iterator[Array]:
-        """Views of [frames, window size], as the samples for them arrive."""
+    def _signals(self, blocks: Iterable[Array]) -> Iterator[Array]:
+        """Stretches of the signal that hold whole frames, as the samples for them arrive."""
         size, shift = self.options.window_size, self.options.window_shift
         lead = 0 if self.options.snip_edges else size // 2 - shift // 2  # samples of frame 0 before the signal
         held, total, done = np.zeros(0, np.float32), 0, 0
 
-        def view(count: int) -> Array:
+        def stretch(count: int) -> Array:
             first, origin = done * shift - lead, total - len(held)
             stop = first + (count - 1) * shift + size
             if first >= 0 and stop <= total:
-                signal = held[first - origin : stop - origin]
-            else:
-                mirrored = np.arange(first, stop) % (2 * total)
-                signal = held[np.minimum(mirrored, 2 * total - 1 - mirrored) - origin]
-            return as_strided(signal, (count, size), (4 * shift, 4), writeable=False)
+                return held[first - origin : stop - origin]
+            mirrored = np.arange(first, stop) % (2 * total)
+            return held[np.minimum(mirrored, 2 * total - 1 - mirrored) - origin]
 
         for block in blocks:
             held = np.concatenate([held, block], dtype=np.float32)
             total += len(block)
             if (count := (total + lead - size) // shift + 1 - done) > 0:
-                yield view(count)
+                yield stretch(count)
                 done += count
                 held = held[-(2 * size + shift) :]
         if (count := self.options.num_frames(total) - done) > 0:
-            yield view(count)
+            yield stretch(count)
 
-    def _compute(self, frames: Array, rng: np.random.Generator | None) -> Frames:
-        options = self.options
+    def _framed(self, signal: Array) -> Array:
+        size, shift = self.options.window_size, self.options.window_shift
+        return np.ndarray(((len(signal) - size) // shift + 1, size), np.float32, signal, strides=(4 * shift, 4))
+
+    def _compute(self, signal: Array, rng: np.random.Generator | None) -> Frames:
+        options, frames = self.options, self._framed(signal)
+        size, coefficient = options.window_size, np.float32(options.preemphasis_coefficient)
+        # Frames overlap, so pre-emphasis is done once on the signal, and their means are taken off after it.
+        emphasised = np.zeros(len(signal), np.float32)
+        np.multiply(signal[:-1], -coefficient, out=emphasised[1:])
+        shifted = self._framed(np.add(emphasised, signal, out=emphasised))
+        means = np.vecdot(frames, self._ones) / np.float32(size) * options.remove_dc_offset
+        offsets, of_mean = (1 - coefficient) * means[:, None], size * np.square(means)
+        energy = np.vecdot(frames, frames) - of_mean
+        firsts = (frames[:, 0] - means) * (1 - coefficient)
+        dither = rng if options.dither else None
+        # That would lose precision in a frame that is mostly its mean, and dither is each frame's own.
+        alone = np.ones(len(frames), bool) if dither else of_mean > 4 * energy
         mel = np.empty((len(frames), options.num_mel_bins), np.float32)
-        energy = np.empty(len(frames), np.float32)
         for first in range(0, len(frames), _BLOCK):
             rows = slice(first, first + _BLOCK)
-            self._block(frames[rows], rng, mel[rows], energy[rows])
+            padded = self._padded[: len(mel[rows])]
+            np.subtract(shifted[rows], offsets[rows], out=padded[:, :size])
+            padded[:, 0] = firsts[rows]
+            if len(some := np.flatnonzero(alone[rows])):
+                padded[some, :size], energy[first + some] = self._one_by_one(frames[first + some], dither)
+            padded *= self._window
+            if not options.raw_energy:
+                energy[rows] = np.vecdot(padded, padded)
+            self._filter(padded, mel[rows])
         np.log(np.maximum(energy, max(_FLOOR, options.energy_floor)), out=energy)
         if isinstance(options, MfccOptions) or options.use_log_fbank:
             np.log(np.maximum(mel, _FLOOR, out=mel), out=mel)
@@ -95,33 +116,26 @@ class MelExtractor:
             mel = np.column_stack([mel, energy] if options.htk_compat else [energy, mel])
         return Frames(mel, energy)
 
-    def _block(self, frames: Array, rng: np.random.Generator | None, mel: Array, energy: Array) -> None:
-        options, count, size = self.options, *frames.shape
-        centred, emphasised, padded = self._centred[:count], self._emphasised[:count], self._padded[:count]
-        if rng is not None and options.dither:
-            frames = frames + np.float32(options.dither) * rng.standard_normal(frames.shape, np.float32)
-        offset = np.einsum("ij->i", frames)[:, None] / np.float32(size) if options.remove_dc_offset else np.float32(0)
-        np.subtract(frames, offset, out=centred)
-        # Pre-emphasis runs over the block as one signal; only each frame's first sample then needs mending.
-        flat, target = centred.reshape(-1), emphasised.reshape(-1)
-        coefficient = np.float32(options.preemphasis_coefficient)
-        np.multiply(flat[:-1], coefficient, out=target[1:])
-        emphasised[:, 0] = centred[:, 0] * coefficient
-        np.subtract(flat, target, out=target)
-        np.multiply(emphasised, self._window, out=padded[:, :size])
-        measured = centred if options.raw_energy else padded
-        np.vecdot(measured, measured, out=energy)
-        spectrum = np.fft.rfft(padded, norm="ortho", out=self._spectrum[:count]).view(np.float32)
-        np.square(spectrum, out=spectrum)
-        power = spectrum[:, ::2] + spectrum[:, 1::2]
-        if not self._use_power:
-            np.sqrt(power, out=power)
+    def _one_by_one(self, frames: Array, rng: np.random.Generator | None) -> tuple[Array, Array]:
+        """Frames after dither, centring and pre-emphasis, in Kaldi's order, and their energies. It changes `frames`."""
+        options = self.options
+        if rng is not None:
+            frames += np.float32(options.dither) * rng.standard_normal(frames.shape, np.float32)
+        if options.remove_dc_offset:
+            frames -= frames.mean(1, keepdims=True)
+        before = np.concatenate([frames[:, :1], frames[:, :-1]], 1)
+        return frames - np.float32(options.preemphasis_coefficient) * before, np.vecdot(frames, frames)
+
+    def _filter(self, padded: Array, mel: Array) -> None:
+        spectrum = np.fft.rfft(padded, norm="ortho", out=self._spectrum[: len(padded)])
+        parts = spectrum.view(np.float32)
+        power = np.square(parts, out=parts) if self._use_power else np.abs(spectrum)
         for bins, columns, filters in self._bands:
             np.matmul(power[:, bins], filters, out=mel[:, columns])
 
 
 def _bands(filters: Array) -> list[tuple[slice, slice, Array]]:
-    """Sixteen filters at a time, with the FFT bins that they cover. The rest of the matrix is zero."""
+    """Sixteen filters at a time, with the rows that they cover. The rest of the matrix is zero."""
     bands = []
     for first in range(0, filters.shape[1], 16):
         columns = slice(first, first + 16)

@@ -9,8 +9,11 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from subtools.jobs.forking import Fork, can_fork
 from subtools.jobs.processes import core_count, end_with_parent
 from subtools.jobs.tasks import Task, failure
+
+Process = subprocess.Popen[bytes] | Fork
 
 
 def run_locally(
@@ -21,7 +24,7 @@ def run_locally(
     # More threads than cores slow everything down.
     environment = {"OMP_NUM_THREADS": str(threads or max(1, core_count() // at_once))} | dict(os.environ)
     waiting, failed = deque(tasks), set()
-    running: dict[subprocess.Popen[bytes], tuple[Task, float]] = {}
+    running: dict[Process, tuple[Task, float]] = {}
     try:
         while waiting or running:
             while waiting and len(running) < at_once:
@@ -30,8 +33,8 @@ def run_locally(
             time.sleep(0.01)
             for process in [process for process in running if process.poll() is not None]:
                 task, started = running.pop(process)
-                _log_end(task, started, process.returncode)
-                if process.returncode:
+                _log_end(task, started, status := process.wait())
+                if status:
                     failed.add(task)
             if on_wait:
                 on_wait()
@@ -42,10 +45,12 @@ def run_locally(
         raise failure([task for task in tasks if task in failed], len(tasks))
 
 
-def _start(task: Task, environment: dict[str, str]) -> subprocess.Popen[bytes]:
+def _start(task: Task, environment: dict[str, str]) -> Process:
     task.log.parent.mkdir(parents=True, exist_ok=True)
     with open(task.log, "w", errors="surrogateescape") as log:
         print(f"# {task.command}\n# Started on {socket.gethostname()} at {time.ctime()}\n#", file=log, flush=True)
+        if task.call and can_fork():
+            return Fork(task.call, log.fileno(), environment)
         return subprocess.Popen(
             ["bash", "-c", task.command],
             stdin=subprocess.DEVNULL,
@@ -57,7 +62,7 @@ def _start(task: Task, environment: dict[str, str]) -> subprocess.Popen[bytes]:
         )
 
 
-def _stop(process: subprocess.Popen[bytes]) -> int:
+def _stop(process: Process) -> int:
     """End a task and all that it started, leaving it time to save a checkpoint."""
     with suppress(ProcessLookupError, subprocess.TimeoutExpired):
         os.killpg(process.pid, signal.SIGTERM)

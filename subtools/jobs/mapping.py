@@ -5,14 +5,14 @@ import os
 import re
 import secrets
 import shutil
+import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
-
-from tqdm import tqdm
 
 from subtools.errors import DataError, SubtoolsError, counted
 from subtools.files import absolute, digest, file_digest, locked, read_json, wait_for, write_json, write_text
@@ -20,7 +20,7 @@ from subtools.jobs.launching import own_submission, run_elsewhere, tool_command
 from subtools.jobs.processes import core_count
 from subtools.jobs.submission import MAX_LAG
 from subtools.jobs.tasks import Task, failure
-from subtools.jobs.worker import Worker
+from subtools.jobs.worker import Worker, run_job
 from subtools.kaldi.datadir import DataDir, parse_length
 from subtools.kaldi.dataops import balanced_parts
 from subtools.kaldi.segments import Segment
@@ -190,7 +190,9 @@ def _run(work: Path, logs: Path, name: str, parts: list[Sequence[str]], options:
     write_text(work / "attempt", attempt := secrets.token_hex(8))
     arguments = ["run-job", "--attempt", attempt, str(work)]
     tasks = {
-        job: Task(logs / f"{name}.{job}.log", " ".join(tool_command([*arguments, str(job)])))
+        job: Task(
+            logs / f"{name}.{job}.log", " ".join(tool_command([*arguments, str(job)])), partial(run_job, work, job)
+        )
         for job, report in reports.items()
         if not report.is_file()
     }
@@ -204,8 +206,8 @@ def _run(work: Path, logs: Path, name: str, parts: list[Sequence[str]], options:
         if submission.engine == "local" and options.at_once:
             submission.options.setdefault("max_jobs_run", str(options.at_once))
         total = sum(len(parts[job - 1]) for job in tasks)
-        with tqdm(total=total, desc=name, unit="utt", disable=None, leave=False) as bar:
-            submission.run(list(tasks.values()), None if bar.disable else lambda: _show_progress(bar, work, tasks))
+        with _progress_bar(name, total, [work / str(job) / "progress" for job in tasks]) as show:
+            submission.run(list(tasks.values()), show)
     else:
         status = run_elsewhere(cmd, logs / f"{name}.JOB.log", arguments, len(parts))
     if status or not all(wait_for(reports[job].is_file, reports[job].parent, lag) for job in tasks):
@@ -213,9 +215,21 @@ def _run(work: Path, logs: Path, name: str, parts: list[Sequence[str]], options:
         raise failure(lost or list(tasks.values()), len(tasks), f"`{cmd}` ended with status {status}")
 
 
-def _show_progress(bar: "tqdm[Any]", work: Path, tasks: dict[int, Task]) -> None:
-    files = (work / str(job) / "progress" for job in tasks)
-    bar.update(max(0, sum(int(path.read_text()) for path in files if path.is_file()) - bar.n))
+@contextmanager
+def _progress_bar(name: str, total: int, files: list[Path]) -> Iterator[Callable[[], None] | None]:
+    """On a terminal, gives a function that brings the bar up to date with the jobs' counts."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from tqdm import tqdm
+
+    tqdm.monitor_interval = 0  # no thread, so that jobs can be forked
+    with tqdm(total=total, desc=name, unit="utt", leave=False) as bar:
+
+        def show() -> None:
+            bar.update(max(0, sum(int(path.read_text()) for path in files if path.is_file()) - bar.n))
+
+        yield show
 
 
 def _tell_notes(notes: Counter[str]) -> None:

@@ -3,9 +3,9 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from subtools.errors import SubtoolsError, counted
@@ -18,6 +18,7 @@ RANGE = re.compile(r"([A-Za-z_]\w*)=(\d+)(?::(\d+))?")
 class Task:
     log: Path
     command: str  # for bash
+    call: Callable[[], None] | None = field(default=None, compare=False)  # does the same in a fork of this process
 
     @property
     def record(self) -> Path:

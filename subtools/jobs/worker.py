@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 
 from subtools.errors import DataError, SubtoolsError
 from subtools.files import atomic_write, read_json, wait_for, write_json, write_text
+from subtools.jobs.processes import reuse_freed_memory
 from subtools.kaldi.datadir import DataDir
 from subtools.kaldi.matrices import Array
 from subtools.kaldi.streams import ALLOW_PIPES
@@ -55,6 +56,7 @@ def run_job(work: Path, job: int, attempt: str | None = None) -> None:
     if (folder / "report.json").is_file():  # another runner is given the whole array again
         log.info("finished earlier")
         return
+    reuse_freed_memory()
     os.chdir(plan["directory"])  # relative paths in tables start where the tool was called
     os.environ[ALLOW_PIPES] = plan["allow_pipes"]
     module, _, name = plan["worker"].partition(":")

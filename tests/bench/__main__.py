@@ -1,6 +1,7 @@
 """The benchmarks: `python -m tests.bench [GROUP...]`, on Linux, with Kaldi and the real recordings of the tests."""
 
 import argparse
+import compileall
 import importlib
 import os
 import platform
@@ -8,6 +9,8 @@ import re
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
+
+import subtools
 
 COMPARISONS = ("front_end", "chunks", "training", "extraction", "scoring")
 OTHERS = ("rates", "scale", "long_audio")
@@ -27,6 +30,7 @@ def main():
         parser.error(f"there is no group {min(unknown)}")
     if not (options.data / "librispeech").is_dir():
         parser.error("SUBTOOLS_TEST_DATA does not name the folder of real recordings")
+    compileall.compile_dir(Path(subtools.__file__).parent, quiet=1)  # as an installation does
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(
         f"{processor[1] if processor else platform.machine()}, {len(os.sched_getaffinity(0))} cores; "

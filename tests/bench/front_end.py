@@ -3,11 +3,12 @@
 import kaldiio
 import numpy as np
 
+from subtools.installation import bundled
 from tests.bench.measuring import in_child, shell_lines, show
 from tests.bench.speech import two_hours
 
-FBANK = "compute-fbank-feats --dither=0 --num-mel-bins=80 {} scp:speech/wav.scp ark,scp:raw.ark,raw.scp"
-VAD = "--vad-energy-threshold=5.5 --vad-energy-mean-scale=0.5 --vad-frames-context=2 --vad-proportion-threshold=0.12"
+FBANK = "compute-fbank-feats --dither=0 --num-mel-bins=80 {} scp:speech/wav.scp ark,scp:$PWD/raw.ark,raw.scp"
+VAD = f"--config={bundled('conf')}/vad.conf"
 
 
 def compare(ours, theirs):
@@ -28,9 +29,9 @@ def run(folder, options):
     tools = "subtools make-features {0} speech && subtools normalize-features {0} speech nosil"
     lines = (
         tools.format("--nj 1 --config stage0.yaml"),
-        f"{FBANK.format('--use-energy=true')} && compute-vad {VAD} scp:raw.scp ark,scp:vad.ark,vad.scp && "
+        f"{FBANK.format('--use-energy=true')} && compute-vad {VAD} scp:raw.scp ark,scp:$PWD/vad.ark,vad.scp && "
         "apply-cmvn-sliding --center=true --cmn-window=300 scp:raw.scp ark:- | "
-        "select-voiced-frames ark:- scp,s,cs:vad.scp ark,scp:nosil.ark,nosil.scp",
+        "select-voiced-frames ark:- scp,s,cs:vad.scp ark,scp:$PWD/nosil.ark,nosil.scp",
     )
     show("all of stage 0", "Kaldi's four programs", *shell_lines(lines, folder, options.rounds), 1.5, 3)
     in_child(compare, folder / "nosil/feats.scp", folder / "nosil.scp")

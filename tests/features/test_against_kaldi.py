@@ -127,3 +127,13 @@ def test_kaldi_reads_compressed_features_and_vad(kaldi, data):
     assert_close("copy.ark", "k.ark", tolerance=0.03)
     assert_close("data/vad.scp", "vad.ark", tolerance=1e-12)
     assert kaldi("feat-to-len scp:data/feats.scp ark,t:-").split() == Path("data/utt2num_frames").read_text().split()
+
+
+def test_a_large_offset_and_digital_silence(kaldi):
+    samples = np.concatenate([noise(0.5) // 400 + 20000, np.full(8000, -1234), np.zeros(8000), noise(0.5)]).astype(
+        np.int16
+    )
+    data = audio_dir("data", {"u": write_audio("u.wav", samples)})
+    run_tool("make-features", "--use-energy", "true", "--nj", 1, data)
+    kaldi("compute-fbank-feats --dither=0 --use-energy=true scp:data/wav.scp ark:theirs.ark")
+    assert np.abs(arrays("data/feats.scp")["u"] - arrays("theirs.ark")["u"]).mean() < 1e-4
