@@ -14,7 +14,7 @@ subtools --version
 subtools doctor
 
 subtools new-recipe egs/quickstart
-(cd egs/quickstart && bash run.sh)
+(cd egs/quickstart && time bash run.sh)
 cp egs/quickstart/path.sh .
 
 python - "$root/README.md" <<'PYTHON'

@@ -79,6 +79,7 @@ class MelExtractor:
         size, shift = self.options.window_size, self.options.window_shift
         return np.ndarray(((len(signal) - size) // shift + 1, size), np.float32, signal, strides=(4 * shift, 4))
 
+    @np.errstate()  # which restores the buffer's size
     def _compute(self, signal: Array, rng: np.random.Generator | None) -> Frames:
         options, frames = self.options, self._framed(signal)
         size, coefficient = options.window_size, np.float32(options.preemphasis_coefficient)
@@ -94,6 +95,7 @@ class MelExtractor:
         # That would lose precision in a frame that is mostly its mean, and dither is each frame's own.
         alone = np.ones(len(frames), bool) if dither else of_mean > 4 * energy
         mel = np.empty((len(frames), options.num_mel_bins), np.float32)
+        np.setbufsize(16)  # or numpy would copy rows into its buffer for each operation that broadcasts
         for first in range(0, len(frames), _BLOCK):
             rows = slice(first, first + _BLOCK)
             padded = self._padded[: len(mel[rows])]

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from subtools.nnet.embedding import EmbeddingNet
-from subtools.nnet.layers import Foldable, Folded, TimeConv, Unit, centred, fold_pair, masked, rectified
+from subtools.nnet.layers import Foldable, Folded, TimeConv, Unit, centred, fold_pair, masked, rectified, time_sum
 from subtools.nnet.settings import ModelSettings
 
 _GROUPS = 8
@@ -42,7 +42,7 @@ class ChannelGate(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
         """Each channel's weight, as [batch, 1, channel]."""
-        mean = x.mean(1) if mask is None else (x * mask).sum(1) / mask.sum(1)
+        mean = time_sum(x) / x.shape[1] if mask is None else (x * mask).sum(1) / mask.sum(1)
         return self.linear2(F.relu(self.linear1(mean))).sigmoid()[:, None]
 
 

@@ -91,6 +91,13 @@ def centred(kernel: int, dilation: int = 1) -> range:
     return range(-reach, reach + 1, dilation)
 
 
+def time_sum(x: Tensor) -> Tensor:
+    """Over axis 1. ONNX Runtime is several times as fast at a product with ones as at a sum over a middle axis."""
+    if x.ndim == 3 and torch.compiler.is_exporting():
+        return (torch.ones_like(x[:, None, :, 0]) @ x)[:, 0]
+    return x.sum(1)
+
+
 def masked(x: Tensor, mask: Tensor | None) -> Tensor:
     """With padding set to zero, as a convolution expects past an utterance's end."""
     return x if mask is None else x * mask

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from subtools.errors import SubtoolsError
-from subtools.nnet.layers import TimeConv
+from subtools.nnet.layers import Foldable, TimeConv, time_sum
 from subtools.nnet.settings import ModelSettings
 
 _FLOOR = 1e-10  # of a variance; keeps the gradient of a constant chunk finite
@@ -24,9 +24,9 @@ def _moments(x: Tensor, logits: Tensor, floor: float, stddev: bool) -> Tensor:
     """Means, then deviations, under a softmax of `logits` over time. The two broadcast against each other."""
     x = precise(x)
     shares = precise(logits).softmax(1)
-    mean = (shares * x).sum(1)
+    mean = time_sum(shares * x)
     # Not the mean square less the squared mean: in a constant channel that is noise, which the root magnifies.
-    return _joined(mean, (shares * (x - mean[:, None]).square()).sum(1), floor) if stddev else mean.flatten(1)
+    return _joined(mean, time_sum(shares * (x - mean[:, None]).square()), floor) if stddev else mean.flatten(1)
 
 
 def _joined(mean: Tensor, variance: Tensor, floor: float) -> Tensor:
@@ -44,8 +44,8 @@ def _plain_moments(x: Tensor, floor: float, unbiased: bool) -> Tensor:
 
 
 def _mean_and_variance(x: Tensor) -> tuple[Tensor, Tensor]:
-    mean = x.mean(1)
-    return mean, (x - mean[:, None]).square_().mean(1)
+    mean = time_sum(x) / x.shape[1]
+    return mean, time_sum((x - mean[:, None]).square_()) / x.shape[1]
 
 
 # Autograd would make several tensors of x's size for each of these two. The compiler fuses them by itself.
@@ -104,7 +104,7 @@ class Statistics(Pooling):
         return _plain_moments(x, _FLOOR, self._unbiased) if self._stddev else precise(x).mean(1)
 
 
-class ChannelAttentive(Pooling):
+class ChannelAttentive(Pooling, Foldable):
     """ECAPA's pooling, with a weight for each frame and channel."""
 
     def __init__(self, channels: int, settings: ModelSettings) -> None:
@@ -117,16 +117,27 @@ class ChannelAttentive(Pooling):
         self.output_dim, self._unbiased = 2 * channels, settings.unbiased_variance
         self._floor = _UNBIASED_FLOOR if self._unbiased else 1e-9
 
+    def _matrices(self) -> list[Tensor]:
+        """For a frame, for the context, and for the logits."""
+        if hasattr(self, "matrix0"):
+            return [self.get_buffer(f"matrix{number}") for number in range(3)]
+        first, channels = self.linear1.matrix(), self.output_dim // 2
+        return [first[:, :channels], first[:, channels:], self.linear2.matrix()]
+
+    def fold(self) -> None:
+        """As constants, which an export can make int8."""
+        for number, matrix in enumerate(self._matrices()):
+            self.register_buffer(f"matrix{number}", matrix.detach().clone())
+
     def forward(self, x: Tensor) -> Tensor:
+        local, context, weight = self._matrices()
         if self._global_context:
             # The context is the same for every frame, so it gets one small product instead of one a frame.
-            local, context = self.linear1.weight[:, :, 0].split([x.shape[2], 2 * x.shape[2]], 1)
             moments = _plain_moments(x, self._floor, self._unbiased)
-            hidden = F.linear(x, local) + F.linear(moments, context, self.linear1.bias)[:, None]
+            hidden = (F.linear(x, local) + F.linear(moments, context, self.linear1.bias)[:, None]).tanh()
         else:
-            hidden = self.linear1(x)
+            hidden = F.linear(x, local, self.linear1.bias).tanh()
         # linear2's bias is the same for all frames, so the softmax removes it. It is kept for checkpoints alone.
-        hidden, weight = hidden.tanh(), self.linear2.matrix()
         if torch.compiler.is_compiling() or torch.is_autocast_enabled(x.device.type):
             return _moments(x, F.linear(hidden, weight), self._floor, stddev=True)
         mean, variance = _WeightedMoments.apply(x, hidden, weight)

@@ -1,6 +1,5 @@
 """From features to embeddings, against plain PyTorch and against the plain model in ONNX Runtime."""
 
-import json
 from statistics import median
 
 import kaldiio
@@ -12,7 +11,7 @@ from tests.bench.speech import frames
 LENGTHS = range(200, 2001, 200)  # frames
 PRODUCT = (4096, 1536, 1536)
 BRIEF = (
-    "model: {encoder: ecapa-paper}\negs: {valid_utts: 0, overlap: 0}\nloader: {batch_size: 32}\ntrain: {epochs: 3}\n"
+    "model: {encoder: ecapa-paper}\negs: {valid_utts: 0, overlap: 0}\nloader: {batch_size: 32}\ntrain: {epochs: 2}\n"
     "optimizer: {name: adamW, learn_rate: 0.002}\nscheduler: {name: cosine, warmup_epochs: 0.5}\n"
 )
 
@@ -83,7 +82,7 @@ def run(folder, options):
         measure(f"subtools train --config brief.yaml egs {(model := folder / 'ecapa')}", folder)
     sides = [(ours, model, scp, device), (plain, model, scp, device), (product, device)]
     if device == "cpu":
-        measure(f"subtools export --int8 true --json --data frames {model} int8 > int8.json", folder)
+        measure(f"subtools export --int8 true --data frames {model} int8", folder)
         sides += [(plain, model, scp, device, True), (ours, folder / "int8", scp, device)]
     fast, slow, rate, *others = functions(sides, rounds)
     assert_same(fast, slow, device)
@@ -101,9 +100,10 @@ def run(folder, options):
         assert_same(fast, runtime, device)
         show("the same", "plain model in ONNX Runtime", fast, runtime, 1.1, 1.3)
         show("the same in int8", "plain model", int8, slow, 2, 3)
-        near, own = cosines(int8.result, slow.result), json.loads((folder / "int8.json").read_text())["int8_cosine"]
+        # A briefly trained model's embeddings share a large mean, which would flatter the cosine.
+        near = cosines(*(timing.result - slow.result.mean(0) for timing in (int8, slow)))
         notes += [
-            f"Cosine of int8 to float32: mean {near.mean():.4f}, least {near.min():.4f}; export said {own['mean']:.4f}."
+            f"Cosine of int8 to float32, less their mean: {near.mean():.4f} on average, {near.min():.4f} at least."
         ]
         assert near.mean() >= 0.995, notes[-1]
     # Its speed does not depend on its weights, so one step of training will do.

@@ -59,7 +59,8 @@ def measure(line, folder, one_core=False):
 
 def shell_lines(lines, folder, rounds):
     """A Timing for each of the lines, as whole processes on one core."""
-    turns = [[measure(line, folder, one_core=True) for line in lines] for _ in range(rounds)]
+    # The first turn brings the inputs into the page cache, and does not count.
+    turns = [[measure(line, folder, one_core=True) for line in lines] for _ in range(1 + rounds)][1:]
     return [
         Timing([seconds for seconds, _ in runs], max(size for _, size in runs)) for runs in zip(*turns, strict=True)
     ]

@@ -67,12 +67,14 @@ def stepper(side, encoder, scp, device):
 
 
 def run(folder, options):
-    scp, tolerance = frames(folder, options), 5e-2 if options.device == "cuda" else 2e-3
+    scp = frames(folder, options)
     for encoder, sides in (("ecapa-paper", ("plain", "eager", "compiled")), ("resnet34", ("plain", "eager"))):
         rounds = options.rounds * (1 if encoder == "resnet34" else 3)
         plain, *ours = functions([(stepper, side, encoder, scp, options.device) for side in sides], rounds)
         for timing in ours:
-            np.testing.assert_allclose(timing.result, plain.result, rtol=tolerance)
+            # Adam's first step is each gradient's sign, so rounding in the smallest ones shows in the second loss.
+            errors = np.abs(np.divide(timing.result, plain.result) - 1)
+            assert (errors < ((2e-2, 0.2) if options.device == "cuda" else (1e-4, 2e-2))).all(), errors
         if encoder == "resnet34":
             show("ResNet34 training step", "plain model", ours[0], plain, 1.15, 1.5)
         else:
