@@ -11,7 +11,7 @@ import torch
 from subtools.egs.plan import Examples, Plan, Reader, Source, TableSource
 from subtools.egs.settings import LoaderSettings
 from subtools.errors import SubtoolsError, counted
-from subtools.jobs.processes import core_count, end_with_parent
+from subtools.jobs.processes import core_count, end_with_parent, safe_to_fork
 from subtools.jobs.ranks import Place
 
 log = logging.getLogger(__name__)
@@ -79,7 +79,9 @@ class Loader:
             multiprocessing_context=context,
             generator=torch.Generator(),  # or the loader would draw from the generator that dropout uses
         )
-        for item in loader:
+        with safe_to_fork():
+            items = iter(loader)
+        for item in items:
             if isinstance(item, SubtoolsError):
                 raise item
             yield item._replace(tensors={k: x.to(self._device, non_blocking=True) for k, x in item.tensors.items()})

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from subtools.errors import SubtoolsError, describe
-from subtools.jobs.processes import end_with_parent
+from subtools.jobs.processes import end_with_parent, safe_to_fork
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +30,10 @@ class Fork:
         sys.stdout.flush()
         ready, announce = os.pipe()
         self._status: int | None = None
-        self.pid = os.fork()
-        if self.pid == 0:
-            _run(call, output, environment, announce)
+        with safe_to_fork():
+            self.pid = os.fork()
+            if self.pid == 0:
+                _run(call, output, environment, announce)
         os.close(announce)
         os.read(ready, 1)  # until it has its session, a signal to that would miss it
         os.close(ready)

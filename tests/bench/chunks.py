@@ -10,16 +10,16 @@ from tests.bench.speech import frames
 CHUNKS, ROWS, LENGTH = 10000, 200, 800
 
 
-def reader(ours, scp):
+def reader(side, scp):
     locations, rng, handles = [line.split()[1] for line in scp.read_text().splitlines()], np.random.default_rng(0), {}
     draws = [(locations[rng.integers(len(locations))], int(rng.integers(LENGTH - ROWS + 1))) for _ in range(CHUNKS)]
 
     rows = RowReader()
 
     def read(location, first):
-        if ours:
+        if side == "ours":
             return rows.read(location, range(first, first + ROWS))
-        return kaldiio.load_mat(f"{location}[{first}:{first + ROWS - 1}]", fd_dict=handles)  # which keeps files open
+        return kaldiio.load_mat(f"{location}[{first}:{first + ROWS - 1}]", fd_dict=handles if side == "open" else None)
 
     def work():
         for draw in draws[100:]:
@@ -35,6 +35,7 @@ def run(folder, options):
         kaldiio.save_ark(
             str(folder / f"{kind}.ark"), long, scp=str(scp := folder / f"{kind}.scp"), compression_method=method
         )
-        ours, theirs = functions([(reader, True, scp), (reader, False, scp)], options.rounds)
-        np.testing.assert_allclose(ours.result, theirs.result, atol=1e-4)
-        show(f"{CHUNKS:,} chunks from 8 s utterances, {kind}", "kaldiio", ours, theirs, 4, 20)
+        ours, *others = functions([(reader, side, scp) for side in ("ours", "usual", "open")], options.rounds)
+        for theirs, baseline in zip(others, ("kaldiio's load_mat", "the same, with files kept open"), strict=True):
+            np.testing.assert_allclose(ours.result, theirs.result, atol=1e-4)
+            show(f"{CHUNKS:,} chunks from 8 s utterances, {kind}", baseline, ours, theirs, 4, 20)

@@ -14,7 +14,7 @@ from subtools.kaldi.datadir import DataDir
 from subtools.kaldi.trials import read_trials
 from subtools.nnet.encoders import build_network
 from subtools.tasks.speaker.experiment import load_experiment
-from subtools.tasks.speaker.model import embed
+from subtools.tasks.speaker.model import TorchEmbedder
 from tests.support import ROOT, lines, make_dir, refusal, run_tool, table, write_audio, write_lines
 
 KEYS = [f"{speaker}-{session}-{take}" for speaker in "abcde" for session in range(3) for take in range(2)]
@@ -96,7 +96,7 @@ def test_an_untrained_network_does_badly_on_the_generated_speech():
     torch.manual_seed(0)
     network, trials = build_network(80, experiment.model).eval(), read_trials(Path("test/trials"))
     features = NetworkInput(DataDir(Path("test")), experiment.frontend(), None, Counter())
-    vectors = np.stack([embed(network, features(key), "near") for key in trials.ids])
+    vectors = TorchEmbedder(network, "near")([features(key) for key in trials.ids])
     vectors = unit_length(vectors - vectors.mean(0))
     eer = Roc(np.vecdot(vectors[trials.enroll], vectors[trials.test]), trials.values == 1).eer()
     print(f"untrained: {eer:.1f}%")
@@ -116,3 +116,14 @@ def test_a_corpus_keeps_its_own_parts_and_a_second_run_keeps_the_users_work():
     assert Path("data/train/feats.scp").exists()
     assert "synthetic speech would replace" in refusal("generate-corpus", "data")
     assert "refused to overwrite" in refusal("make-trials", "data/test", "data/test/utt2spk")
+
+
+@pytest.mark.parametrize("own_parts", [False, True])
+def test_development_speakers_come_from_neither_test_nor_training(own_parts):
+    for number in range(40):
+        part = ("test" if number < 8 else "train") * own_parts
+        for take in "ab":
+            write_audio(Path("corpus", part, f"s{number}", f"{take}.wav"))
+    run_tool("prepare-data", *["--set=corpus.dev_speakers=4"] * own_parts, "corpus", "data")
+    speakers = [set(table(f"data/{part}/utt2spk").values()) for part in ("train", "dev", "test")]
+    assert [*map(len, speakers), len(set.union(*speakers))] == [28, 4, 8, 40] and Path("data/dev/trials").exists()

@@ -1,3 +1,5 @@
+import gc
+import os
 import shutil
 from pathlib import Path
 
@@ -147,3 +149,25 @@ def test_time_masks_and_cutout_do_not_rescale():
     holes = masked(cutout, frequency=0.25, frame=0.2) == 0
     assert holes.any(1).sum(1).max() == 10 and holes.any(2).sum(1).max() == 20
     np.testing.assert_array_equal(holes.sum((1, 2)), holes.any(1).sum(1) * holes.any(2).sum(1))
+
+
+def test_workers_leave_the_trainers_garbage_alone():
+    class Garbage:
+        def __del__(self):
+            Path(f"collected-by-{os.getpid()}").touch()
+
+    class Collecting(Numbers):
+        def batch(self, rows, epoch):
+            gc.collect()
+            return super().batch(rows, epoch)
+
+    gc.disable()
+    try:
+        cycle = [Garbage()]
+        cycle.append(cycle)
+        del cycle
+        list(loader(Collecting(12), batch_size=4, num_workers=1).batches())
+    finally:
+        gc.enable()
+    gc.collect()
+    assert [path.name for path in Path().glob("collected-*")] == [f"collected-by-{os.getpid()}"]

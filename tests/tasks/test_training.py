@@ -246,3 +246,10 @@ def test_on_a_gpu(tiny, precision):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_asking_for_a_gpu_that_is_not_there(tiny):
     assert "--use-gpu false" in refusal("train", "--use-gpu", "true", tiny / "egs", "model")
+
+
+def test_lookahead_starts_from_the_weights_to_fine_tune(tiny, model):
+    changes = ["model.fc1=true", f"transfer.exist_model={model}", "train.epochs=1", "scheduler.name=constant"]
+    changes += ["optimizer={learn_rate: 1e-9, lookahead: {k: 1, alpha: 0.5}}"]
+    run_tool("train", "--config", tiny / "tiny.yaml", *sets(*changes), tiny / "egs", "tuned")
+    torch.testing.assert_close(*(torch.load(f"{path}/final.params")["conv.weight"] for path in ("tuned", model)))
