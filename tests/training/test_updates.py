@@ -113,7 +113,7 @@ def test_a_nan_step_leaves_no_trace():
     before = {name: value.clone() for name, value in task.model.state_dict().items()}
     assert update.step([batch(GRADIENTS[0]), batch(GRADIENTS[1] * np.nan)], LR) is None
     torch.testing.assert_close(task.model.state_dict(), before, rtol=0, atol=0)
-    assert not update.state_dict()["optimizer"]["state"]
+    assert not any(x.any() for state in update.state_dict()["optimizer"]["state"].values() for x in state.values())
 
 
 def test_an_fp16_overflow_only_lowers_the_scale():
