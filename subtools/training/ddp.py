@@ -5,6 +5,7 @@ import secrets
 import socket
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
@@ -48,6 +49,8 @@ class DdpGroup(Group):
         return values[0]
 
     def replicate(self, module: nn.Module, *, skips_weights: bool) -> Replica:
+        # They differ only on axes of length 1, as in a 1x1 convolution, which costs nothing.
+        warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
         # The updater averages the buffers, where DDP would keep only those of rank 0.
         names = [name for name, _ in module.named_buffers()]
         DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(module, names)
