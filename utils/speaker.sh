@@ -10,10 +10,13 @@ option test-sets test text "the directories in data/ to extract and score, with 
 
 train_set=train   # what stage 0 prepares for training
 backend_set=train # whose x-vectors train the back ends
+augmented_config= # an experiment in the recipe's conf/ to use with --noise or --rirs, if it has its own
 
 # start_speaker_recipe ARGUMENT...: also checks the experiment, and reads from it what the stages loop over.
 start_speaker_recipe() {
   local plan
+  parse_options "$@"
+  [[ -z $noise$rirs ]] || config=${config:-$augmented_config}
   start_recipe "$@"
   settings+=(${noise:+"--set=augment.noise=$noise"} ${rirs:+"--set=augment.rirs=$rirs"})
   plan=$(subtools show-config "${settings[@]}" --get egs.type --get systems --get backends)

@@ -5,6 +5,7 @@ set -euo pipefail
 # shellcheck source=utils/speaker.sh
 . "$(dirname -- "${BASH_SOURCE[0]}")/../../utils/speaker.sh"
 option url "" text "a mirror's folder of the Mini LibriSpeech archives"
+augmented_config=augmented.yaml # the default experiment with --noise or --rirs
 start_speaker_recipe "$@"
 
 if stage -1 "data and trials"; then

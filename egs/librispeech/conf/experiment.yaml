@@ -41,7 +41,7 @@ scheduler:
   warmup_epochs: 1
 
 train:
-  epochs: 32
+  epochs: 16
 
 score:
   p_targets: [0.01]

@@ -1,0 +1,5 @@
+# Used with --noise or --rirs. The examples are harder then, and the model gains from more epochs.
+base: experiment.yaml
+
+train:
+  epochs: 32
