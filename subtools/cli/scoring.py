@@ -13,6 +13,7 @@ from subtools.backend.transforms import LENGTH_NORMS, Step
 from subtools.backend.vectors import Vectors, read_vectors
 from subtools.cli.parsing import Arguments, Parser, boolean, positive, probability
 from subtools.errors import SubtoolsError, counted
+from subtools.jobs.processes import reuse_freed_memory
 from subtools.kaldi.objects import read_object, read_plda, write_plda
 from subtools.kaldi.tables import read_table
 from subtools.kaldi.trials import read_trials, write_scores
@@ -97,7 +98,8 @@ def train_backend(argv: list[str]) -> None:
     train, cohort = Labelled.of(vectors, read_table(args.utt2spk, one_word=True), str(args.utt2spk)), None
     if args.cohort:
         members, speakers = vectors_of(args.cohort, vectors)
-        if not speakers:
+        if speakers.keys().isdisjoint(members.keys):  # a utt2spk beside an archive may be another set's
+            speakers = {}
             log.info("%s has no utt2spk, so each of its vectors is a member of the cohort", args.cohort)
         cohort = Labelled.of(members, speakers or {key: key for key in members.keys}, args.cohort)
     backend = fit_backend(settings, train, in_domain=args.adapt and vectors_of(args.adapt, vectors)[0], cohort=cohort)
@@ -183,6 +185,7 @@ def score(argv: list[str]) -> None:
         Path(name).resolve() for name in (args.trials, args.enroll, args.test) if name != "-"
     ]:
         parser.error(f"{args.scores} is also an input; the scores are the last argument")
+    reuse_freed_memory()
     trials = read_trials(args.trials)
     backend, enroll, test = _scoring_inputs(args, allow_missing=args.allow_missing)
     trials, scores = score_trials(

@@ -259,3 +259,11 @@ def test_a_back_end_directory_is_guarded():
     assert "Upgrade subtools" in refusal("score", "--backend", "newer", *TEST, "-")
     Path("b/1.submean.vec").write_bytes(b"\0BDV ")
     assert "1.submean.vec" in refusal("score", "--backend", "b", *TEST, "-")
+
+
+def test_a_cohort_beside_another_sets_utt2spk_is_unlabelled():
+    rng = np.random.default_rng(0)
+    save_arrays("x", {f"u{n}": rng.normal(size=4) for n in range(6)})
+    save_arrays("cohort", {f"c{n}": rng.normal(size=4) for n in range(5)})
+    write_lines("utt2spk", [f"u{n} s{n % 2}" for n in range(6)])
+    assert "the cohort has 5 vectors" in run_tool("train-backend", "--cohort", "cohort.ark", "x.scp", "utt2spk", "b").err
