@@ -9,11 +9,11 @@ True
 from typing import TYPE_CHECKING
 
 from subtools.errors import SubtoolsError
+from subtools.installation import __version__
 
 if TYPE_CHECKING:
     from subtools.tasks.speaker.api import Comparison, SpeakerModel, load_model
 
-__version__ = "0.1.0"
 __all__ = ["Comparison", "SpeakerModel", "SubtoolsError", "__version__", "load_model"]
 
 

@@ -150,6 +150,8 @@ def _explain(kind: type[BaseModel], detail: Any) -> str:
         siblings = list(kind.model_fields)
         hint = suggestion(last, siblings).replace("you mean ", "you mean " + "".join(f"{part}." for part in parents))
         return f"unknown setting {name}; {hint}"
+    if detail["type"] == "missing":
+        return f"{name} is missing"
     if detail["type"] == "value_error":
         return (f"{name}: " if name else "") + str(detail["ctx"]["error"])
     problem = "should be a section of `name: value` lines" if detail["type"] == "model_type" else detail["msg"]

@@ -8,7 +8,7 @@ recipe=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)
 
 option stage -1 int "the first stage; earlier ones run only if they never have"
 option stop-stage 5 int "the last stage; also --endstage"
-option corpus "" path "a folder of <speaker>/<audio>, a CSV or TSV manifest, or a Kaldi data directory"
+option corpus "" path "${corpus_help:-your data; the README of the recipe lists the forms}"
 option config "" path "the experiment (default: the recipe's conf/experiment.yaml)"
 option set "" text "a.b=c changes one setting of the experiment; repeatable"
 option work-dir "" path "where data/ and exp/ go (default: the recipe's folder)"
@@ -26,14 +26,14 @@ option benchmark false bool "let cuDNN time its algorithms"
 option sleep 0 seconds "seconds to wait before starting"
 
 # start_recipe ARGUMENT...: parses the options and installs if need be. Sets data, exp and model_dir, and the
-# arrays settings, cpu_jobs, training and extraction, which hold the tools' options.
+# arrays settings, cpu_jobs, training and extraction, which hold the tools' options, and training_contract.
 start_recipe() {
   parse_options "$@"
   ((-1 <= stage && stage <= 5)) || fail "--stage must be from -1 to 5"
   ((stage <= stop_stage)) || fail "--stop-stage $stop_stage comes before --stage $stage"
   [[ $multi_gpu_solution =~ ^(ddp|horovod)$ ]] || fail "--multi-gpu-solution must be ddp or horovod"
   [[ $gpu_id =~ ^[0-9,\ ]*$ ]] || fail "--gpu-id must be numbers with commas between, as in 0,1"
-  [[ -z $corpus || -e $corpus ]] || fail "the corpus $corpus does not exist. Give --corpus a folder, a manifest or a data directory"
+  [[ -z $corpus || -e $corpus ]] || fail "the corpus $corpus does not exist. Give --corpus ${corpus_help:-your data}"
   [[ $run_lr_finder == false ]] || ((stop_stage <= 3)) || stop_stage=3
   ((stage <= stop_stage)) || fail "the LR finder is stage 3; give --stage 3 or an earlier one"
 
@@ -56,6 +56,8 @@ start_recipe() {
   extraction=("--cmd=${cmd:-$extract_cmd}" ${nj:+"--nj=$nj"} "${device[@]}")
   training=("--cmd=${cmd:-$train_cmd}" "${device[@]}" "--benchmark=$benchmark")
   training+=("--multi-gpu-solution=$multi_gpu_solution" ${nproc:+"--nproc=$nproc"})
+  training_contract=(--settings seed loader model optimizer scheduler train transfer)
+  training_contract+=(--reads "$exp/egs/egs.json" --writes "$model_dir/final.params")
   if ((stage <= 3)); then
     training+=("--train-stage=$train_stage" "--force-clear=$force_clear" "--run-lr-finder=$run_lr_finder")
   fi
@@ -64,10 +66,11 @@ start_recipe() {
 
 running_record=
 previous_record=
+stage_contract() { :; }
 
 # if stage N TITLE [OPTION...]; then ...; fi
-# True if the stage must run. The recipe's function `stage_contract N` sets the array `contract`, which says what
-# the stage reads and writes (see `subtools stage --help`). A stage counts as finished when the next one, or
+# True if the stage must run. The options say what it reads and writes (see `subtools stage --help`); a function
+# `stage_contract N` may add more, in the array `contract`. A stage counts as finished when the next one, or
 # `finish_stage`, is reached: under `set -e` that means that all its commands succeeded.
 stage() {
   local number=$1 title=$2 record asked=true force=$force_clear status=0 contract=()
@@ -86,7 +89,7 @@ stage() {
   stage_contract "$number"
   subtools stage begin "$record" "--title=$number ($title)" "--asked=$asked" "--force=$force" "${settings[@]}" \
     "--script=${BASH_SOURCE[1]}" "--line=${BASH_LINENO[0]}" ${previous_record:+"--after=$previous_record"} \
-    "${contract[@]}" "$@" || status=$?
+    ${contract[@]+"${contract[@]}"} "$@" || status=$?
   previous_record=$record
   ((status == 0 || status == 10)) || exit "$status"
   ((status == 0)) && running_record=$record
@@ -95,4 +98,9 @@ stage() {
 finish_stage() {
   [[ -z $running_record ]] || subtools stage finish "$running_record" || return
   running_record=
+}
+
+finish_recipe() {
+  finish_stage
+  if ((stop_stage >= 5)); then subtools show-results "$exp/results.json"; fi
 }

@@ -1,6 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154  # variables are shared with recipe.sh and the recipes
 # What the speaker recipes share: where each stage's results lie, and the loops over data sets and systems.
 
+corpus_help="a folder of <speaker>/<audio>, a CSV or TSV manifest, or a Kaldi data directory"
 # shellcheck source=utils/recipe.sh
 . "$(dirname -- "${BASH_SOURCE[0]}")/recipe.sh"
 
@@ -90,9 +91,4 @@ stage_contract() {
 extract_system() {
   subtools extract "${settings[@]}" "${extraction[@]}" --position "${1%_epoch_*}" --epoch "${1##*_}" \
     "$model_dir" "$data/$2" "$model_dir/$1/$2"
-}
-
-finish_speaker_recipe() {
-  finish_stage
-  if ((stop_stage >= 5)); then subtools show-results "$exp/results.json"; fi
 }

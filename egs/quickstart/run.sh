@@ -41,4 +41,4 @@ if stage 5 "score"; then
   subtools evaluate "${settings[@]}" --backend-set "$backend_set" --test-sets "$test_sets" "$model_dir" "$data" "$exp"
 fi
 
-finish_speaker_recipe
+finish_recipe

@@ -12,7 +12,7 @@ from subtools.audio.recording import RawRecording, check_size, cut_short
 from subtools.errors import DataError
 
 # Playlists and other formats that make FFmpeg open further files or addresses are left out.
-_FORMATS = "mov,mp3,aac,matroska,ogg,flac,wav,amr,asf,avi,mpeg,mpegts,flv,ac3,wv,ape,caf,aiff"
+FORMATS = "mov,mp3,aac,matroska,ogg,flac,wav,amr,asf,avi,mpeg,mpegts,flv,ac3,wv,ape,caf,aiff"
 
 
 def decode(file: IO[bytes], spool: IO[bytes]) -> RawRecording:
@@ -23,7 +23,7 @@ def decode(file: IO[bytes], spool: IO[bytes]) -> RawRecording:
     file.seek(0)
     frames, rate, channels = 0, 0, 0
     try:
-        with av.open(file, "r", container_options={"format_whitelist": _FORMATS}, metadata_errors="ignore") as source:
+        with av.open(file, "r", container_options={"format_whitelist": FORMATS}, metadata_errors="ignore") as source:
             if not source.streams.audio:
                 raise DataError("it has no audio stream")
             stream = source.streams.audio[0]

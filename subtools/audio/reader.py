@@ -157,6 +157,13 @@ class AudioReader:
         blocks = list(self.blocks(clip))
         return blocks[0] if len(blocks) == 1 else np.concatenate([np.zeros(0, np.float32), *blocks])
 
+    def read_mixed(self, clip: Clip) -> Array:
+        """The mean of all channels, unless the clip names one."""
+        if clip.channel is not None:
+            return self.read(clip)
+        channels = range(self.recording(clip.location).channels)
+        return np.mean([self.read(clip._replace(channel=channel)) for channel in channels], 0)
+
 
 @contextmanager
 def _naming(location: str) -> Iterator[None]:

@@ -8,6 +8,7 @@ from subtools.features import tools
 from subtools.features.options import FEATURE_TYPES, CmnOptions, FbankOptions, MfccOptions, VadOptions
 from subtools.kaldi.datadir import DataDir
 from subtools.kaldi.options import find_conf, load_options
+from subtools.tasks import load_any_experiment
 
 T = TypeVar("T")
 _CONFIG = "a Kaldi option file, or an experiment's YAML file; options given here win"
@@ -51,6 +52,27 @@ def make_features(argv: list[str]) -> None:
     print(
         f"{args.data / 'feats.scp'}: {counted(done, 'utterance')}, {options.dim} columns" + ", with vad.scp" * bool(vad)
     )
+
+
+def make_spectrograms(argv: list[str]) -> None:
+    """Compute the mel spectrograms of an experiment's `features`: DATA/feats.scp, utt2num_frames and utt2dur.
+
+    Example:
+      subtools make-spectrograms --config egs/asr/conf/published.yaml --nj 4 data/train
+    """
+    parser = Parser(make_spectrograms)
+    parser.positional("data", "a data directory with wav.scp")
+    parser.experiment_options("an experiment of the task asr or audio_text")
+    parser.job_options()
+    args = parser.parse(argv)
+
+    from subtools.features import spectrogram
+
+    experiment = load_any_experiment(args.config, args.set, None if args.config else "asr")
+    if not isinstance(settings := getattr(experiment, "features", None), spectrogram.SpectrogramSettings):
+        parser.error(f"the task {experiment.task} has no spectrograms to store")
+    done = spectrogram.make_spectrograms(DataDir(args.data), settings, jobs_of(args, experiment))
+    print(f"{args.data / 'feats.scp'}: {counted(done, 'utterance')}, {settings.bins} columns")
 
 
 def compute_vad(argv: list[str]) -> None:
@@ -114,5 +136,6 @@ def compute_durations(argv: list[str]) -> None:
     parser.experiment_options("an experiment's YAML file, for its max_bad")
     parser.job_options()
     args = parser.parse(argv)
-    done = tools.compute_durations(DataDir(args.data), jobs_of(args, experiment_if_given(args)))
+    experiment = load_any_experiment(args.config, args.set) if args.config or args.set else None
+    done = tools.compute_durations(DataDir(args.data), jobs_of(args, experiment))
     print(f"{args.data / 'utt2dur'}: {counted(done, 'utterance')}")

@@ -44,6 +44,7 @@ TOOLS = {
         "Features",
         {
             "make-features": "compute fbank or MFCC features",
+            "make-spectrograms": "compute mel spectrograms, as the other tasks take them",
             "compute-vad": "find the voiced frames",
             "normalize-features": "apply sliding CMN and drop unvoiced frames",
             "compute-durations": "decode the audio and write utt2dur",
@@ -101,6 +102,51 @@ TOOLS = {
             "metrics": "EER, DCF, Cllr, Cavg and confidence intervals",
             "evaluate": "try an experiment's back ends, and write results.json and a report",
             "show-results": "print results.json as a table",
+        },
+    ),
+    "asr": (
+        "Phoneme recognition",
+        {
+            "prepare-asr": "make data directories from transcribed speech",
+            "filter-asr": "drop utterances that cannot be trained on",
+            "make-asr-egs": "turn transcripts into symbols",
+            "decode-asr": "write posteriors, hypotheses and alignments",
+            "score-asr": "count substitutions, deletions and insertions",
+        },
+    ),
+    "audio_text": (
+        "Audio and text",
+        {
+            "prepare-audio-text": "make data from shards, caption tables or labelled sounds",
+            "filter-audio-text": "drop clips without a caption or readable audio",
+            "pack-audio-text": "write a data directory as WebDataset shards",
+            "make-audio-text-egs": "gather the examples and the tokenizer",
+            "embed-audio-text": "embed sounds, captions and class prompts",
+            "score-audio-text": "R@k, mAP@10 and zero-shot accuracy",
+            "search-sounds": "find the sounds that a sentence describes",
+        },
+    ),
+    "active_speaker": (
+        "Active speaker detection",
+        {
+            "prepare-faces": "make face tracks from videos with AVA's annotations",
+            "pack-faces": "store each track's faces as a matrix",
+            "filter-faces": "drop short and unreadable tracks",
+            "make-face-egs": "cut tracks into windows",
+            "detect-speakers": "score each face in each frame",
+            "score-faces": "AVA's mAP, and pictures of the scores",
+        },
+    ),
+    "vision_language": (
+        "Vision and language",
+        {
+            "prepare-regions": "convert region features and annotations",
+            "find-hard-negatives": "list each training image's nearest",
+            "filter-regions": "drop the test images from training",
+            "make-region-egs": "gather the tasks and the tokenizer",
+            "inspect-regions": "print four samples' shapes, and plot their masks",
+            "predict-regions": "ground phrases, or score images for captions",
+            "score-regions": "grounding accuracy and retrieval R@k",
         },
     ),
     "recipes": (

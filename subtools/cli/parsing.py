@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from subtools.errors import SubtoolsError, suggestion
 from subtools.kaldi.options import option_types
@@ -17,6 +17,8 @@ from subtools.kaldi.streams import ALLOW_PIPES
 if TYPE_CHECKING:
     from subtools.jobs.mapping import JobOptions
     from subtools.tasks.speaker.experiment import Experiment
+    from subtools.training.applying import E, ModelUse
+    from subtools.training.experiment import BaseExperiment
 
 Arguments = argparse.Namespace
 _TRUTH = {"true": True, "false": False}
@@ -121,6 +123,20 @@ class Parser(argparse.ArgumentParser):
             "--set", "change one setting of the experiment; repeatable", default=[], action="append", metavar="A.B=C"
         )
 
+    def model_arguments(self, data: str, batch_size: int | None = 16) -> None:
+        """MODEL DATA OUT and the options of a tool that runs a trained model."""
+        self.positional("model", "a model directory")
+        self.positional("data", data)
+        self.positional("out", "the folder for the results")
+        self.option("--epoch", "the weights to use", default="final")
+        self.option("--batch-size", "examples at a time; it changes no result", positive, batch_size)
+        self.device_options("the GPUs, which the jobs take in turn")
+        self.job_options()
+
+    def results_options(self) -> None:
+        self.option("--results", "save the figures in this JSON file, for show-results, and do not print them", Path)
+        self.json_option()
+
     def kaldi_options(self, *kinds: type) -> None:
         """An option for each field of the dataclasses. `given_options` collects those that were used."""
         for kind in kinds:
@@ -165,6 +181,20 @@ def experiment_of(arguments: Arguments, **flags: object) -> "Experiment":
     return load_experiment(arguments.config, [*arguments.set, *changes])
 
 
+def task_experiment(arguments: Arguments, kind: "type[E]") -> "E":
+    """The same for a tool of another task, whose extra must be installed."""
+    from subtools.tasks import load_any_experiment, require_extra
+
+    require_extra(task := kind.model_fields["task"].default)
+    return cast("E", load_any_experiment(arguments.config, arguments.set, task))
+
+
+def model_use(arguments: Arguments) -> "ModelUse":
+    from subtools.training.applying import ModelUse
+
+    return ModelUse(arguments.model, arguments.epoch, arguments.batch_size or 0, arguments.use_gpu, arguments.gpu_id)
+
+
 def experiment_if_given(arguments: Arguments, **flags: object) -> "Experiment | None":
     """For tools whose --config may also be a Kaldi option file."""
     if not arguments.config or arguments.config.lower().endswith((".yaml", ".yml")):
@@ -174,7 +204,7 @@ def experiment_if_given(arguments: Arguments, **flags: object) -> "Experiment | 
     return None
 
 
-def jobs_of(arguments: Arguments, experiment: "Experiment | None" = None) -> "JobOptions":
+def jobs_of(arguments: Arguments, experiment: "BaseExperiment | None" = None) -> "JobOptions":
     from subtools.jobs.mapping import JobOptions
 
     max_bad = first_given(arguments.max_bad, experiment.max_bad if experiment else MAX_BAD)

@@ -4,10 +4,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from subtools.cli.parsing import Parser, boolean, experiment_of, natural, positive
+from subtools.cli.parsing import Parser, boolean, natural, positive
 from subtools.errors import SubtoolsError, suggestion
 from subtools.jobs import stages, tasks, worker
 from subtools.jobs.submission import ENGINES, MAX_LAG, Submission
+from subtools.tasks import load_any_experiment
 
 SKIP = 10  # the exit status of `stage` when there is nothing to do
 
@@ -25,9 +26,9 @@ def show_config(argv: list[str]) -> None:
     meaning = "print only this setting, or `systems` or `backends`, on one line; repeatable"
     parser.option("--get", meaning, default=[], action="append", metavar="A.B")
     args = parser.parse(argv)
-    experiment = experiment_of(args)
+    experiment = load_any_experiment(args.config, args.set)
     values = flattened(experiment.model_dump(mode="json"))
-    values |= {"systems": experiment.systems(), "backends": [k for k, v in experiment.score.backends.items() if v]}
+    values |= experiment.derived()
     for name in args.get:
         if name not in values:
             raise SubtoolsError(f"unknown setting {name}; {suggestion(name, values)}")
@@ -112,7 +113,7 @@ def stage(argv: list[str]) -> int:
 
     from subtools.settings import flattened, under
 
-    experiment = experiment_of(args)
+    experiment = load_any_experiment(args.config, args.set)
     settings = flattened(experiment.model_dump(mode="json"))
     inputs = experiment.training_inputs()
     named = [path for name, paths in inputs.items() if under(name, args.settings) for path in paths]

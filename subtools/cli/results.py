@@ -12,6 +12,7 @@ from subtools.backend.metrics import Costs
 from subtools.cli.parsing import Parser, boolean, experiment_of, natural, probability
 from subtools.errors import SubtoolsError, counted
 from subtools.files import read_json
+from subtools.jobs.results import results_text
 from subtools.kaldi.tables import read_table
 from subtools.kaldi.trials import read_trials
 
@@ -94,6 +95,9 @@ def show_results(argv: list[str]) -> None:
     record = read_json(args.results, format_version=1)
     if not record.get("results"):
         raise SubtoolsError(f"{args.results} has no results; `subtools evaluate` writes them")
+    if "task" in record:
+        print(results_text(record), f"They are saved in {args.results}.", sep="\n")
+        return
     rows, first = results_table(record["results"]), record["results"][0]
     widths = [
         max(len(row[at]) for row in rows if at + 1 < len(row) or len(row) == len(rows[0])) for at in range(len(rows[0]))

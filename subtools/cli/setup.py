@@ -35,9 +35,10 @@ def new_recipe(argv: list[str]) -> None:
     parser.option("--from", "the recipe to start from", default="quickstart", choices=names, dest="source")
     args = parser.parse(argv)
     recipe = bundled("egs") / args.source
+    helpers = ["options.sh", "recipe.sh"] + ["speaker.sh"] * ("speaker.sh" in (recipe / "run.sh").read_text())
     with new_directory(args.dir) as target:
         files = {path.relative_to(recipe): path for part in ("*.sh", "conf/*", "local/*") for path in recipe.glob(part)}
-        files |= {Path("utils", name): bundled("utils") / name for name in ("options.sh", "recipe.sh", "speaker.sh")}
+        files |= {Path("utils", name): bundled("utils") / name for name in helpers}
         for name, path in files.items():
             write_text(target / name, path.read_text().replace("/../../utils/", "/utils/"))
         for path in bundled("conf").glob("*.conf"):  # to be edited here
@@ -75,7 +76,7 @@ def doctor(argv: list[str]) -> int:
     if args.json:
         print(json.dumps(report, indent=2))
     for name, facts in () if args.json else report.items():
-        print(name, *(f"  {key:<12} {value}" for key, value in facts.items()), sep="\n")
+        print(name, *(f"  {key:<15} {value}" for key, value in facts.items()), sep="\n")
     return int(any("broken" in facts for facts in report.values()))
 
 

@@ -4,7 +4,8 @@ import logging
 import os
 import time
 
-from subtools.cli.parsing import Arguments, Parser, boolean, experiment_of, natural, positive
+from subtools.cli.parsing import Arguments, Parser, boolean, natural, positive
+from subtools.egs.record import read_record
 from subtools.egs.table import EgsDir
 from subtools.errors import SubtoolsError
 from subtools.files import absolute
@@ -14,11 +15,12 @@ from subtools.jobs.ranks import Place, find_place
 from subtools.jobs.spawning import run_ranks
 from subtools.jobs.submission import Submission
 from subtools.jobs.tasks import Task, failure
-from subtools.tasks.speaker.experiment import Experiment
+from subtools.tasks import load_any_experiment, run_of
+from subtools.training.experiment import BaseExperiment
 
 
 def train(argv: list[str]) -> int:
-    """Train a speaker model. Run again, it resumes exactly; with more train.epochs, it goes on.
+    """Train a model of any task. Run again, it resumes exactly; with more train.epochs, it goes on.
 
     Ctrl-C and SIGTERM save a checkpoint. MODEL/log has train.csv and train.png. It starts several processes by
     itself, and also runs under torchrun, torch.distributed.launch, horovodrun and srun.
@@ -51,21 +53,25 @@ def train(argv: list[str]) -> int:
     if args.gpu_id and args.nproc not in (None, len(args.gpu_id)):
         parser.error(f"--gpu-id names {len(args.gpu_id)} GPUs, so --nproc must be that too, or be left out")
     time.sleep(args.sleep)
-    experiment, egs = experiment_of(args), EgsDir(args.egs)
+    experiment = load_any_experiment(args.config, args.set)
+    if experiment.task == "speaker":
+        has_workers = EgsDir(args.egs).train.is_wav
+    else:
+        has_workers = read_record(args.egs, experiment.task).get("from_audio", False)
     again, submission = ["train", *argv, "--cmd=local", "--sleep=0"], own_submission(args.cmd)
     if submission is None or submission.engine != "local":
         _submit(args, again, submission)
         return 0
     if threads := submission.number("num_threads"):
         os.environ.setdefault("OMP_NUM_THREADS", str(threads))
-    if egs.train.is_wav or experiment.loader.num_workers:
+    if has_workers or experiment.loader.num_workers:
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # threads that spin would starve the loader's workers
     place, count = find_place(absolute(args.model), args.local_rank), args.nproc or len(args.gpu_id)
     if count > 1 and (place.launcher is None or (place.launcher == "srun" and place.local_size == 1)):
         return run_ranks(again, count, args.multi_gpu_solution, place)
     if args.multi_gpu_solution == "horovod" and place.size > 1 and place.launcher != "horovod":
         raise SubtoolsError("start Horovod's processes with horovodrun, or leave it to --gpu-id or --nproc")
-    _train_here(args, egs, experiment, place)
+    _train_here(args, experiment, place)
     return 0
 
 
@@ -86,7 +92,7 @@ def _submit(args: Arguments, arguments: list[str], submission: Submission | None
     print(f"{args.model}; the log is {log}")
 
 
-def _train_here(args: Arguments, egs: EgsDir, experiment: Experiment, place: Place) -> None:
+def _train_here(args: Arguments, experiment: BaseExperiment, place: Place) -> None:
     if place.local_size > 1:
         os.environ.setdefault("OMP_NUM_THREADS", str(max(1, core_count() // place.local_size)))
     if place.rank:
@@ -94,20 +100,20 @@ def _train_here(args: Arguments, egs: EgsDir, experiment: Experiment, place: Pla
 
     import torch  # only now, so that a mistake is reported at once
 
-    from subtools.tasks.speaker import training
+    from subtools.training import runs
     from subtools.training.devices import device_of
     from subtools.training.group import joined
 
-    device = device_of(place, args.use_gpu, args.gpu_id)
+    run, device = run_of(experiment, args.egs), device_of(place, args.use_gpu, args.gpu_id)
     reuse_freed_memory()
     torch.backends.cudnn.benchmark = args.benchmark
     try:
         with joined(place, device) as group:
             if args.run_lr_finder:
-                rate = training.run_lr_finder(egs, args.model, experiment, device, group)
+                rate = runs.run_lr_finder(run, args.model, device, group)
                 result = f"suggested optimizer.learn_rate: {rate:.2g} (see {args.model / 'log' / 'lr_finder.png'})"
             else:
-                training.train(egs, args.model, experiment, device, 0 if args.force_clear else args.train_stage, group)
+                runs.train(run, args.model, device, 0 if args.force_clear else args.train_stage, group)
                 result = str(args.model / "final.params")
     except torch.OutOfMemoryError as error:
         raise SubtoolsError(

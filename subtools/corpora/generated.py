@@ -9,22 +9,18 @@ from tqdm import tqdm
 from subtools.corpora.corpus import Corpus
 from subtools.corpora.pairing import make_trials
 from subtools.corpora.synthesis import RATE, SILENCE, Voice, speak
-from subtools.errors import SubtoolsError
 from subtools.files import absolute, atomic_write
-from subtools.kaldi.datadir import SYNTHETIC, DataDir, check_output, is_data_dir
+from subtools.kaldi.datadir import SYNTHETIC, DataDir, check_generated_output
 from subtools.kaldi.trials import write_trials
 
 
-def generate(root: Path, speakers: dict[str, int], *, utts_per_speaker: int, seconds: float, seed: int) -> None:
+def generate(
+    root: Path, speakers: dict[str, int], *, utts_per_speaker: int, seconds: float, seed: int, trials: bool = True
+) -> None:
     """Write root/<part> for each of `speakers`' parts, with `text` and `phones.ctm`, and the audio in root/audio."""
     root = absolute(root)
     for part in speakers:
-        check_output(root / part)
-        if is_data_dir(root / part) and not (root / part / SYNTHETIC).exists():
-            raise SubtoolsError(
-                f"{root / part} holds other data, which synthetic speech would replace. Give the --corpus that it "
-                "came from, or another --work-dir"
-            )
+        check_generated_output(root / part)
     with tqdm(total=sum(speakers.values()), desc="synthesis", unit="speaker", disable=None, leave=False) as bar:
         for part, count in speakers.items():
             corpus, ctm = Corpus(), []
@@ -45,5 +41,5 @@ def generate(root: Path, speakers: dict[str, int], *, utts_per_speaker: int, sec
             corpus.files[SYNTHETIC] = "This is synthetic speech, from `subtools generate-corpus`.\n"
             corpus.files["phones.ctm"] = "".join(ctm)
             corpus.write(root / part, root)
-            if part != "train":
+            if trials and part != "train":
                 write_trials(root / part / "trials", make_trials(DataDir(root / part), seed=seed))

@@ -2,14 +2,14 @@
 
 import logging
 import signal
-from collections.abc import Generator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 
 from subtools.egs.plan import Examples, Plan, Reader, Source, TableSource
-from subtools.egs.settings import LoaderSettings
+from subtools.egs.settings import BatchSettings
 from subtools.errors import SubtoolsError, counted
 from subtools.jobs.processes import core_count, end_with_parent, safe_to_fork
 from subtools.jobs.ranks import Place
@@ -22,18 +22,30 @@ class Batch(NamedTuple):
     tensors: dict[str, torch.Tensor]
     others: int = 0  # the examples that the other ranks have at this step
     replaced: Sequence[tuple[str, str]] = ()  # for each example that stands in for a bad one: what was bad, and why
+    part: str = ""  # which of several tasks it is of
+    texts: Mapping[str, list[Any]] = {}  # what the examples have that is no number, such as captions
+
+
+class Batches(Protocol):
+    """What the trainer asks of a loader."""
+
+    count: int  # examples in an epoch, over all ranks
+
+    def __len__(self) -> int: ...
+
+    def batches(self, epoch: int = 0, start: int = 0) -> Generator[Batch, None, None]: ...
 
 
 class Loader:
     """Each rank gets its part of a joined batch, so all take the same number of steps.
 
-    For `training`, batches are shuffled and never hold one example, which batch norm cannot take.
+    For `training`, batches are shuffled and the last never holds one example, which batch norm cannot take.
     """
 
     def __init__(
         self,
         examples: Examples | Source,
-        settings: LoaderSettings,
+        settings: BatchSettings,
         seed: int,
         device: torch.device,
         *,
@@ -44,15 +56,16 @@ class Loader:
         self._settings, self._seed, self._device, self._place = settings, seed, device, place or Place()
         self._shuffle, ranks = training and settings.shuffle, self._place.size
         count, size = len(examples), settings.batch_size * ranks
-        if training and count < 2 * ranks:
-            raise SubtoolsError(f"{counted(count, 'example')} are too few for {ranks} processes, which need two each")
+        least = min(2, settings.batch_size) * ranks
+        if training and count < least:
+            raise SubtoolsError(f"{counted(count, 'example')} are too few for {ranks} processes, which need {least}")
         if training and count < size:
             log.warning("there are only %d examples, so a batch has that many and not %d", count, size)
         self._edges = np.append(np.arange(0, count, size), count)
         left = count % size if count > size else 0
         if training and left and settings.drop_last:
             self._edges = self._edges[:-1]
-        elif training and 0 < left < 2 * ranks:
+        elif training and 0 < left < least:
             self._edges = np.delete(self._edges, -2)
         self.count = int(self._edges[-1])  # examples in an epoch, over all ranks
 
@@ -107,8 +120,9 @@ class _Epoch(torch.utils.data.Dataset[Batch | SubtoolsError]):
             keys, arrays, replaced = self._read(step)
         except SubtoolsError as error:
             return error  # raised in a worker, it would come back inside a traceback
-        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
-        return Batch(keys, tensors, int(self._joined[step]) - len(keys), replaced)
+        texts = {name: array.tolist() for name, array in arrays.items() if array.dtype == object}
+        tensors = {name: torch.from_numpy(array) for name, array in arrays.items() if name not in texts}
+        return Batch(keys, tensors, int(self._joined[step]) - len(keys), replaced, texts=texts)
 
 
 def _unchanged(item: Any) -> Any:

@@ -58,14 +58,14 @@ class Examples(Protocol):
 class TableSource(Source):
     """The ranks' batches together are the batch that one process would draw."""
 
-    def __init__(self, examples: Examples) -> None:
-        self._examples, self.is_costly = examples, examples.is_costly
+    def __init__(self, examples: Examples, order: Callable[[Plan], Array] | None = None) -> None:
+        self._examples, self._order, self.is_costly = examples, order, examples.is_costly
 
     def __len__(self) -> int:
         return len(self._examples)
 
     def reader(self, plan: Plan) -> Reader:
-        return partial(self._read, plan, plan.order(len(self)))
+        return partial(self._read, plan, self._order(plan) if self._order else plan.order(len(self)))
 
     def _read(self, plan: Plan, order: Array, step: int) -> Loaded:
         rows = order[plan.edges[step] + plan.rank : plan.edges[step + 1] : plan.ranks]

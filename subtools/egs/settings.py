@@ -1,6 +1,6 @@
 """The settings of egs, of their loading and of their augmentation."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -35,16 +35,23 @@ class EgsSettings(Settings):
         return self.type != "feats"
 
 
-class LoaderSettings(Settings):
-    batch_size: int = Field(default=128, ge=2)
+class BatchSettings(Settings):
+    batch_size: int = Field(default=32, ge=1)  # of each process
     shuffle: bool = True
     drop_last: bool = True
-    random_offset: bool = False  # move each chunk to a new place in its utterance, every epoch
     num_workers: int | None = Field(default=None, ge=0)  # None: by the cores, and none for feature egs on the CPU
     pin_memory: bool | None = None  # None: on a GPU
     use_fast_loader: bool = True
     max_prefetch: int = Field(default=10, ge=1)
     shuffle_buffer: int = Field(default=4096, ge=1)  # samples of shards that each rank holds in memory
+    whole_step: ClassVar[bool] = False  # whether batch_size is that of all processes and accumulated batches together
+
+
+class LoaderSettings(BatchSettings):
+    """For chunks of speech."""
+
+    batch_size: int = Field(default=128, ge=2)
+    random_offset: bool = False  # move each chunk to a new place in its utterance, every epoch
 
 
 class MaskSettings(Settings):

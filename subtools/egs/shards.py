@@ -77,15 +77,23 @@ def expand(pattern: str, folder: Path) -> Iterator[str]:
 
 
 class ShardList:
-    """A file of patterns, one a line, with the number of samples in each of their shards."""
+    """A file of shards with the number of samples in each. A line is a pattern, or one shard, a tab and its count."""
 
     is_wav = True
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        lines = (line for _, line in read_lines(path) if not line.startswith("#"))
-        self.locations = [location for line in lines for location in expand(line, path.parent.absolute())]
-        self.sizes = np.array(_sizes(self.locations, path.with_suffix("")), np.int64)
+        self.locations: list[str] = []
+        given, folder = {}, path.parent.absolute()
+        for line in (line for _, line in read_lines(path) if not line.startswith("#")):
+            if counted := re.fullmatch(r"(.+)\t([0-9]{1,15})", line):
+                self.locations.append(counted[1] if counted[1].endswith("|") else os.path.join(folder, counted[1]))
+                given[self.locations[-1]] = int(counted[2])
+            else:
+                self.locations += expand(line, folder)
+        others = [location for location in self.locations if location not in given]
+        given |= zip(others, _sizes(others, path.with_suffix("")), strict=True)
+        self.sizes = np.array([given[location] for location in self.locations], np.int64)
 
     def __len__(self) -> int:
         return int(self.sizes.sum())

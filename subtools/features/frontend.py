@@ -20,6 +20,7 @@ from subtools.kaldi.options import load_options
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+SPECTROGRAM = "spectrogram"  # the type of the features of other tasks
 # These say how a corpus was read. They do not change what a model expects.
 _READING = ("dither", "channel", "min_duration", "allow_downsample", "allow_upsample", "omit_unvoiced_utts")
 
@@ -67,6 +68,8 @@ class Frontend:
     @classmethod
     def load(cls, directory: Path) -> Self:
         record = read_json(directory / FRONTEND, format_version=FORMAT_VERSION)
+        if isinstance(features := record.get("features"), dict) and features.get("type") == SPECTROGRAM:
+            raise SubtoolsError(f"{directory} has spectrograms, and this needs fbank or MFCC; run make-features")
         try:
             return cls.from_json(record)
         except (KeyError, TypeError, ValueError, AttributeError, SubtoolsError) as error:

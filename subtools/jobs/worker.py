@@ -32,6 +32,7 @@ class Worker(ABC):
     """Made once in each job, from the job's part of the data and from parameters that JSON can hold, with its `job`."""
 
     name: ClassVar[str]  # of the tool, and so of its logs
+    compression: ClassVar[str | None] = None  # of its matrices, if that is not the user's choice
 
     def __init__(self, data: DataDir, params: dict[str, Any]) -> None:
         self.notes: Counter[str] = Counter()
@@ -84,7 +85,7 @@ def run_job(work: Path, job: int, attempt: str | None = None) -> None:
                     continue
                 if table not in writers:
                     stream = stack.enter_context(atomic_write(folder / f"{table}.ark", binary=True))
-                    compression = "auto" if plan["params"].get("compress") else None
+                    compression = worker.compression or ("auto" if plan["params"].get("compress") else None)
                     writers[table] = ArchiveWriter(stream, "", compression=compression)  # named when it is merged
                     tables[table] = writers[table].index
                 writers[table].write(key, value)

@@ -170,6 +170,16 @@ def check_output(out: Path, *inputs: Path) -> None:
         raise SubtoolsError(f"{out} holds other files ({examples(names)}); give a new directory for the output")
 
 
+def check_generated_output(out: Path) -> None:
+    """Refuse to put generated data in the place of real data, as a forgotten --corpus would."""
+    check_output(out)
+    if out.is_dir() and table_names(out) and not (out / SYNTHETIC).exists():
+        raise SubtoolsError(
+            f"{out} holds other data, which synthetic data would replace. Give the --corpus that it came from, or "
+            "another --work-dir"
+        )
+
+
 def _interrupted(out: Path) -> bool:
     return (out / ".backup").is_dir() or (out / ".lock").is_file()
 
@@ -187,6 +197,13 @@ def new_data_dir(out: Path, *inputs: Path) -> Iterator[Path]:
             install_tables(scratch, out, remove=[name for name in table_names(out) if name not in added])
         else:
             scratch.rename(out)
+
+
+def retire(out: Path) -> None:
+    """Move the tables of a part that the corpus no longer has to its backup, or a recipe would go on using them."""
+    if out.is_dir() and table_names(out):
+        with scratch_directory(out) as empty:
+            install_tables(empty, out, remove=table_names(out))
 
 
 def _identical(first: Path, second: Path) -> bool:

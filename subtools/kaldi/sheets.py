@@ -15,17 +15,17 @@ Row = tuple[int, list[str]]
 _PADDING = " \t\u00a0\u200b"
 
 
-def read_sheet(path: Path, *, spaces: bool = False) -> Iterator[Row]:
+def read_sheet(path: Path, *, spaces: bool = False, separator: str | None = None) -> Iterator[Row]:
     """Yield (line number, cells) for each row that is not empty or a # comment.
 
-    The separator (tab, semicolon, comma or bar) is detected once. With `spaces`, white space may separate too.
+    The separator (tab, semicolon, comma or bar) is detected, unless given. With `spaces`, white space may separate too.
     """
     lines = read_lines(path, strip=False)
     head = list(islice(lines, 50))
     if head and (named := re.fullmatch(r'"?sep=(.)"?[,;\t]*', head[0][1].strip(" "), re.IGNORECASE)):
         head, separator = head[1:], named[1]
     else:
-        separator = _separator([line for _, line in head if not line.startswith("#")], spaces)
+        separator = separator or _separator([line for _, line in head if not line.startswith("#")], spaces)
     if separator == " ":
         for number, line in chain(head, lines):
             if not line.startswith("# "):

@@ -1,1 +1,40 @@
-"""What each kind of recipe adds to the engine."""
+"""What each kind of recipe adds to the engine. A task's package is imported only when an experiment names it.
+
+Each has `experiment.Experiment`, which imports no torch, and `training.TaskRun`.
+"""
+
+import importlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from subtools.errors import SubtoolsError, suggestion
+from subtools.installation import EXTRAS, require
+
+if TYPE_CHECKING:
+    from subtools.training.experiment import BaseExperiment
+    from subtools.training.runs import Run
+
+TASKS = ("speaker", "asr", "audio_text", "active_speaker", "vision_language")
+
+
+def load_any_experiment(path: str | None, overrides: Sequence[str], task: str | None = None) -> "BaseExperiment":
+    """The experiment of the task that it names. With `task`, that of another is refused."""
+    from subtools.training.experiment import BaseExperiment  # pydantic is slow to import
+
+    tree, source = BaseExperiment.read_tree(path, overrides)
+    name = str(tree.get("task", task or "speaker"))
+    if name not in TASKS:
+        raise SubtoolsError(f"{source}: unknown task {name}; {suggestion(name, TASKS)}")
+    if task and name != task:
+        raise SubtoolsError(f"{source} is an experiment of the task {name}, and this tool is for {task}")
+    return importlib.import_module(f"subtools.tasks.{name}.experiment").Experiment.load(path, overrides)
+
+
+def require_extra(task: str) -> None:
+    require(f"the task {task}", *EXTRAS.get(task.replace("_", "-"), ()))
+
+
+def run_of(experiment: "BaseExperiment", egs: Path) -> "Run":
+    require_extra(experiment.task)
+    return importlib.import_module(f"subtools.tasks.{experiment.task}.training").TaskRun(egs, experiment)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from subtools.files import atomic_write
 from subtools.kaldi.matrices import Array
 
-_TITLES = {"loss": "loss", "acc": "accuracy without margin (%)", "dev_eer": "EER on development trials (%)"}
+_TITLES = {"loss": "loss", "acc": "accuracy (%)", "dev_eer": "EER on development trials (%)"}
 _POINTS = 300
 
 

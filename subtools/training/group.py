@@ -52,6 +52,19 @@ class Group:
     def synchronize_norms(self, model: nn.Module) -> None:
         """Make batch norm use the joined batch. Only GPUs can."""
 
+    def join_rows(self, rows: Tensor) -> Tensor:
+        """The rows of all processes, for a loss that every process takes over all of them.
+
+        Gradients reach only its own rows, magnified so that the trainer's mean over the processes is exact.
+        """
+        counts = self.gather(len(rows))
+        own = slice(sum(counts[: self.rank]), sum(counts[: self.rank + 1]))
+        joined = rows.new_zeros(sum(counts), *rows.shape[1:])
+        joined[own] = rows.detach()
+        joined = self.add(joined)
+        joined[own] += (rows - rows.detach()) * (sum(counts) / len(rows))
+        return joined
+
     def any(self, *flags: int) -> list[bool]:
         """For each flag, whether some process has raised it."""
         counts = flags if self.size == 1 else self.add(torch.tensor([float(bool(flag)) for flag in flags])).tolist()

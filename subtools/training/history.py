@@ -8,9 +8,10 @@ from typing import Any, Self
 
 from subtools.files import atomic_write
 from subtools.installation import require
+from subtools.kaldi.matrices import Array
 from subtools.training.task import Progress
 
-_DECIMALS = {"lr": 8, "train_loss": 6, "valid_loss": 6, "seconds": 4, "data_wait": 4}
+_DECIMALS = {"lr": 8, "loss": 6, "norm": 4, "seconds": 4, "wait": 4}  # by a name's last word
 
 
 class History:
@@ -44,11 +45,20 @@ class History:
     def add(self, row: dict[str, float]) -> None:
         self._position += 1
         row = row | {"position": self._position}
-        cells = {k: str(v) if isinstance(v, int) else f"{v:.{_DECIMALS.get(k, 2)}f}" for k, v in row.items()}
+        decimals = {name: _DECIMALS.get(name.rpartition("_")[2], 2) for name in row}
+        cells = {k: str(v) if isinstance(v, int) else f"{v:.{decimals[k]}f}" for k, v in row.items()}
         self._stream.write(",".join(cells.get(name, "") for name in self._columns) + "\n")
         if self._board:
             for name in row.keys() - {"epoch", "iter", "position"}:
                 self._board.add_scalar(name, row[name], row["position"])
+
+    def add_picture(self, name: str, epoch: int, picture: Array) -> None:
+        from PIL import Image
+
+        with atomic_write(self.path.parent / name / f"{epoch}.png", binary=True) as stream:
+            Image.fromarray(picture).save(stream, "PNG")
+        if self._board:
+            self._board.add_image(name, picture, self._position, dataformats="HW")
 
 
 def _summary_writer(directory: Path, position: int) -> Any:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from subtools.egs.loader import Batch, Loader
+from subtools.egs.loader import Batch, Batches
 from subtools.errors import SubtoolsError
 from subtools.files import write_text
 from subtools.training import curves
@@ -19,7 +19,7 @@ _SMOOTHING = 0.98
 _NOISY_START, _DIVERGED_END = 5, 10  # points left out
 
 
-def _endless(loader: Loader) -> Iterator[list[Batch]]:
+def _endless(loader: Batches) -> Iterator[list[Batch]]:
     """Each step's batch. A rank may have none at the last step of validation."""
     for epoch in count():
         batches = loader.batches(epoch)
@@ -33,7 +33,8 @@ def find_rate(
 
     Rates are those to set; the optimiser gets them times `scale`.
     """
-    names = [f"{part}_{name}" for part in ("train", "valid") for name in ("loss", *task.metrics)]
+    measures = ["loss", *(name for name in task.metrics if name == "acc")]
+    names = [f"{part}_{name}" for part in ("train", "valid") for name in measures]
     train, valid = _endless(task.train_loader), _endless(task.valid_loader) if task.valid_loader else None
     average, best, rows = np.zeros(len(names)), np.inf, []
     rates = np.geomspace(settings.init_lr, settings.final_lr, settings.num_iters).tolist()
@@ -46,7 +47,9 @@ def find_rate(
             break
         validated = updater.validate(next(valid)) if valid else dict.fromkeys(trained, np.nan)
         values = [
-            value if name == "loss" else value / 100 for part in (trained, validated) for name, value in part.items()
+            part.get(name, np.nan) / (1 if name == "loss" else 100)
+            for part in (trained, validated)
+            for name in measures
         ]
         average = _SMOOTHING * average + (1 - _SMOOTHING) * np.array(values)
         smoothed = average / (1 - _SMOOTHING ** (step + 1))

@@ -59,6 +59,10 @@ class ModelDir:
             )
         return read_json(self._manifest, format_version=FORMAT_VERSION)
 
+    def check_task(self, task: str) -> None:
+        if (found := self.manifest().get("task")) != task:
+            raise SubtoolsError(f"{self.path} is a model of the task {found}, not of {task}")
+
     def write_manifest(self, **facts: object) -> None:
         write_json(self._manifest, {"format_version": FORMAT_VERSION, **facts})
 

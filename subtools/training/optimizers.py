@@ -11,11 +11,13 @@ from subtools.training.settings import OptimizerSettings
 
 _EPS = 1e-8
 
+Parameters = list[nn.Parameter] | list[dict[str, Any]]  # or groups of them
+
 
 class _TensorWise(torch.optim.Optimizer):
     """An optimiser that updates each tensor alone, with decoupled weight decay."""
 
-    def __init__(self, parameters: list[nn.Parameter], settings: OptimizerSettings) -> None:
+    def __init__(self, parameters: Parameters, settings: OptimizerSettings) -> None:
         betas = settings.beta1, settings.beta2, settings.beta3
         super().__init__(parameters, {"lr": settings.learn_rate, "betas": betas, "weight_decay": settings.weight_decay})
 
@@ -111,7 +113,7 @@ def _orthogonalized(matrix: Tensor) -> Tensor:
     return x
 
 
-def _sgd(parameters: list[nn.Parameter], settings: OptimizerSettings) -> torch.optim.Optimizer:
+def _sgd(parameters: Parameters, settings: OptimizerSettings) -> torch.optim.Optimizer:
     decoupled = settings.name == "sgdW"
     decay = 0 if decoupled else settings.weight_decay
     sgd = torch.optim.SGD(
@@ -119,20 +121,26 @@ def _sgd(parameters: list[nn.Parameter], settings: OptimizerSettings) -> torch.o
     )
 
     def shrink(*_: object) -> None:
-        for weight in (weight for weight in parameters if weight.grad is not None):
-            weight.detach().mul_(1 - sgd.param_groups[0]["lr"] * settings.weight_decay)
+        for group in sgd.param_groups:
+            for weight in (weight for weight in group["params"] if weight.grad is not None):
+                weight.detach().mul_(1 - group["lr"] * settings.weight_decay)
 
     if decoupled:
         sgd.register_step_pre_hook(shrink)
     return sgd
 
 
-Factory = Callable[[list[nn.Parameter], OptimizerSettings], torch.optim.Optimizer]
+Factory = Callable[[Parameters, OptimizerSettings], torch.optim.Optimizer]
 
 
 def _adam_like(kind: Callable[..., torch.optim.Optimizer], **options: bool) -> Factory:
     return lambda parameters, settings: kind(
-        parameters, settings.learn_rate, (settings.beta1, settings.beta2), weight_decay=settings.weight_decay, **options
+        parameters,
+        settings.learn_rate,
+        (settings.beta1, settings.beta2),
+        settings.epsilon,
+        settings.weight_decay,
+        **options,
     )
 
 

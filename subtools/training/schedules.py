@@ -36,7 +36,7 @@ class Schedule:
 
     def rate(self, progress: Progress) -> float:
         settings, peak = self._settings, self._peak
-        warmup = round(settings.warmup_epochs * progress.steps_per_epoch)
+        warmup = round(settings.warmup_epochs * progress.steps_per_epoch) + settings.warmup_steps
         last = progress.epochs * progress.steps_per_epoch - 1
         share = max(progress.position - warmup, 0) / max(last - warmup, 1)
         match settings.name:
@@ -45,19 +45,27 @@ class Schedule:
             case "exponential":
                 rate = peak * (settings.final_lr / peak) ** share
             case "one-cycle":
-                rate = self._one_cycle(progress.position, last)
+                first = peak / settings.one_cycle.div_factor
+                rate = self._one_cycle(progress, first, peak, first / settings.one_cycle.final_div_factor)
+            case "step":
+                rate = peak * settings.step.factor ** (progress.epoch // settings.step.epochs)
             case "warmR":
                 rate = self._warm_restarts(progress)
             case _:
                 rate = self.plateau.rate
         return rate * min(1, (progress.position + 1) / max(warmup, 1))
 
-    def _one_cycle(self, position: int, last: int) -> float:
-        cycle = self._settings.one_cycle
-        first, top = self._peak / cycle.div_factor, max(cycle.pct_start * (last + 1) - 1, 0)
+    def beta1(self, progress: Progress) -> float | None:
+        """The momentum, if the schedule moves it."""
+        ends = self._settings.one_cycle.beta1 if self._settings.name == "one-cycle" else None
+        return self._one_cycle(progress, ends[1], ends[0], ends[1]) if ends else None
+
+    def _one_cycle(self, progress: Progress, first: float, peak: float, end: float) -> float:
+        position, last = progress.position, progress.epochs * progress.steps_per_epoch - 1
+        top = max(self._settings.one_cycle.pct_start * (last + 1) - 1, 0)
         if position < top:
-            return _cosine(first, self._peak, position / top)
-        return _cosine(self._peak, first / cycle.final_div_factor, (position - top) / max(last - top, 1))
+            return _cosine(first, peak, position / top)
+        return _cosine(peak, end, (position - top) / max(last - top, 1))
 
     def _warm_restarts(self, progress: Progress) -> float:
         warm = self._settings.warmR

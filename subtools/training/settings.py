@@ -21,11 +21,14 @@ class OptimizerSettings(Settings):
     beta2: Beta = 0.999
     beta3: Beta = 0.999
     weight_decay: float = Field(default=2e-5, ge=0)
+    epsilon: float = Field(default=1e-8, gt=0)  # of adam, adamW and radam
     nesterov: bool = False
     lookahead: LookaheadSettings = LookaheadSettings()
     gc: bool = False
     lr_scaling: Literal["linear", "sqrt", "none"] = "linear"  # with the number of processes
     max_change: float = 10.0  # the largest L2 norm of all gradients together; 0 or less turns it off
+    clip_value: float | None = Field(default=None, gt=0)  # the largest size of any one gradient
+    rate_factors: dict[str, Annotated[float, Field(gt=0)]] = Field(default_factory=dict)  # by part of the model
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -60,15 +63,23 @@ class OneCycleSettings(Settings):
     pct_start: float = Field(default=0.3, ge=0, lt=1)
     div_factor: float = Field(default=25.0, gt=0)
     final_div_factor: float = Field(default=1e4, gt=0)
+    beta1: tuple[Beta, Beta] | None = None  # at the highest rate and at the lowest; None leaves it alone
+
+
+class StepDecaySettings(Settings):
+    factor: float = Field(default=0.95, gt=0, le=1)
+    epochs: int = Field(default=1, ge=1)
 
 
 class SchedulerSettings(Settings):
-    name: Literal["reduceP", "warmR", "one-cycle", "cosine", "exponential", "constant"] = "reduceP"
+    name: Literal["reduceP", "warmR", "one-cycle", "cosine", "exponential", "step", "constant"] = "reduceP"
     warmup_epochs: float = Field(default=0.0, ge=0)
+    warmup_steps: int = Field(default=0, ge=0)  # on top of those
     final_lr: float = Field(default=1e-5, gt=0)  # of cosine and exponential
     warmR: WarmRestartSettings = WarmRestartSettings()
     reduceP: PlateauSettings = PlateauSettings()
     one_cycle: OneCycleSettings = OneCycleSettings()
+    step: StepDecaySettings = StepDecaySettings()
 
 
 class TrainSettings(Settings):
@@ -82,9 +93,11 @@ class TrainSettings(Settings):
     report_times_every_epoch: int | None = Field(default=None, ge=1)
     checkpoint_minutes: float = Field(default=15.0, ge=0)  # 0 turns it off
     checkpoint_steps: int = Field(default=0, ge=0)
+    save_every: int = Field(default=1, ge=1)  # epochs between those whose weights are kept
     keep_states: int = Field(default=2, ge=0)  # epochs whose optimiser state is kept, for --train-stage N
     max_nan_steps: int = Field(default=3, ge=1)  # among the last 100
     tensorboard: bool = False
+    log_grad_norm: bool = False  # the L2 norm of all gradients, before clipping
 
 
 class FinderSettings(Settings):
@@ -93,12 +106,25 @@ class FinderSettings(Settings):
     final_lr: float = Field(default=10.0, gt=0)
 
 
-class TransferSettings(Settings):
+class StartSettings(Settings):
     exist_model: str | None = None  # a model directory or a weights file
+    on_mismatch: Literal["error", "skip", "partial"] = "error"
+    with_state: bool = False  # also take the optimiser and the counters from that directory
+    start_epoch: int = Field(default=0, ge=0)  # count this many as done, for the schedules and the files' names
+
+    @model_validator(mode="after")
+    def _check_state(self) -> Self:
+        if self.with_state and (not self.exist_model or self.start_epoch):
+            raise ValueError("with_state needs exist_model, and takes start_epoch from it")
+        return self
+
+
+class TransferSettings(StartSettings):
+    """For speakers."""
+
     inherit: bool | None = None  # take its sections `model` and `features`; None: those that are not given
     head: Literal["new", "keep"] = "new"
     freeze_encoder: bool = False
-    on_mismatch: Literal["error", "skip", "partial"] = "error"
 
     @model_validator(mode="after")
     def _check(self) -> Self:

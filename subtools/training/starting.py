@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from subtools.errors import SubtoolsError, examples
@@ -11,7 +12,7 @@ from subtools.jobs.ranks import job_identity
 from subtools.settings import under
 from subtools.training import weights
 from subtools.training.modeldir import ModelDir
-from subtools.training.settings import FREE_ON_RESUME
+from subtools.training.settings import FREE_ON_RESUME, StartSettings
 from subtools.training.task import Task
 from subtools.training.trainer import Trainer
 
@@ -49,6 +50,16 @@ def check_same_run(directory: ModelDir, then: Mapping[str, Any], now: Mapping[st
         raise SubtoolsError(
             f"{directory.path} was trained with other settings or data: {examples(changes, 5)}. {_REMEDY}"
         )
+
+
+def set_counters(trainer: Trainer, settings: StartSettings, epochs: int) -> None:
+    """Start a new run past its first step, if the settings say so."""
+    if settings.with_state:
+        trainer.restore(ModelDir(Path(settings.exist_model or "")).latest_state)
+    else:
+        trainer.skip_to(settings.start_epoch)
+    if trainer.epoch >= epochs:
+        raise SubtoolsError(f"the run would start after epoch {trainer.epoch}, so train.epochs must be more than that")
 
 
 def resume(trainer: Trainer, task: Task, directory: ModelDir, after_epoch: int | None) -> None:

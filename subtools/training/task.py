@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from subtools.egs.loader import Batch, Loader
+from subtools.egs.loader import Batch, Batches
+from subtools.kaldi.matrices import Array
 from subtools.kaldi.skips import MAX_BAD
 from subtools.training.group import Group
 
@@ -26,17 +27,21 @@ class Progress:
 
 class Task(ABC):
     model: nn.Module  # everything that is trained and saved
-    train_loader: Loader
-    valid_loader: Loader | None = None
+    train_loader: Batches
+    valid_loader: Batches | None = None
     group: Group = Group()  # the processes that its loaders are split over
     skips_weights = False  # whether a step may leave some weights unused
     max_bad = MAX_BAD  # the share of an epoch's examples that may be unreadable
-    metrics: tuple[str, ...] = ()  # what `loss` gives beside the loss, in percent
+    metrics: tuple[str, ...] = ()  # what `loss` gives beside the loss: parts of it, named ..._loss, or percentages
     evaluations: tuple[str, ...] = ()  # what `evaluate` gives
 
     @abstractmethod
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        """The batch's mean loss and mean metrics, in the model's current mode."""
+        """The batch's mean loss and mean metrics, in the model's current mode. Those of other tasks are left out."""
+
+    def rate_factor(self, batch: Batch) -> float:
+        """For the learning rate of a step that starts with this batch."""
+        return 1.0
 
     def start_step(self, progress: Progress) -> None:
         """Put the model in training mode and apply the task's schedules."""
@@ -45,4 +50,8 @@ class Task(ABC):
 
     def evaluate(self) -> dict[str, float]:
         """Measures of the whole task, taken after each epoch in eval mode. Every process is asked."""
+        return {}
+
+    def pictures(self) -> dict[str, Array]:
+        """Grey 8-bit images for the log, after each epoch in eval mode. Only rank 0 is asked."""
         return {}

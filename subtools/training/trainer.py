@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from subtools.egs.loader import Batch, Loader
+from subtools.egs.loader import Batch, Batches
 from subtools.errors import SubtoolsError, counted
 from subtools.files import atomic_write
 from subtools.kaldi.skips import skip_list
@@ -59,6 +59,11 @@ class Trainer:
         self._stop = StopRequest()
         self._saved_at = time.monotonic()
 
+    @property
+    def epoch(self) -> int:
+        """How many are done."""
+        return self.position // self._steps_per_epoch
+
     def restore(self, path: Path) -> None:
         state = weights.load(path)
         if state.get("format_version") != FORMAT_VERSION:
@@ -68,11 +73,12 @@ class Trainer:
                 f"{self._directory.path} is already past train.epochs={epochs}. Extract from that epoch with "
                 f"extract.epochs, or go back to it with --train-stage {epochs}"
             )
-        if (ranks := len(state["randoms"])) != self._group.size:
+        if (ranks := len(state["randoms"])) != self._group.size or state["steps_per_epoch"] != self._steps_per_epoch:
             # The batches are others now, so a place inside the epoch means nothing.
             epoch = state["position"] // state["steps_per_epoch"]
             state |= {"position": epoch * self._steps_per_epoch, "nan_steps": [], "damage": (0, {})}
             change = f"{counted(self._group.size, 'rank')} in place of {ranks}"
+            change = "epochs of another length" if ranks == self._group.size else change
             if epoch < epochs:
                 log.warning("%s: going on with the latest weights from the start of epoch %d", change, epoch + 1)
         self._load(state, path)
@@ -125,7 +131,8 @@ class Trainer:
         elif self.position:
             log.info("resuming at epoch %d, step %d of %d", epoch + 1, iteration + 1, self._steps_per_epoch)
         pairs = [f"{part}_{name}" for name in ("loss", *self._task.metrics) for part in ("train", "valid")]
-        columns = ["epoch", "iter", "position", "lr", *pairs, *self._task.evaluations, "seconds", "data_wait"]
+        others = [*self._task.evaluations, *["grad_norm"] * settings.log_grad_norm]
+        columns = ["epoch", "iter", "position", "lr", *pairs, *others, "seconds", "data_wait"]
         with ExitStack() as stack, self._stop.deferred():
 
             def open_history() -> None:
@@ -147,6 +154,9 @@ class Trainer:
     def _write_final(self) -> None:
         directory, epochs = self._directory, self._settings.epochs
         last = [directory.params(n) for n in range(max(epochs - self._settings.average_last, 0) + 1, epochs + 1)]
+        if not last[-1].exists():  # train.save_every passed it over, and train.epochs was then lowered to it
+            weights.save(weights.weights_of(self._task.model), last[-1])
+        last = [path for path in last[:-1] if path.exists()] + last[-1:]  # a run may have started among them
         if len(last) > 1:
             weights.save(weights.average(last), directory.final)
         else:  # the same bytes, so that vectors from either file count as one model's
@@ -176,6 +186,7 @@ class Trainer:
                 stop, due = self._group.any(self._stop.number, self._checkpoint_due())
                 if iteration + 1 == steps:
                     self._damage.finish()
+                    self._group.on_first(lambda: self._save_pictures(epoch + 1))
                     self._save_epoch(epoch + 1)
                 elif stop or due:
                     self._save()
@@ -187,7 +198,8 @@ class Trainer:
             name: value for name, value in row.items() if name.startswith("valid_") or name in self._task.evaluations
         }
         waiting = sums["data_wait"] / sums["seconds"]
-        log.info("%s: %s; %.1f s, %.0f%% waiting for data", title, _shown(means | ends), sums["seconds"], 100 * waiting)
+        times = f"{sums['seconds']:.1f} s, {waiting:.0%} waiting for data"
+        log.info("%s: %s; rate %.2g; %s", title, _shown(means | ends), row["lr"], times)
 
     def _step(self, progress: Progress, batches: Iterator[Batch]) -> dict[str, float]:
         """Take one step, and return its row of the log."""
@@ -200,13 +212,15 @@ class Trainer:
         if self._group.any(failure is not None)[0]:
             self._save()  # the steps so far are sound, and the user may mend the file
             self._group.end_if_failed(failure)
-        waited, rate = time.perf_counter() - started, self._schedule.rate(progress) * self._rate_scale
+        waited = time.perf_counter() - started
+        rate = self._schedule.rate(progress) * self._rate_scale * self._task.rate_factor(taken[0])
         self._task.start_step(progress)
-        if (values := self._updater.step(taken, rate)) is None:
+        if (values := self._updater.step(taken, rate, self._schedule.beta1(progress))) is None:
             self._nans.note(self.position, taken)
         self.position += 1
         row = {"epoch": progress.epoch + 1, "iter": progress.iteration + 1, "lr": rate}
         row |= {f"train_{name}": value for name, value in (values or {"loss": math.nan}).items()}
+        row |= {"grad_norm": self._updater.gradient_norm} if self._settings.log_grad_norm else {}
         return row | self._validate(progress) | {"seconds": time.perf_counter() - started, "data_wait": waited}
 
     def _validate(self, progress: Progress) -> dict[str, float]:
@@ -221,10 +235,11 @@ class Trainer:
                 self._save_weights(f"{progress.epoch + 1}.{progress.iteration + 1}")
         if is_last:
             task.model.eval()
-            row |= task.evaluate()
+            with torch.no_grad():
+                row |= task.evaluate()
         return row
 
-    def _checked(self, loader: Loader, *, tell: bool) -> Iterator[Batch]:
+    def _checked(self, loader: Batches, *, tell: bool) -> Iterator[Batch]:
         """The validation batches. After the last, all ranks deal together with what any could not read."""
         damage = Damage(loader.count, self._task.max_bad, skip_list(self._directory.path, "valid"), self._group)
         failure = None
@@ -253,9 +268,16 @@ class Trainer:
     def _save_weights(self, name: int | str) -> None:
         self._group.on_first(lambda: weights.save(weights.weights_of(self._task.model), self._directory.params(name)))
 
+    @torch.no_grad()
+    def _save_pictures(self, epoch: int) -> None:
+        assert self._history
+        for name, picture in self._task.pictures().items():
+            self._history.add_picture(name, epoch, picture)
+
     def _save_epoch(self, epoch: int) -> None:
-        directory, keep = self._directory, self._settings.keep_states
-        self._save_weights(epoch)
+        settings, directory, keep = self._settings, self._directory, self._settings.keep_states
+        if epoch % settings.save_every == 0 or epoch > settings.epochs - settings.average_last:
+            self._save_weights(epoch)
         self._save(*[directory.state(epoch)] * bool(keep))
         for old in range(1, epoch - keep + 1) if self._group.rank == 0 else ():
             directory.state(old).unlink(missing_ok=True)

@@ -1,12 +1,13 @@
 """One step: forward and backward over its batches, then the update, unless something is not finite."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from subtools.egs.loader import Batch
+from subtools.errors import SubtoolsError, suggestion
 from subtools.training.optimizers import OPTIMIZERS
 from subtools.training.settings import OptimizerSettings
 from subtools.training.task import Task
@@ -22,9 +23,13 @@ class _Measured(torch.nn.Module):
         self.model, self._task, self._device, self._dtype = task.model, task, device, dtype
 
     def forward(self, batch: Batch) -> torch.Tensor:
+        """[2, measures]: the loss and the metrics, and 1 for each that the batch has."""
         with torch.autocast(self._device.type, self._dtype, enabled=self._dtype is not None):
             loss, metrics = self._task.loss(batch)
-        return torch.stack([loss.float(), *(metrics[name].detach().float() for name in self._task.metrics)])
+        loss = loss.float()
+        one, zero, names = loss.new_ones(()), loss.new_zeros(()), self._task.metrics
+        values = [loss, *(metrics.get(name, zero).detach().float() for name in names)]
+        return torch.stack([*values, one, *(one if name in metrics else zero for name in names)]).view(2, -1)
 
 
 class Updater:
@@ -35,7 +40,9 @@ class Updater:
         self._measure = _Measured(task, device, _PRECISIONS.get(precision))
         self._replica = task.group.replicate(self._measure, skips_weights=task.skips_weights)
         self._weights: list[Any] = [weight for weight in task.model.parameters() if weight.requires_grad]
-        self._optimizer = OPTIMIZERS[settings.name](self._weights, settings)
+        self._optimizer = OPTIMIZERS[settings.name](_groups(task.model, settings.rate_factors), settings)
+        self._factors = [group["factor"] for group in self._optimizer.param_groups]
+        self.gradient_norm = math.nan  # of the last step
         self._scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
         self._slow = [weight.detach().clone() for weight in self._weights] if settings.lookahead.alpha else []
         self._updates = 0
@@ -43,15 +50,15 @@ class Updater:
         self._buffers = [buffer for name, buffer in task.model.named_buffers() if name in saved]
         self._buffers_before = [buffer.clone() for buffer in self._buffers]
 
-    def step(self, batches: Sequence[Batch], rate: float) -> dict[str, float] | None:
+    def step(self, batches: Sequence[Batch], rate: float, beta1: float | None = None) -> dict[str, float] | None:
         """Returns the mean loss and metrics. None means NaN or infinity, and that the model is as it was."""
         self._optimizer.zero_grad()
         _copy(self._buffers_before, self._buffers)
         total = sum(len(batch.keys) + batch.others for batch in batches)
-        sums = torch.zeros(1 + len(self._task.metrics), device=self._device)
+        sums = torch.zeros(2 * (1 + len(self._task.metrics)), device=self._device)
         for number, batch in enumerate(batches, 1):
             with self._replica.passes(last=number == len(batches)):
-                values, share = self._replica.forward(batch), len(batch.keys) / total
+                values, share = self._replica.forward(batch).flatten(), len(batch.keys) / total
                 self._scaler.scale(values[0] * (share * self._group.size)).backward()
             sums += values.detach() * share
         if self._group.size > 1:
@@ -61,21 +68,28 @@ class Updater:
         for gradient in gradients if self._settings.gc else ():
             if gradient.ndim > 1 and gradient[0].numel() > 1:
                 gradient -= gradient.mean(tuple(range(1, gradient.ndim)), keepdim=True)
-        norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
-        for group in self._optimizer.param_groups:
-            group["lr"] = rate
+        whole = norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
+        if self._settings.clip_value:
+            torch.nn.utils.clip_grad_value_(self._weights, self._settings.clip_value, foreach=True)
+            norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
+        for group, factor in zip(self._optimizer.param_groups, self._factors, strict=True):
+            group["lr"] = rate * factor
+            if beta1 is not None:
+                group |= {"betas": (beta1, *group["betas"][1:])} if "betas" in group else {"momentum": beta1}
         if not self._updates:  # only now, as the weights may have been loaded since
             _copy(self._slow, self._weights)
         limit = self._settings.max_change if self._settings.max_change > 0 else math.inf
         if fused := bool(self._optimizer.defaults.get("fused")):
             # These clip, or skip the step, by themselves, so a GPU has all its work before the host waits for it.
             vars(self._optimizer).update(
-                grad_scale=(norm / limit).clamp(min=1), found_inf=1 - (sums[0] + norm).isfinite().float()
+                grad_scale=(norm / limit).clamp(min=1), found_inf=1 - (sums[0] + whole).isfinite().float()
             )
             self._optimizer.step()
-        *means, length = torch.cat([sums, norm[None]]).tolist()  # the step's one transfer
+        *means, self.gradient_norm, length = torch.cat(
+            [sums, whole[None], norm[None]]
+        ).tolist()  # the step's one transfer
         finite = math.isfinite(means[0])
-        if finite and math.isfinite(length):
+        if finite and math.isfinite(self.gradient_norm):
             if not fused:
                 if length > limit:
                     torch._foreach_mul_(gradients, limit / length)
@@ -97,8 +111,11 @@ class Updater:
             torch.add(before, change.view(now.shape), out=now)
         return sums
 
-    def _named(self, values: list[float]) -> dict[str, float]:
-        return dict(zip(("loss", *self._task.metrics), values, strict=True))
+    def _named(self, sums: list[float]) -> dict[str, float]:
+        """Means, from the sums of values and then of weights."""
+        half = len(sums) // 2
+        measures = zip(("loss", *self._task.metrics), sums[:half], sums[half:], strict=True)
+        return {name: total / weight for name, total, weight in measures if weight}
 
     def _look_ahead(self) -> None:
         self._updates += 1
@@ -110,12 +127,10 @@ class Updater:
     def validate(self, batches: Iterable[Batch]) -> dict[str, float]:
         """The mean loss and metrics over the `batches` of all processes, in eval mode."""
         self._task.model.eval()
-        sums = torch.zeros(2 + len(self._task.metrics), device=self._device)
+        sums = torch.zeros(2, 1 + len(self._task.metrics), device=self._device)
         for batch in batches:
-            sums[1:] += self._measure(batch) * len(batch.keys)
-            sums[0] += len(batch.keys)
-        sums = self._group.add(sums)
-        return self._named((sums[1:] / sums[0]).tolist())
+            sums += self._measure(batch) * len(batch.keys)
+        return self._named(self._group.add(sums).flatten().tolist())
 
     def state_dict(self) -> dict[str, Any]:
         parts = {"optimizer": self._optimizer.state_dict(), "scaler": self._scaler.state_dict()}
@@ -126,6 +141,18 @@ class Updater:
         self._scaler.load_state_dict(state["scaler"])
         _copy(self._slow, state["slow"])
         self._updates = state["updates"]
+
+
+def _groups(model: torch.nn.Module, factors: Mapping[str, float]) -> list[dict[str, Any]]:
+    """The weights, by the part of the model whose rate factor they have."""
+    parts = [name for name, _ in model.named_children()]
+    if unknown := [name for name in factors if name not in parts]:
+        raise SubtoolsError(f"optimizer.rate_factors: the model has no {unknown[0]}; {suggestion(unknown[0], parts)}")
+    groups: dict[float, list[torch.nn.Parameter]] = {}
+    for name, weight in model.named_parameters():
+        if weight.requires_grad:
+            groups.setdefault(factors.get(name.partition(".")[0], 1.0), []).append(weight)
+    return [{"params": weights, "factor": factor} for factor, weights in groups.items()]
 
 
 @torch.no_grad()

@@ -1,7 +1,9 @@
 """Torch files: saving them whole, loading them without running code, averaging, and transfer between models."""
 
 import io
+import logging
 import pickle
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,10 @@ from torch import Tensor
 
 from subtools.errors import SubtoolsError, examples
 from subtools.files import atomic_write
+from subtools.kaldi.tables import write_rows
 from subtools.training.modeldir import check_whole
+
+log = logging.getLogger(__name__)
 
 Weights = dict[str, Tensor]
 
@@ -116,3 +121,11 @@ def transfer(target: Weights, source: Weights, on_mismatch: str, origin: Path) -
     if not any(action.startswith(("loaded", "copied")) and target[name].ndim for name, action in report.items()):
         raise SubtoolsError(f"no weight of {origin} fits the model; it is another kind of network")
     return report | {name: "skipped: the new model has no such tensor" for name in source if name not in target}
+
+
+def tell(report: Mapping[str, str], origin: object, listing: Path) -> None:
+    """Sum up what `transfer` did, and list it."""
+    write_rows(listing, report.items())
+    counts = Counter(action.partition(":")[0] for action in report.values())
+    summary = ", ".join(f"{count} tensors {action}" for action, count in counts.items())
+    log.info("from %s: %s. Each is listed in %s", origin, summary, listing)

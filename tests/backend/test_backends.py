@@ -266,4 +266,6 @@ def test_a_cohort_beside_another_sets_utt2spk_is_unlabelled():
     save_arrays("x", {f"u{n}": rng.normal(size=4) for n in range(6)})
     save_arrays("cohort", {f"c{n}": rng.normal(size=4) for n in range(5)})
     write_lines("utt2spk", [f"u{n} s{n % 2}" for n in range(6)])
-    assert "the cohort has 5 vectors" in run_tool("train-backend", "--cohort", "cohort.ark", "x.scp", "utt2spk", "b").err
+    assert (
+        "the cohort has 5 vectors" in run_tool("train-backend", "--cohort", "cohort.ark", "x.scp", "utt2spk", "b").err
+    )

@@ -15,8 +15,8 @@ import torch
 
 from subtools.errors import SubtoolsError
 from subtools.jobs.ranks import Place, find_place
-from subtools.tasks.speaker.extraction import gpu_for_job
 from subtools.training import devices
+from subtools.training.applying import gpu_for_job
 from tests.support import (
     arrays,
     lines,

@@ -68,3 +68,21 @@ def test_plateau(metric):
 def test_the_freest_gpu_is_found_by_uuid():
     assert freest(["bb", "cc"], "GPU-aa, 80000\nGPU-cc, 500\nGPU-bb, 20\n") == 1
     assert freest(["bb", "cc"], "") == 0
+
+
+@pytest.mark.parametrize("start", [0.0, 0.3])
+def test_one_cycle_moves_the_momentum_as_torchs_does(start):
+    optimizer = torch.optim.AdamW([torch.nn.Parameter(torch.zeros(1))])
+    theirs = lr_scheduler.OneCycleLR(optimizer, 0.1, STEPS * EPOCHS, pct_start=start)
+    ours = Schedule(SchedulerSettings(name="one-cycle", one_cycle={"pct_start": start, "beta1": (0.85, 0.95)}), 0.1)
+    for step in range(STEPS * EPOCHS - 1):
+        # With no warm-up, torch starts one step past the peak.
+        beta1 = ours.beta1(Progress(*divmod(step, STEPS), STEPS, EPOCHS))
+        assert beta1 == pytest.approx(optimizer.param_groups[0]["betas"][0], abs=1e-9 if start else 3e-3)
+        optimizer.step()
+        theirs.step()
+
+
+def test_step_decay_and_a_warm_up_in_steps():
+    by_epoch = torch_rates(lambda o: lr_scheduler.StepLR(o, 2, 0.95), EPOCHS).repeat(STEPS)
+    np.testing.assert_allclose(rates(name="step", step={"epochs": 2}, warmup_steps=2), [0.05, *by_epoch[1:]])

@@ -124,3 +124,22 @@ def test_an_fp16_overflow_only_lowers_the_scale():
     for _ in range(20):
         update.step([batch(GRADIENTS[0])], LR)
     assert not torch.equal(task.model[0].weight, before)
+
+
+@pytest.mark.parametrize("name", ["sgd", "adamW"])
+def test_clipping_by_value_a_parts_own_rate_and_a_given_momentum(name):
+    task, weight = Linear(), torch.nn.Parameter(torch.tensor(START).float())
+    inner, task.model = task.model, torch.nn.ModuleDict({"head": task.model})
+    task.loss = lambda batch: ((inner.weight * batch.tensors["x"][0]).sum(), {})
+    update = updater(task, name=name, clip_value=0.5, epsilon=0.1, rate_factors={"head": 3})
+    theirs = {
+        "sgd": torch.optim.SGD([weight], 3 * LR, 0.5, 0, DECAY),
+        "adamW": torch.optim.AdamW([weight], 3 * LR, (0.5, B2), 0.1, DECAY),
+    }
+    for gradient in GRADIENTS:
+        update.step([batch(gradient[None])], LR, 0.5)
+        weight.grad = torch.tensor(gradient.clip(-0.5, 0.5)).float()
+        theirs[name].step()
+    assert update.gradient_norm == pytest.approx(np.linalg.norm(GRADIENTS[-1]))
+    assert update.step([batch(np.full((1, 3, 4), np.inf))], LR) is None
+    torch.testing.assert_close(inner.weight, weight)

@@ -21,7 +21,7 @@ class ModelDescription:
         self.directory = directory = ModelDir(path)
         manifest = directory.manifest()
         if manifest.get("task") != "speaker" or not isinstance(manifest.get("feat_dim"), int):
-            raise SubtoolsError(f"{path} is damaged, or is not a speaker model: see its config/model.json")
+            raise SubtoolsError(f"{path} is damaged, or is not a speaker model: its task is {manifest.get('task')}")
         self.feat_dim: int = manifest["feat_dim"]
         self.export: dict[str, Any] | None = manifest.get("export")
         if self.export is not None and not (isinstance(self.export, dict) and self.export.keys() >= _EXPORT_KEYS):

@@ -13,31 +13,13 @@ from subtools.egs.settings import AugmentSettings, EgsSettings, LoaderSettings
 from subtools.errors import SubtoolsError
 from subtools.features.frontend import Frontend
 from subtools.features.options import FEATURE_TYPES, CmnOptions, VadOptions
-from subtools.files import absolute
 from subtools.kaldi.options import find_conf, load_options
-from subtools.kaldi.skips import MAX_BAD
 from subtools.nnet.settings import LossSettings, ModelSettings, Position, StepSettings
 from subtools.nnet.trust import require_trust
-from subtools.settings import Settings, Share, merged, one_or_more, parse_overrides, read_yaml, validated
+from subtools.settings import Settings, one_or_more, read_yaml, validated
+from subtools.training.experiment import BaseExperiment
 from subtools.training.settings import (
-    FinderSettings,
-    OptimizerSettings,
-    SchedulerSettings,
-    TrainSettings,
     TransferSettings,
-)
-
-TRAINING_SECTIONS = (
-    *("seed", "loader", "augment", "model", "loss", "step_params"),
-    *("optimizer", "scheduler", "train", "transfer"),
-)
-_CONF_FILES = (("features", "config"), ("features", "vad_config"))
-_PATHS = (
-    *(("augment", name) for name in ("noise", "rirs", "babble")),
-    ("model", "blueprint"),
-    ("transfer", "exist_model"),
-    ("dev", "data"),
-    ("dev", "trials"),
 )
 
 
@@ -80,9 +62,16 @@ class ExtractSettings(Settings):
     epochs: Annotated[tuple[Annotated[int, Field(ge=1)], ...], BeforeValidator(one_or_more)] = ()  # none: final.params
 
 
-class Experiment(Settings):
-    seed: int = Field(default=1024, ge=0, lt=2**63)
-    max_bad: Share = MAX_BAD
+class Experiment(BaseExperiment):
+    TRAINING = (*BaseExperiment.TRAINING, "augment", "loss", "step_params")
+    CONF_FILES = (("features", "config"), ("features", "vad_config"))
+    PATHS = (
+        *BaseExperiment.PATHS,
+        *(("augment", "noise"), ("augment", "rirs"), ("augment", "babble")),
+        *(("model", "blueprint"), ("dev", "data"), ("dev", "trials")),
+    )
+
+    task: Literal["speaker"] = "speaker"
     corpus: CorpusSettings = CorpusSettings()
     synthetic: SyntheticSettings = SyntheticSettings()
     features: FeatureSettings = FeatureSettings()
@@ -92,12 +81,8 @@ class Experiment(Settings):
     model: ModelSettings = ModelSettings()
     loss: LossSettings = LossSettings()
     step_params: StepSettings = StepSettings()
-    optimizer: OptimizerSettings = OptimizerSettings()
-    scheduler: SchedulerSettings = SchedulerSettings()
-    train: TrainSettings = TrainSettings()
     transfer: TransferSettings = TransferSettings()
     dev: DevSettings = DevSettings()
-    lr_finder: FinderSettings = FinderSettings()
     extract: ExtractSettings = ExtractSettings()
     score: ScoreSettings = ScoreSettings()
 
@@ -111,6 +96,16 @@ class Experiment(Settings):
             self.model.check_position(position)
         return self
 
+    @classmethod
+    def load(cls, path: str | Path | None, overrides: Sequence[str] = ()) -> "Experiment":
+        return load_experiment(path, overrides)
+
+    def training_inputs(self) -> dict[str, list[Path]]:
+        return {name: paths for name, paths in super().training_inputs().items() if not name.startswith("dev.")}
+
+    def derived(self) -> dict[str, list[str]]:
+        return {"systems": self.systems(), "backends": [name for name, given in self.score.backends.items() if given]}
+
     def frontend(self) -> Frontend:
         """The whole front end that the settings ask for."""
         settings = self.features
@@ -122,13 +117,6 @@ class Experiment(Settings):
             voiced_only=vad,
         )
 
-    def training_inputs(self) -> dict[str, list[Path]]:
-        """By setting, the files and folders that training reads besides its egs."""
-        inputs = {f"augment.{name}": [*map(Path, getattr(self.augment, name))] for name in ("noise", "rirs", "babble")}
-        inputs["model.blueprint"] = [Path(self.model.blueprint)] if self.model.blueprint else []
-        base = [Path(self.transfer.exist_model)] if self.transfer.exist_model else []
-        return inputs | {"transfer.exist_model": [path / "final.params" if path.is_dir() else path for path in base]}
-
     def systems(self) -> list[str]:
         """The folders of x-vectors that stage 4 makes in the model directory, as <position>_epoch_<epoch>."""
         final = "final" if min(self.train.average_last, self.train.epochs) > 1 else self.train.epochs
@@ -138,9 +126,9 @@ class Experiment(Settings):
 
 def load_experiment(path: str | Path | None, overrides: Sequence[str] = ()) -> Experiment:
     """Read an experiment. Option files are read into it, so that what a model directory keeps stands alone."""
-    tree = _read(find_conf(path), ()) if path else {}
-    tree = merged(tree, _with_absolute_paths(parse_overrides(overrides), Path()))
-    source = " with ".join([str(path)] * bool(path) + ["--set"] * bool(overrides))
+    tree, source = Experiment.read_tree(path, overrides)
+    if tree.get("task", "speaker") != "speaker":
+        raise SubtoolsError(f"{source} is an experiment of the task {tree['task']}, and this tool is for speakers")
     tree = _inherited(tree, validated(Experiment, tree, source).transfer)
     features = validated(Experiment, tree, source).features
     given = features.model_fields_set
@@ -173,29 +161,3 @@ def _inherited(tree: dict[str, Any], transfer: TransferSettings) -> dict[str, An
         base["model"]["blueprint"] = str(config / "blueprint.py")
         require_trust(config / "blueprint.py", False, "name it as model.blueprint in a section `model` of your own")
     return tree | base
-
-
-def _read(path: Path, above: tuple[Path, ...]) -> dict[str, Any]:
-    """A file's settings, on top of those of the file that it names as `base`."""
-    if path.resolve() in above:
-        raise SubtoolsError(f"{path} is its own base")
-    tree = read_yaml(path)
-    base = _read(find_conf(str(tree.pop("base")), path.parent), (*above, path.resolve())) if "base" in tree else {}
-    return merged(base, _with_absolute_paths(tree, path.parent))
-
-
-def _with_absolute_paths(tree: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """A relative path starts beside the file that names it if it exists there, and else in the current directory."""
-
-    def resolved(value: object, conf: bool) -> object:
-        if isinstance(value, list):
-            return [resolved(item, conf) for item in value]
-        if not isinstance(value, str) or not value:
-            return value
-        path = Path(value).expanduser()
-        return str(absolute(find_conf(path, folder) if conf else folder / path if (folder / path).exists() else path))
-
-    for section, name in (*_CONF_FILES, *_PATHS):
-        if isinstance(tree.get(section), dict) and name in tree[section]:
-            tree[section][name] = resolved(tree[section][name], (section, name) in _CONF_FILES)
-    return tree

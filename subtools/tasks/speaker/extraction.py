@@ -1,7 +1,6 @@
 """Stage 4: an x-vector for each utterance of a data directory."""
 
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -13,7 +12,6 @@ from subtools.features.frontend import Frontend
 from subtools.features.sources import NetworkInput
 from subtools.files import absolute
 from subtools.installation import require
-from subtools.jobs.launching import own_submission
 from subtools.jobs.mapping import JobOptions, map_utterances
 from subtools.jobs.worker import Outputs, Worker
 from subtools.kaldi.datadir import DataDir
@@ -23,6 +21,7 @@ from subtools.nnet.trust import require_trust
 from subtools.tasks.speaker.description import ModelDescription
 from subtools.tasks.speaker.embedder import finite, open_embedder
 from subtools.tasks.speaker.inputs import stored_frontend
+from subtools.training.applying import gpu_for_job, spread_over_gpus
 
 log = logging.getLogger(__name__)
 
@@ -38,10 +37,6 @@ class ExtractOptions:
     use_gpu: bool | None = None
     gpu_id: tuple[int, ...] = ()  # the jobs take these in turn
     trust_blueprint: bool = False
-
-
-def gpu_for_job(ids: Sequence[int], job: int) -> int | None:
-    return ids[(job - 1) % len(ids)] if ids else None
 
 
 class ExtractWorker(Worker):
@@ -95,11 +90,9 @@ def extract(model_dir: Path, data: DataDir, out: Path, options: ExtractOptions, 
     elif model.settings.blueprint:
         require_trust(Path(model.settings.blueprint), options.trust_blueprint)
     given = stored_frontend(data, model.frontend, model.feat_dim, options.source, options.unrecorded)
-    if options.use_gpu is not False and not model.export and (options.gpu_id or os.path.exists("/dev/nvidiactl")):
-        # A job for each core would fill a GPU's memory with copies of the model.
-        jobs = replace(jobs, nj=jobs.nj or len(options.gpu_id) or 1, at_once=len(options.gpu_id) or 1)
-    if (submission := own_submission(jobs.cmd)) and submission.engine != "local":  # the scheduler assigns the GPUs
-        options = replace(options, gpu_id=())
+    if not model.export:
+        jobs, gpus = spread_over_gpus(jobs, options.use_gpu, options.gpu_id)
+        options = replace(options, gpu_id=gpus)
     params = asdict(options) | {"model": str(absolute(model_dir)), "identity": identity, "position": position}
     params["gpu_id"] = list(options.gpu_id)
     params["given"] = given and given.to_json()

@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# Active speaker detection: whether each visible face is audibly speaking, frame by frame.
+# Without --corpus it draws its scenes. --stop-stage -1 only prepares the data. No film is downloaded; see README.md.
+set -euo pipefail
+corpus_help="a folder with AVA's annotations and the videos, the prepared layout, or GRID"
+# shellcheck source=utils/recipe.sh
+. "$(dirname -- "${BASH_SOURCE[0]}")/../../utils/recipe.sh"
+option videos "" path "the folder of the videos, if they are not in the corpus"
+option test-set "" text "the split to score (default: test if there is one, else val)"
+parse_options "$@"
+[[ -z $corpus ]] || config=${config:-video.yaml}
+start_recipe "$@"
+settings+=(${videos:+"--set=corpus.videos=$videos"})
+
+if stage -1 "face tracks" --settings seed scenes corpus --reads ${corpus:+"$corpus"} --ignore "$data" "$exp" "$model_dir" \
+  --writes "$data"/{train,val,test}/utt2faces --made-by-hand "$data/train/utt2faces"; then
+  subtools prepare-faces "${settings[@]}" "${cpu_jobs[@]}" ${corpus:+"--corpus=$corpus"} "$data"
+fi
+splits=()
+for split in train val test; do [[ ! -f $data/$split/utt2faces ]] || splits+=("$split"); done
+test_set=${test_set:-${splits[*]: -1}}
+valid=()
+[[ ! -f $data/val/utt2faces ]] || valid=("--valid=$data/val")
+
+if stage 0 "faces as matrices" --settings faces --reads "$data"/{train,val,test}/{wav.scp,utt2faces,utt2times} \
+  --writes "$data"/{train,val,test}/feats.scp; then
+  for split in "${splits[@]}"; do subtools pack-faces "${settings[@]}" "${cpu_jobs[@]}" "$data/$split"; done
+fi
+
+if stage 1 "filter" --settings egs.min_frames --reads "$data/train" --writes "$data/train_filtered/feats.scp"; then
+  subtools filter-faces "${settings[@]}" "$data/train" "$data/train_filtered"
+fi
+
+if stage 2 "egs" --settings egs --reads "$data"/{train_filtered,val} --writes "$exp/egs/egs.json"; then
+  subtools make-face-egs "${settings[@]}" ${valid[@]+"${valid[@]}"} "$data/train_filtered" "$exp/egs"
+fi
+
+if stage 3 "train" "${training_contract[@]}" --settings augment; then
+  subtools train "${settings[@]}" "${training[@]}" "$exp/egs" "$model_dir"
+fi
+
+if stage 4 "detect" --reads "$model_dir/final.params" "$data/$test_set" --writes "$model_dir/$test_set/predictions.csv"; then
+  subtools detect-speakers "${extraction[@]}" "$model_dir" "$data/$test_set" "$model_dir/$test_set"
+fi
+
+if stage 5 "score" --settings score --reads "$model_dir/$test_set/predictions.csv" --writes "$exp/results.json"; then
+  subtools score-faces "${settings[@]}" --results "$exp/results.json" "$model_dir/$test_set"
+fi
+
+finish_recipe

@@ -1,0 +1,11 @@
+# The same, with the whole of a long clip seen through feature fusion.
+base: published.yaml
+
+audio:
+  truncation: fusion
+
+features:
+  filters: htk
+
+train:
+  sync_batchnorm: false # a rank with no long clip skips the norms of the fusion, and the others would wait for it

@@ -1,0 +1,144 @@
+"""The tools of the active-speaker recipe."""
+
+from pathlib import Path
+
+from subtools.cli.parsing import Parser, jobs_of, model_use, task_experiment
+from subtools.errors import counted
+from subtools.jobs.results import read_origin, report
+from subtools.kaldi.datadir import DataDir
+
+
+def prepare_faces(argv: list[str]) -> None:
+    """Make ROOT/train, ROOT/val and ROOT/test, with a face track for each utterance. Without --corpus, draw them.
+
+    Faces and sounds that are cut out of videos, and the entity and timestamp indexes, go to ROOT/prepared.
+
+    Example:
+      subtools prepare-faces --corpus ava --set corpus.videos=films --nj 16 data
+    """
+    parser = Parser(prepare_faces)
+    parser.positional("root", "the folder for the data directories")
+    parser.option("--corpus", "AVA's annotations with their videos, the prepared layout, or GRID", Path)
+    parser.experiment_options()
+    parser.job_options()
+    args = parser.parse(argv)
+
+    from subtools.tasks.active_speaker.experiment import Experiment
+    from subtools.tasks.active_speaker.preparation import prepare
+
+    experiment = task_experiment(args, Experiment)
+    for split, count in prepare(args.corpus, args.root, experiment, jobs_of(args, experiment)).items():
+        print(f"{args.root / split}: {counted(count, 'track')}")
+
+
+def pack_faces(argv: list[str]) -> None:
+    """Write DATA/feats.scp, with a row of grey pixels for each face. A track with a missing file is skipped and listed.
+
+    Example:
+      subtools pack-faces --set faces.size=112 --nj 16 data/train
+    """
+    parser = Parser(pack_faces)
+    parser.positional("data", "a data directory that prepare-faces made")
+    parser.experiment_options()
+    parser.job_options()
+    args = parser.parse(argv)
+
+    from subtools.tasks.active_speaker import egs
+    from subtools.tasks.active_speaker.experiment import Experiment
+
+    experiment = task_experiment(args, Experiment)
+    done = egs.pack_faces(DataDir(args.data), experiment.faces.size, jobs_of(args, experiment))
+    print(f"{args.data / 'feats.scp'}: {counted(done, 'track')}")
+
+
+def filter_faces(argv: list[str]) -> None:
+    """Make OUT: the tracks that were packed and have at least egs.min_frames.
+
+    Example:
+      subtools filter-faces data/train data/train_filtered
+    """
+    parser = Parser(filter_faces)
+    parser.positional("data", "a data directory with packed faces")
+    parser.positional("out", "the data directory to make")
+    parser.experiment_options()
+    args = parser.parse(argv)
+
+    from subtools.tasks.active_speaker.egs import filter_tracks
+    from subtools.tasks.active_speaker.experiment import Experiment
+
+    kept = filter_tracks(DataDir(args.data), args.out, task_experiment(args, Experiment).egs.min_frames)
+    print(f"{args.out}: {counted(kept, 'track')}")
+
+
+def make_face_egs(argv: list[str]) -> None:
+    """Write the egs: windows of at most egs.clip_length frames, which cover every track whole.
+
+    Example:
+      subtools make-face-egs --valid data/val data/train_filtered exp/egs
+    """
+    parser = Parser(make_face_egs)
+    parser.positional("data", "a data directory with packed faces")
+    parser.positional("egs", "the egs directory to make")
+    parser.option("--valid", "another, to validate on", Path)
+    parser.experiment_options()
+    args = parser.parse(argv)
+
+    from subtools.tasks.active_speaker.egs import make_egs
+    from subtools.tasks.active_speaker.experiment import Experiment
+
+    counts = make_egs(
+        DataDir(args.data), args.valid and DataDir(args.valid), args.egs, task_experiment(args, Experiment)
+    )
+    print(f"{args.egs}:", ", ".join(f"{count:,} {name}" for name, count in counts.items()))
+
+
+def detect_speakers(argv: list[str]) -> None:
+    """Write OUT/predictions.csv in AVA's format, and OUT/scores.scp with each head's score for each frame.
+
+    Example:
+      subtools detect-speakers --batch-size 4 exp/model data/val exp/model/val
+    """
+    parser = Parser(detect_speakers)
+    parser.model_arguments("a data directory with packed faces", batch_size=4)
+    args = parser.parse(argv)
+
+    from subtools.tasks.active_speaker.annotations import PREDICTIONS
+    from subtools.tasks.active_speaker.detection import detect
+    from subtools.tasks.active_speaker.experiment import Experiment
+
+    use = model_use(args)
+    done = detect(use, DataDir(args.data), args.out, jobs_of(args, use.experiment(Experiment)))
+    print(f"{args.out / PREDICTIONS}: {counted(done, 'track')}")
+
+
+def score_faces(argv: list[str]) -> None:
+    """Print AVA's mAP beside chance. For a folder of detect-speakers, also score each head and draw pictures there.
+
+    Example:
+      subtools score-faces --results exp/results.json exp/model/val
+      subtools score-faces --truth val.csv predictions.csv
+    """
+    parser = Parser(score_faces)
+    parser.positional("found", "a folder that detect-speakers wrote, or with --truth a CSV of predictions", nargs="+")
+    parser.option("--truth", "a CSV of annotations", Path)
+    parser.experiment_options("an experiment's YAML file, for its section `score`")
+    parser.results_options()
+    args = parser.parse(argv)
+
+    from subtools.tasks.active_speaker import scoring
+    from subtools.tasks.active_speaker.annotations import COMPOSED
+    from subtools.tasks.active_speaker.experiment import Experiment
+
+    settings, note = task_experiment(args, Experiment).score, "In percent. Chance is the share of positive rows."
+    if args.truth:
+        results, synthetic = {str(path): scoring.score_file(args.truth, path, settings) for path in args.found}, False
+    else:
+        results = {path.name: scoring.score_folder(path, settings) for path in args.found}
+        origins = [*map(read_origin, args.found)]
+        synthetic, note = (
+            any(origin["synthetic"] for origin in origins),
+            f"{note} Pictures: {args.found[0] / 'pictures'}",
+        )
+        if any(Path(origin["data"], COMPOSED).exists() for origin in origins):
+            note += "\nThese scenes are composed from GRID's clips. This is not AVA."
+    print(report("active_speaker", results, note, synthetic=synthetic, path=args.results, as_json=args.json), end="")

@@ -1,0 +1,163 @@
+"""The tools of the audio-text recipe."""
+
+import json
+from pathlib import Path
+
+from subtools.cli.parsing import Parser, jobs_of, model_use, positive, task_experiment
+from subtools.errors import counted
+from subtools.jobs.results import read_origin, report
+from subtools.kaldi.datadir import DataDir
+from subtools.tasks import require_extra
+
+
+def prepare_audio_text(argv: list[str]) -> None:
+    """Make ROOT/train, ROOT/dev and ROOT/test from sounds with captions or labels, or without --corpus generate them.
+
+    Example:
+      subtools prepare-audio-text --corpus webdataset_tar --set 'corpus.datasets=[Clotho,audiocaps]' data
+      subtools prepare-audio-text --corpus 'shards/{0..15}.tar' --set corpus.test=shards/16.tar data
+    """
+    parser = Parser(prepare_audio_text)
+    parser.positional("root", "the folder for the sets")
+    parser.option("--corpus", "WebDataset shards, a table of captions, a folder for each class, or an HDF5 index", Path)
+    parser.experiment_options()
+    args = parser.parse(argv)
+
+    from subtools.tasks.audio_text.experiment import Experiment
+    from subtools.tasks.audio_text.preparation import prepare
+
+    for name, count in prepare(args.corpus, args.root, task_experiment(args, Experiment)).items():
+        print(f"{args.root / name}: {counted(count, 'clip')}")
+
+
+def filter_audio_text(argv: list[str]) -> None:
+    """Make OUT: the clips that have a caption, and audio that compute-durations could read.
+
+    Example:
+      subtools filter-audio-text data/train data/train_filtered
+    """
+    parser = Parser(filter_audio_text)
+    parser.positional("data", "a set that prepare-audio-text made")
+    parser.positional("out", "the set to make")
+    parser.experiment_options()
+    args = parser.parse(argv)
+    require_extra("audio_text")
+
+    from subtools.tasks.audio_text.egs import filter_clips
+    from subtools.tasks.audio_text.experiment import Experiment
+
+    print(
+        f"{args.out}: {counted(filter_clips(args.data, args.out, task_experiment(args, Experiment).max_bad), 'clip')}"
+    )
+
+
+def pack_audio_text(argv: list[str]) -> None:
+    """Write a data directory as shards in LAION's format: FLAC at features.rate, JSON, and sizes.json.
+
+    Example:
+      subtools pack-audio-text --set egs.shard_size=512 --nj 8 data/train webdataset_tar/mine/train
+    """
+    parser = Parser(pack_audio_text)
+    parser.positional("data", "a data directory with wav.scp and utt2json")
+    parser.positional("out", "the folder to make")
+    parser.experiment_options()
+    parser.job_options()
+    args = parser.parse(argv)
+    require_extra("audio_text")
+
+    from subtools.tasks.audio_text.egs import pack
+    from subtools.tasks.audio_text.experiment import Experiment
+
+    experiment = task_experiment(args, Experiment)
+    sizes = pack(DataDir(args.data), args.out, experiment, jobs_of(args, experiment))
+    print(f"{args.out}: {counted(sum(sizes.values()), 'clip')} in {counted(len(sizes), 'shard')}")
+
+
+def make_audio_text_egs(argv: list[str]) -> None:
+    """Write the egs: the sets as tables or shards, and the tokenizer, which is fetched or made from the captions.
+
+    Example:
+      subtools make-audio-text-egs --valid data/dev_filtered data/train_filtered exp/egs
+    """
+    parser = Parser(make_audio_text_egs)
+    parser.positional("data", "the set to train on")
+    parser.positional("egs", "the egs directory to make")
+    parser.option("--valid", "another, to validate on", Path)
+    parser.experiment_options()
+    parser.job_options()
+    args = parser.parse(argv)
+    require_extra("audio_text")
+
+    from subtools.tasks.audio_text.egs import make_egs
+    from subtools.tasks.audio_text.experiment import Experiment
+
+    experiment = task_experiment(args, Experiment)
+    counts = make_egs(args.data, args.valid, args.egs, experiment, jobs_of(args, experiment))
+    print(f"{args.egs}:", ", ".join(f"{count:,} {name}" for name, count in counts.items()))
+
+
+def embed_audio_text(argv: list[str]) -> None:
+    """Write OUT/audio.scp. Captions give text.scp, with a row for each; classes give classes.scp, with their cosines.
+
+    Example:
+      subtools embed-audio-text exp/model data/test exp/model/test
+    """
+    parser = Parser(embed_audio_text)
+    parser.model_arguments("a data directory with wav.scp, and perhaps utt2json and classes.json")
+    parser.option("--prompt", "a sentence with {} for the class (default: the model's score.prompt)")
+    args = parser.parse(argv)
+    require_extra("audio_text")
+
+    from subtools.tasks.audio_text.embedding import embed
+    from subtools.tasks.audio_text.experiment import Experiment
+
+    use = model_use(args)
+    done = embed(use, DataDir(args.data), args.out, jobs_of(args, use.experiment(Experiment)), args.prompt)
+    print(f"{args.out / 'audio.scp'}: {counted(done, 'clip')}")
+
+
+def score_audio_text(argv: list[str]) -> None:
+    """Print R@1, 5 and 10 and mAP@10 in both directions, and the zero-shot accuracy if the data has classes.
+
+    Example:
+      subtools score-audio-text --json exp/model/test
+    """
+    parser = Parser(score_audio_text)
+    parser.positional("embedded", "a folder that embed-audio-text wrote", nargs="+")
+    parser.results_options()
+    args = parser.parse(argv)
+    require_extra("audio_text")
+
+    from subtools.tasks.audio_text.captions import LABELLED
+    from subtools.tasks.audio_text.embedding import score_folder
+
+    results, origins = {path.name: score_folder(path) for path in args.embedded}, [*map(read_origin, args.embedded)]
+    note = "In percent. The accuracy is zero-shot only for classes that training never saw."
+    if any(Path(origin["data"], LABELLED).exists() for origin in origins):
+        note += "\nThe clips of a class share their captions, so retrieval cannot tell them apart."
+    synthetic = any(origin["synthetic"] for origin in origins)
+    print(report("audio_text", results, note, synthetic=synthetic, path=args.results, as_json=args.json), end="")
+
+
+def search_sounds(argv: list[str]) -> None:
+    """Print the sounds that best fit a sentence: cosine, clip and file.
+
+    Example:
+      subtools search-sounds --top 3 exp/model exp/model/test "fast high beeps over hiss"
+    """
+    parser = Parser(search_sounds)
+    parser.positional("model", "a model directory")
+    parser.positional("embedded", "a folder that embed-audio-text wrote with it")
+    parser.positional("sentence", "what to look for", str)
+    parser.option("--top", "how many", positive, 10)
+    parser.option("--epoch", "the weights to use", default="final")
+    parser.json_option()
+    args = parser.parse(argv)
+    require_extra("audio_text")
+
+    from subtools.tasks.audio_text.embedding import search
+    from subtools.training.applying import ModelUse
+
+    found = search(ModelUse(args.model, args.epoch, use_gpu=False), args.embedded, args.sentence, args.top)
+    lines = (f"{row['score']:.3f} {row['clip']} {row['file']}" for row in found)
+    print(json.dumps(found, indent=2) if args.json else "\n".join(lines))

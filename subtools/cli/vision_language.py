@@ -1,0 +1,159 @@
+"""The tools of the vision-language recipe."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from subtools.cli.parsing import Parser, boolean, jobs_of, model_use, natural, task_experiment
+from subtools.errors import SubtoolsError, counted
+from subtools.jobs.results import read_origin, report
+from subtools.tasks import require_extra
+
+
+def _parser(tool: Callable[..., object]) -> Parser:
+    parser = Parser(tool)
+    parser.positional("root", "the folder that prepare-regions fills")
+    parser.experiment_options()
+    return parser
+
+
+def _tell(counts: Mapping[Path, int], noun: str = "sentence") -> None:
+    for path, count in counts.items():
+        print(f"{path}: {counted(count, noun)}")
+
+
+def prepare_regions(argv: list[str]) -> None:
+    """Convert the tasks' feature stores to ROOT/regions, and their annotations to ROOT/TASK<n>/<split>.
+
+    Without --corpus, scenes are generated. Pickles may hold only plain containers and arrays.
+
+    Example:
+      subtools prepare-regions --corpus vilbert_tasks.yml --set corpus.tasks=7-9 --nj 8 data
+    """
+    parser = _parser(prepare_regions)
+    parser.option("--corpus", "a task file with entries TASK<n>, or the folder of one", Path)
+    parser.job_options()
+    args = parser.parse(argv)
+    require_extra("vision_language")
+
+    from subtools.tasks.vision_language.experiment import Experiment
+    from subtools.tasks.vision_language.preparation import prepare
+
+    experiment = task_experiment(args, Experiment)
+    _tell(prepare(args.corpus, args.root, experiment, jobs_of(args, experiment)))
+
+
+def find_hard_negatives(argv: list[str]) -> None:
+    """Write spk2nearest for each retrieval task: from its hard_negative.pkl, or else by the images' mean features.
+
+    Example:
+      subtools find-hard-negatives data
+    """
+    args = _parser(find_hard_negatives).parse(argv)
+    require_extra("vision_language")
+
+    from subtools.tasks.vision_language import preparation
+    from subtools.tasks.vision_language.experiment import Experiment
+
+    _tell(preparation.find_hard_negatives(args.root, task_experiment(args, Experiment).corpus.clean_sets), "image")
+
+
+def filter_regions(argv: list[str]) -> None:
+    """Make ROOT/TASK<n>/train_filtered. With corpus.clean_sets, it lacks the test images of every task.
+
+    Example:
+      subtools filter-regions --set corpus.clean_sets=false data
+    """
+    args = _parser(filter_regions).parse(argv)
+    require_extra("vision_language")
+
+    from subtools.tasks.vision_language.experiment import Experiment
+    from subtools.tasks.vision_language.preparation import filter_sets
+
+    _tell(filter_sets(args.root, task_experiment(args, Experiment).corpus.clean_sets))
+
+
+def make_region_egs(argv: list[str]) -> None:
+    """Write the egs: each task's sets, and the tokenizer, which is fetched or made from the sentences.
+
+    Example:
+      subtools make-region-egs --set text.pretrained=google-bert/bert-base-uncased data exp/egs
+    """
+    parser = _parser(make_region_egs)
+    parser.positional("egs", "the egs directory to make")
+    args = parser.parse(argv)
+    require_extra("vision_language")
+
+    from subtools.tasks.vision_language.experiment import Experiment
+    from subtools.tasks.vision_language.preparation import make_egs
+
+    _tell(make_egs(args.root, args.egs, task_experiment(args, Experiment)))
+
+
+def inspect_regions(argv: list[str]) -> None:
+    """Print the shapes of four validation samples of grounding, with 20 tokens and 201 regions, and plot their masks.
+
+    Example:
+      subtools inspect-regions --task 9 exp/egs masks.png
+    """
+    parser = Parser(inspect_regions)
+    parser.positional("egs", "an egs directory, which names the features")
+    parser.positional("picture", "the PNG file to write")
+    parser.option("--task", "its number (default: the first task of grounding)")
+    parser.option("--seed", "take random samples, and not the first", natural)
+    unused = "accepted as ViLBERT's command accepts it; no model runs, so it has no effect"
+    for flag in ("--config", "--from-pretrained", "--num-chunk", "--gpu-id"):
+        parser.option(flag, unused, metavar="X")
+    for flag in ("--use-gpu", "--fp16", "--baseline", "--use-chunk"):
+        parser.option(flag, unused, boolean)
+    args = parser.parse(argv)
+    require_extra("vision_language")
+
+    from subtools.tasks.vision_language.inspection import inspect
+
+    print(*inspect(args.egs, args.task, args.picture, args.seed), f"The masks are drawn in {args.picture}.", sep="\n")
+
+
+def predict_regions(argv: list[str]) -> None:
+    """Write OUT/TASK<n>/scores.scp: each sentence's scores over its image's regions, or over the images of `gallery`.
+
+    Grounding also writes the best box of each sentence, in `boxes`. The tasks need not be those trained on.
+
+    Example:
+      subtools predict-regions --tasks 9-10 --split testA exp/model data exp/model/testA
+    """
+    parser = Parser(predict_regions)
+    parser.model_arguments("the folder that prepare-regions filled", batch_size=None)
+    parser.option("--tasks", "their numbers, as in 7-9 (default: all)")
+    parser.option("--split", "val, train, trans, captions, or one of RefCOCO's such as testA", default="val")
+    parser.option("--clean-sets", "with --split train, leave out the test images", boolean, True)
+    args = parser.parse(argv)
+    require_extra("vision_language")
+
+    from subtools.tasks.vision_language.experiment import Experiment
+    from subtools.tasks.vision_language.predicting import predict
+
+    use = model_use(args)
+    jobs = jobs_of(args, use.experiment(Experiment))
+    _tell(predict(use, args.data, args.out, jobs, chosen=args.tasks, split=args.split, clean=args.clean_sets))
+
+
+def score_regions(argv: list[str]) -> None:
+    """Print the accuracy of each task of grounding, and R@1, 5 and 10 with the ranks of each of retrieval.
+
+    Example:
+      subtools score-regions exp/model/val exp/model/testA
+    """
+    parser = Parser(score_regions)
+    parser.positional("predicted", "a folder that predict-regions wrote", nargs="+")
+    parser.results_options()
+    args = parser.parse(argv)
+    require_extra("vision_language")
+
+    from subtools.tasks.vision_language.predicting import score_folder
+
+    if empty := [path for path in args.predicted if not any(path.glob("TASK*"))]:
+        raise SubtoolsError(f"{empty[0]} has no folder TASK<n>; `subtools predict-regions` writes them")
+    folders = [folder for path in args.predicted for folder in sorted(path.glob("TASK*"))]
+    results = {f"{folder.name} {folder.parent.name}": score_folder(folder) for folder in folders}
+    synthetic, note = any(read_origin(folder)["synthetic"] for folder in folders), "Shares are in percent."
+    print(report("vision_language", results, note, synthetic=synthetic, path=args.results, as_json=args.json), end="")

@@ -1,0 +1,57 @@
+"""The batches of several tasks as those of one, so that any recipe can train one model on several."""
+
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import ExitStack, closing
+from itertools import count
+
+from subtools.egs.loader import Batch, Batches
+
+
+class MixedLoader:
+    """For training. Each step goes to one task, and a task's steps are spread evenly over the epoch.
+
+    An epoch holds `passes` of each task's data (1 if not given); the next goes on where it stopped. `run` is the number
+    of batches in a step.
+    """
+
+    def __init__(self, loaders: Mapping[str, Batches], run: int = 1, passes: Mapping[str, float] | None = None) -> None:
+        self._loaders = loaders
+        self.steps = {
+            name: max(1, round(len(loader) * (passes or {}).get(name, 1) / run)) for name, loader in loaders.items()
+        }
+        turns = sorted(((step + 0.5) / steps, name) for name, steps in self.steps.items() for step in range(steps))
+        self._turns = [name for _, name in turns for _ in range(run)]
+        self.count = sum(loader.count * self.steps[name] * run // len(loader) for name, loader in loaders.items())
+
+    def __len__(self) -> int:
+        return len(self._turns)
+
+    def batches(self, epoch: int = 0, start: int = 0) -> Generator[Batch, None, None]:
+        with ExitStack() as stack:
+            streams: dict[str, Iterator[Batch]] = {}
+            for name, loader in self._loaders.items():
+                taken = epoch * self._turns.count(name) + self._turns[:start].count(name)
+                streams[name] = stack.enter_context(closing(_endless(loader, taken)))
+            for name in self._turns[start:]:
+                yield next(streams[name])._replace(part=name)
+
+
+class ChainedLoader:
+    """For validation: all of each task, in turn."""
+
+    def __init__(self, loaders: Mapping[str, Batches]) -> None:
+        self._loaders, self.count = loaders, sum(loader.count for loader in loaders.values())
+
+    def __len__(self) -> int:
+        return sum(map(len, self._loaders.values()))
+
+    def batches(self, epoch: int = 0, start: int = 0) -> Generator[Batch, None, None]:
+        for name, loader in self._loaders.items():
+            yield from (batch._replace(part=name) for batch in loader.batches(epoch, start))
+            start = max(0, start - len(loader))
+
+
+def _endless(loader: Batches, taken: int) -> Generator[Batch, None, None]:
+    first, start = divmod(taken, len(loader))
+    for epoch in count(first):
+        yield from loader.batches(epoch, start * (epoch == first))

@@ -1,0 +1,1 @@
+"""Whether each visible face is audibly speaking, in the design of LoCoNet."""

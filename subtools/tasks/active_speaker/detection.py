@@ -1,0 +1,61 @@
+"""Stage 4: a score for each face in each frame."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from subtools.errors import SubtoolsError
+from subtools.jobs.mapping import JobOptions
+from subtools.jobs.worker import Outputs
+from subtools.kaldi.archives import read_entries
+from subtools.kaldi.datadir import DataDir
+from subtools.kaldi.matrices import Array
+from subtools.tasks.active_speaker.annotations import AUDIBLE, PREDICTIONS, TRUTH, read_tracks, write_tracks
+from subtools.tasks.active_speaker.egs import windows
+from subtools.tasks.active_speaker.examples import Tracks, Window, collate
+from subtools.tasks.active_speaker.experiment import Experiment
+from subtools.training.applying import ModelUse, ModelWorker, apply_model
+
+
+class DetectWorker(ModelWorker):
+    name = "detect-speakers"
+
+    def __init__(self, data: DataDir, params: dict[str, Any]) -> None:
+        from subtools.tasks.active_speaker.model import LoCoNet
+
+        super().__init__(data, params)
+        experiment = self.use.experiment(Experiment)
+        self._model, self._length = self.use.loaded(LoCoNet(experiment.model)), experiment.egs.clip_length
+        self._tracks = Tracks(self.whole, experiment)
+
+    def read(self, key: str) -> list[Window]:
+        return [self._tracks.window(key, span) for span in windows(len(self._tracks.times[key]), self._length)]
+
+    def apply(self, inputs: dict[str, list[Window]]) -> list[Outputs]:
+        every, size = [window for track in inputs.values() for window in track], self.use.batch_size
+        scores = (rows for first in range(0, len(every), size) for rows in self._scores(every[first : first + size]))
+        return [{"scores.scp": np.concatenate([next(scores) for _ in track])} for track in inputs.values()]
+
+    def _scores(self, batch: list[Window]) -> list[Array]:
+        """[frames, heads] of each."""
+        import torch
+
+        arrays, device = collate(batch), next(self._model.parameters()).device
+        logits = self._model(*(torch.from_numpy(arrays[name]).to(device) for name in ("audio", "faces", "masks")))
+        scores = logits[:, :, 0].softmax(3)[..., 1].permute(1, 2, 0).cpu().numpy()
+        return [rows[: window["masks"].shape[1]] for rows, window in zip(scores, batch, strict=True)]
+
+
+def detect(use: ModelUse, data: DataDir, out: Path, jobs: JobOptions) -> int:
+    data.require(TRUTH, "make the directory with `subtools prepare-faces`")
+    data.require("feats.scp", f"run `subtools pack-faces {data.path}`")
+    tracks, scored = read_tracks([data.path / TRUTH]), {}
+    with apply_model(DetectWorker, use, data, out, jobs) as result:
+        for key, scores in read_entries(f"scp:{result.tables / 'scores.scp'}"):
+            if key not in tracks or len(scores) != len(tracks[key].times):
+                raise SubtoolsError(f"{data.path / TRUTH} and utt2times disagree on {key}; run prepare-faces again")
+            scored[key] = replace(tracks[key], labels=np.full(len(scores), AUDIBLE), scores=scores[:, 0])
+        write_tracks(out / PREDICTIONS, scored)
+    return len(scored)

@@ -1,0 +1,147 @@
+"""A window of a track with its sound and its context faces, and batches of them."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from subtools.audio.effects import mix
+from subtools.audio.reader import AudioReader, ClipTable
+from subtools.egs.padding import padded
+from subtools.errors import DataError
+from subtools.features.spectrogram import Spectrogram, SpectrogramSettings
+from subtools.kaldi.archives import read_entry
+from subtools.kaldi.datadir import DataDir, group_by_speaker
+from subtools.kaldi.matrices import Array
+from subtools.kaldi.tables import read_rows
+from subtools.tasks.active_speaker.experiment import Experiment
+
+_RATE = 16000
+
+Window = dict[str, Array]
+
+
+@lru_cache(64)
+def _mels(window: int, hop: int) -> Spectrogram:
+    """VGGish's."""
+    band = {"rate": _RATE, "bins": 64, "low_freq": 125, "high_freq": 7500, "filters": "htk-mel"}
+    frames = {"window": window, "hop": hop, "fft_size": 1 << (window - 1).bit_length(), "center": False}
+    return Spectrogram(
+        SpectrogramSettings.model_validate(band | frames | {"power": 1, "full_scale": 32768, "log_offset": 0.01})
+    )
+
+
+def warped(faces: Array, rng: np.random.Generator) -> Array:
+    """[frames, size, size] as it is, flipped, cropped to 0.7 to 1 of its side, or turned by up to 15 degrees."""
+    size, choice = faces.shape[1], rng.integers(4)
+    if choice < 2:
+        return faces[:, :, ::-1] if choice else faces
+    middle = (size - 1) / 2
+    places = np.indices((size, size)).reshape(2, -1) - middle
+    if choice == 2:
+        places = places * (side := rng.uniform(0.7, 1)) + (1 - side) * middle * rng.uniform(-1, 1, (2, 1))
+    else:
+        angle = np.radians(rng.uniform(-15, 15))
+        places = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) @ places
+    places = (places + middle).clip(0, size - 1.001)
+    (row, column), (down, right), flat = (
+        places.astype(int),
+        (places % 1).astype(np.float32),
+        faces.reshape(len(faces), -1),
+    )
+    upper, lower = (
+        flat[:, at] * (1 - right) + flat[:, at + 1] * right for at in (row * size + column + step for step in (0, size))
+    )
+    return (upper * (1 - down) + lower * down).reshape(faces.shape)
+
+
+class Tracks:
+    """The readable tracks of a data directory."""
+
+    def __init__(self, data: DataDir, experiment: Experiment) -> None:
+        self._experiment, self._faces, self._clips = experiment, data.table("feats.scp"), ClipTable(data)
+        self._videos = {key: video for key, video in data.utt2spk.items() if key in self._faces}
+        self._keys, self._by_video, self._fps = (
+            list(self._videos),
+            group_by_speaker(self._videos),
+            data.numbers("utt2fps"),
+        )
+        # In hundredths of a second, as the faces are named.
+        self.times = {
+            key: np.rint(100 * np.array(text.split(), float)).astype(np.int32)
+            for key, text in data.table("utt2times").items()
+        }
+        self._labels = {key: np.array(text.split(), np.int8) for key, text in data.table("utt2labels").items()}
+
+    def context(self, key: str, times: Array, rng: np.random.Generator | None) -> list[str]:
+        """The faces of the middle frame. In training, a random few of those that share over half of the frames."""
+        overlaps = {}
+        for other in self._by_video[self._videos[key]]:
+            own = self.times[other]
+            if other != key and own[0] <= times[len(times) // 2] <= own[-1]:
+                overlaps[other] = int(np.isin(times, own).sum())
+        others = sorted((other for other, count in overlaps.items() if count), key=lambda other: -overlaps[other])
+        if rng:
+            others = [other for other in others if 2 * overlaps[other] > len(times)]
+            others = [others[at] for at in rng.permutation(len(others))]
+        others = others or [key]
+        return [others[at % len(others)] for at in range(self._experiment.model.slots - 1)]
+
+    def window(self, key: str, span: range, rng: np.random.Generator | None = None) -> Window:
+        """Audio [1, 4 frames, 64], faces [slots, frames, size, size] from 0 to 255, and labels and masks."""
+        times, size = self.times[key][span.start : span.stop], self._experiment.faces.size
+        slots = [key, *self.context(key, times, rng)]
+        faces = np.zeros((len(slots), len(times), size, size), np.uint8)
+        labels, masks = np.zeros(faces.shape[:2], np.int64), np.zeros(faces.shape[:2], bool)
+        for slot, other in enumerate(slots):
+            _, here, there = np.intersect1d(times, self.times[other], assume_unique=True, return_indices=True)
+            rows = read_entry(self._faces[other], range(there[0], there[-1] + 1))[there - there[0]]
+            if rows.shape[1] != size * size:
+                raise DataError(f"the faces of {other} are not of faces.size={size}; run pack-faces again")
+            rows = rows.reshape(-1, size, size)
+            faces[slot, here] = np.rint(warped(rows, rng) if rng and self._experiment.augment.faces else rows)
+            labels[slot, here], masks[slot, here] = self._labels[other][there], True
+        return {"audio": self._audio(key, span, rng)[None], "faces": faces, "labels": labels, "masks": masks}
+
+    def _audio(self, key: str, span: range, rng: np.random.Generator | None) -> Array:
+        """Window and hop follow the frame rate, so that there are four frames for each picture."""
+        fps, augment = min(max(self._fps[key], 1), 1000), self._experiment.augment
+        mels = _mels(round(0.025 * _RATE * 25 / fps), round(0.01 * _RATE * 25 / fps))
+        length = (4 * len(span) - 1) * mels.settings.hop + mels.settings.window
+        with AudioReader(_RATE) as reader:
+            samples = reader.read_mixed(self._clips[key])[round(span.start / fps * _RATE) :][:length]
+            samples = np.pad(samples, (0, length - len(samples)))
+            # Another track of the same film might be this very sound.
+            if rng and rng.random() < augment.mix_prob:
+                other = self._keys[rng.integers(len(self._keys))]
+                if self._videos[other] != self._videos[key]:
+                    noise = np.resize(reader.read_mixed(self._clips[other]), length)
+                    samples = mix(samples, noise, rng.uniform(*augment.mix_snr))
+        return mels(samples)
+
+
+def collate(windows: Sequence[Window]) -> dict[str, Array]:
+    return {name: padded([window[name] for window in windows], 1) for name in windows[0]}
+
+
+class Windows:
+    """The examples of egs/<part>.windows."""
+
+    def __init__(self, egs: Path, part: str, experiment: Experiment) -> None:
+        self._tracks, self._seed, self._training = (
+            Tracks(DataDir(egs / part), experiment),
+            experiment.seed,
+            part == "train",
+        )
+        self._spans = [(key, range(*map(int, rest.split()))) for _, key, rest in read_rows(egs / f"{part}.windows")]
+        self.is_costly = True
+
+    def __len__(self) -> int:
+        return len(self._spans)
+
+    def batch(self, rows: Array, epoch: int) -> tuple[list[str], dict[str, Array]]:
+        rngs = (np.random.default_rng([self._seed, epoch, row]) if self._training else None for row in rows.tolist())
+        spans = [self._spans[row] for row in rows]
+        windows = [self._tracks.window(key, span, rng) for (key, span), rng in zip(spans, rngs, strict=True)]
+        return [key for key, _ in spans], collate(windows)

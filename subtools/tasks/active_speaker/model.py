@@ -1,0 +1,130 @@
+"""LoCoNet. Absent and padded frames enter no statistic, convolution or attention, so padding changes no prediction."""
+
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from subtools.nnet.attention import Layer
+from subtools.nnet.layers import TimeConv, centred
+from subtools.nnet.resnet import Block
+from subtools.tasks.active_speaker.experiment import ModelSettings
+
+_MEAN, _DEVIATION = 0.4161, 0.1688
+
+
+def _on_present(layer: nn.Module, x: Tensor, mask: Tensor) -> Tensor:
+    """Apply a layer to the frames of [tracks, time, ...] that are there. The others come out as zeros."""
+    y = layer(x[mask])
+    return y.new_zeros(*mask.shape, *y.shape[1:]).index_put((mask,), y)
+
+
+class AudioEncoder(nn.Module):
+    """VGGish's convolutions, with the last map brought back to the rate of the pictures."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        widths = [1, *(settings.audio_channels * factor for factor in (1, 2, 4, 4, 8, 8))]
+        self.convs = nn.ModuleList(nn.Conv2d(a, b, 3, padding=1) for a, b in pairwise(widths))
+        for conv in self.convs:  # with no norms between them, torch's default would let the signal die away
+            assert isinstance(conv, nn.Conv2d)
+            nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")
+        self.up = nn.ConvTranspose2d(widths[6], widths[4], 2, 2)
+        self.join, self.out = nn.Linear(2 * widths[4], widths[4]), nn.Linear(widths[4], settings.width)
+
+    def forward(self, mels: Tensor, present: Tensor) -> Tensor:
+        """[batch, 1, 4 frames, 64] to [batch, frames, width]."""
+        mask = present.repeat_interleave(4, 1)[:, None, :, None]
+        x = mels * mask
+        for number, conv in enumerate(self.convs):
+            if number == 4:
+                kept = x
+            if number in (1, 2, 4):  # after a ReLU, the zeros of padding never win
+                x, mask = F.max_pool2d(x, 2, ceil_mode=True), mask[:, :, ::2]
+            x = F.relu(conv(x.contiguous(memory_format=torch.channels_last))) * mask
+        both = torch.cat([self.up(x)[:, :, : kept.shape[2]], kept], 1).permute(0, 2, 3, 1)
+        return self.out(F.relu(self.join(both)).mean(2))
+
+
+class TemporalBlock(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm, self.slope = nn.BatchNorm1d(width), nn.PReLU()
+        self.depthwise = nn.Conv1d(width, width, 3, padding=1, groups=width, bias=False)
+        self.scale, self.shift = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
+        self.pointwise = nn.Linear(width, width, bias=False)
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        y = self.slope(self.depthwise(_on_present(self.norm, F.relu(x), mask).transpose(1, 2))).transpose(1, 2).float()
+        share = (mask / (mask.sum(1, keepdim=True) * y.shape[2]))[..., None]  # a layer norm over the whole track
+        y = y - (y * share).sum((1, 2), keepdim=True)
+        y = y * ((y * y * share).sum((1, 2), keepdim=True) + 1e-8).rsqrt()
+        return x + self.pointwise(y * self.scale + self.shift)
+
+
+class VideoEncoder(nn.Module):
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        width = settings.video_channels
+        # The 5 x 7 x 7 convolution takes its five frames as channels, so that only frames that are there cost work.
+        layers = [nn.Conv2d(5, width, 7, 2, 3, bias=False), nn.BatchNorm2d(width), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
+        for stage in range(4):
+            for number in range(settings.video_blocks):
+                layers.append(Block(width, settings.video_channels << stage, 2 if stage and not number else 1, False))
+                width = settings.video_channels << stage
+        self.resnet = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        self.temporal = nn.ModuleList(TemporalBlock(width) for _ in range(settings.temporal_blocks))
+        self.narrow, self.norm = TimeConv(width, 2 * settings.width, centred(5, 1)), nn.BatchNorm1d(2 * settings.width)
+        self.out = nn.Linear(2 * settings.width, settings.width)
+
+    def forward(self, faces: Tensor, mask: Tensor) -> Tensor:
+        """[tracks, frames, size, size] to [tracks, frames, width]."""
+        x = (faces / 255 - _MEAN) / _DEVIATION * mask[..., None, None]
+        x = _on_present(self.resnet, F.pad(x, (0, 0, 0, 0, 2, 2)).unfold(1, 5, 1).permute(0, 1, 4, 2, 3), mask)
+        for block in self.temporal:
+            x = block(x, mask)
+        return self.out(F.relu(_on_present(self.norm, self.narrow(x * mask[..., None]), mask)))
+
+
+class ContextBlock(nn.Module):
+    """A short look across the faces, then a long one along each."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        width, slots = 2 * settings.width, settings.slots
+        self.across = TimeConv(slots * width, slots * width, centred(7, 1))
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width)
+        )
+        self.along = Layer(width, settings.heads, 4 * width, settings.dropout, gelu=False)
+
+    def forward(self, x: Tensor, masks: Tensor) -> Tensor:
+        joined = (x * masks[..., None]).transpose(1, 2).flatten(2)
+        x = x + self.mlp(self.across(joined).unflatten(2, (x.shape[1], -1)).transpose(1, 2))
+        return self.along(x.flatten(0, 1), masks.flatten(0, 1)).view(x.shape)
+
+
+class LoCoNet(nn.Module):
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        width = settings.width
+        self.audio, self.video = AudioEncoder(settings), VideoEncoder(settings)
+        self.hear, self.see = (Layer(width, settings.heads, 4 * width, settings.dropout, gelu=False) for _ in range(2))
+        self.context = nn.ModuleList(ContextBlock(settings) for _ in range(settings.context_blocks))
+        self.heads = nn.ModuleList(nn.Linear(size, 2) for size in (2 * width, width, width, width, width))
+
+    def forward(self, audio: Tensor, faces: Tensor, masks: Tensor) -> Tensor:
+        """Logits [heads, batch, slots, frames, 2], of the joint, audio, video, audio-alone and video-alone heads."""
+        slots, seen_mask = masks.shape[1], masks.flatten(0, 1)
+        sound = self.audio(audio, masks[:, 0]).repeat_interleave(slots, 0)
+        sight = self.video(faces.flatten(0, 1), seen_mask)
+        heard = self.hear(sound, masks[:, 0].repeat_interleave(slots, 0), queries=sight)
+        seen = self.see(sight, seen_mask, queries=sound)
+        x = torch.cat([heard, seen], 2).unflatten(0, (-1, slots))
+        for block in self.context:
+            x = block(x, masks)
+        # Queries bring in the other modality. The last two heads have one alone, and teach the rest nothing.
+        alone = (F.layer_norm(part.detach(), part.shape[2:]) for part in (sound, sight))
+        inputs = zip(self.heads, (x.flatten(0, 1), heard, seen, *alone), strict=True)
+        return torch.stack([head(part) for head, part in inputs]).unflatten(1, (-1, slots)).float()

@@ -1,0 +1,146 @@
+"""Stage -1: a data directory of face tracks for each split, by way of the prepared layout."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from subtools.errors import SubtoolsError
+from subtools.files import absolute, digest, file_digest, read_json, write_text
+from subtools.jobs.mapping import JobOptions, map_utterances
+from subtools.kaldi.datadir import SYNTHETIC, DataDir, check_generated_output, new_data_dir, retire, write_speakers
+from subtools.kaldi.tables import write_table
+from subtools.tasks.active_speaker import annotations, grid
+from subtools.tasks.active_speaker.annotations import AUDIBLE, COMPOSED, TRUTH, Track, stamp
+from subtools.tasks.active_speaker.experiment import Experiment
+from subtools.tasks.active_speaker.scenes import write_scenes
+from subtools.tasks.active_speaker.videos import VIDEO_SUFFIXES, CutWorker
+
+SPLITS = ("train", "val", "test")
+
+
+def prepare(corpus: Path | None, root: Path, experiment: Experiment, jobs: JobOptions) -> dict[str, int]:
+    """Returns the number of tracks in each split."""
+    root, marks = absolute(root), {}
+    if corpus and not corpus.is_dir():
+        raise SubtoolsError(f"the corpus {corpus} is not a folder; give one with AVA's annotations and the videos")
+    clips = grid.find_clips(corpus) if corpus and not (corpus / "clips_videos").is_dir() else []
+    if corpus is None or clips:
+        marks = _compose(clips, root, experiment)
+    source = root / "scenes" if marks else absolute(corpus or "")
+    prepared = source if (source / "clips_videos").is_dir() else root / "prepared"
+    if prepared == source:
+        files = {split: [path] for split in SPLITS if (path := source / "csv" / f"{split}_orig.csv").is_file()}
+    else:
+        files = _annotation_files(source, root)
+    if "train" not in files or len(files) < 2:
+        raise SubtoolsError(
+            f"{source} must have CSV files for training and for val or test, with those words in their names or "
+            "their folders' names, or be the prepared layout with csv/<split>_orig.csv"
+        )
+    splits, counts = {split: annotations.read_tracks(paths) for split, paths in files.items()}, {}
+    trained = {track.video for track in splits["train"].values()}
+    for split, tracks in splits.items():
+        if split != "train" and (shared := trained & {track.video for track in tracks.values()}):
+            raise SubtoolsError(f"the video {min(shared)} is in both train and {split}; take it out of one")
+    for split, tracks in splits.items():
+        if prepared != source:
+            tracks = _cut(tracks, split, Path(experiment.corpus.videos or source), prepared, jobs)
+        indexes = [prepared / "csv" / f"{split}_{kind}.json" for kind in ("entity", "ts")]
+        if prepared != source or not all(path.is_file() for path in indexes):  # the user's folder is not written in
+            annotations.write_indexes(root / "prepared" / "csv", split, tracks)
+            indexes[0] = root / "prepared" / "csv" / indexes[0].name
+        _write_split(root / split, prepared, tracks, indexes[0], marks)
+        counts[split] = len(tracks)
+    for split in set(SPLITS) - set(splits):
+        retire(root / split)
+    return counts
+
+
+def _compose(clips: list[tuple[Path, Path]], root: Path, experiment: Experiment) -> dict[str, str]:
+    """Write root/scenes, and return the files that say what they are."""
+    if clips:
+        casts, marks = grid.casts(clips, experiment.seed), {COMPOSED: "These scenes are composed from GRID, not AVA.\n"}
+    else:
+        from subtools.tasks.active_speaker.drawing import drawn_cast  # scipy is slow to import
+
+        for split in SPLITS:
+            check_generated_output(root / split)
+        casts, marks = dict.fromkeys(SPLITS, drawn_cast), {SYNTHETIC: "These faces are drawn, and the speech made.\n"}
+    for split in SPLITS:
+        (root / "scenes" / f"{split}.csv").unlink(missing_ok=True)
+        if count := getattr(experiment.scenes, split):
+            write_scenes(root / "scenes", split, count, casts[split], experiment.seed)
+    return marks
+
+
+def _files(top: Path, ignore: Path) -> Iterator[Path]:
+    skipped = {ignore.resolve(), ignore.with_name("exp").resolve()}
+    for folder, folders, names in os.walk(top, followlinks=True):
+        skipped.add(Path(folder).resolve())
+        folders[:] = sorted(name for name in folders if name[0] != "." and Path(folder, name).resolve() not in skipped)
+        yield from (Path(folder, name) for name in sorted(names) if name[0] != ".")
+
+
+def _annotation_files(source: Path, root: Path) -> dict[str, list[Path]]:
+    files: dict[str, list[Path]] = {}
+    for path in _files(source, root):
+        if path.suffix.lower() == ".csv" and not path.stem.endswith("_loader"):
+            # The innermost name counts, but not a video's id, which may spell anything.
+            name = str(
+                path.relative_to(source).parent if path.stem.endswith("-activespeaker") else path.relative_to(source)
+            )
+            if words := re.findall(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])", name.lower()):
+                files.setdefault(words[-1], []).append(path)
+    # <split>_orig.csv is the others joined.
+    return {split: [path for path in paths if path.stem.endswith("_orig")] or paths for split, paths in files.items()}
+
+
+def _cut(tracks: dict[str, Track], split: str, videos: Path, prepared: Path, jobs: JobOptions) -> dict[str, Track]:
+    """Write a split of the prepared layout. Returns the tracks of the videos that could be read."""
+    if not videos.is_dir():
+        raise SubtoolsError(f"corpus.videos, {videos}, is not a folder")
+    found = {path.stem: path for path in _files(videos, prepared.parent) if path.suffix.lower() in VIDEO_SUFFIXES}
+    by_video: dict[str, dict[str, Track]] = {}
+    for entity, track in tracks.items():
+        by_video.setdefault(track.video, {})[entity] = track
+    work, files = prepared / "videos" / split, {video: found.get(video, videos / video) for video in by_video}
+    for video, own in by_video.items():
+        annotations.write_tracks(work / "annotations" / f"{video}.csv", own)
+    write_table(work / "wav.scp", files)
+    marks = [file_digest(work / "annotations" / f"{video}.csv") for video in by_video]
+    params = {"annotations": str(work / "annotations"), "content": digest(marks)}
+    params |= {"faces": str(prepared / "clips_videos" / split), "sounds": str(prepared / "clips_audios" / split)}
+    with map_utterances(CutWorker, params, DataDir(work), work, jobs, from_audio=True) as result:
+        kept = {entity: track for video in result.done for entity, track in by_video[video].items()}
+    shutil.rmtree(work / "annotations")
+    annotations.write_tracks(prepared / "csv" / f"{split}_orig.csv", kept, prepared=True)
+    annotations.write_loader(prepared / "csv" / f"{split}_loader.csv", kept)
+    return kept
+
+
+def _write_split(out: Path, prepared: Path, tracks: dict[str, Track], index: Path, marks: Mapping[str, str]) -> None:
+    split, loader, known = out.name, prepared / "csv" / f"{out.name}_loader.csv", read_json(index)
+    rates = annotations.read_loader(loader, tracks) if loader.is_file() else {}
+    tables: dict[str, dict[str, str]] = {}
+    for entity, track in tracks.items():
+        labels = (track.labels == AUDIBLE).astype(int).tolist()
+        if sorted(known.get(track.video, {}).get(entity, {}).values()) != sorted(labels):
+            raise SubtoolsError(f"{index} and the annotations disagree on {entity}; remove it, and it is made anew")
+        row = {
+            "wav.scp": f"{prepared / 'clips_audios' / split / track.video / entity}.wav",
+            "utt2faces": str(prepared / "clips_videos" / split / track.video / entity),
+            "utt2times": " ".join(map(stamp, track.times)),
+            "utt2labels": " ".join(map(str, labels)),
+            "utt2fps": f"{rates.get(entity, track.fps):.6g}",
+        }
+        for name, value in row.items():
+            tables.setdefault(name, {})[entity] = value
+    with new_data_dir(out, prepared) as target:
+        write_speakers(target, {entity: track.video for entity, track in tracks.items()})
+        annotations.write_tracks(target / TRUTH, tracks)
+        for name, table in tables.items():
+            write_table(target / name, table)
+        for name, text in marks.items():
+            write_text(target / name, text)

@@ -1,0 +1,87 @@
+"""Active speaker detection as a task for the trainer."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from subtools.egs.loader import Batch, Loader
+from subtools.egs.record import read_record
+from subtools.errors import SubtoolsError
+from subtools.tasks.active_speaker.examples import Windows
+from subtools.tasks.active_speaker.experiment import Experiment
+from subtools.tasks.active_speaker.model import LoCoNet
+from subtools.tasks.active_speaker.scoring import average_precision
+from subtools.training import weights
+from subtools.training.group import Group
+from subtools.training.runs import Run
+from subtools.training.task import Task
+
+_VGGISH = (0, 3, 6, 8, 11, 13)  # where its convolutions lie in `features`
+
+
+class DetectionTask(Task):
+    metrics = ("joint_loss", "audio_loss", "video_loss", "acc")
+    model: LoCoNet
+
+    def __init__(self, egs: Path, experiment: Experiment, device: torch.device, group: Group) -> None:
+        def loader_of(part: str) -> Loader:
+            examples, seed = Windows(egs, part, experiment), experiment.seed
+            return Loader(examples, experiment.loader, seed, device, training=part == "train", place=group.place)
+
+        self.train_loader = loader_of("train")
+        if "valid" in read_record(egs, experiment.task)["examples"]:
+            self.valid_loader, self.evaluations = loader_of("valid"), ("dev_map",)
+        self.model, self._single_weight = LoCoNet(experiment.model).to(device), experiment.model.single_weight
+        self._run: Callable[..., Tensor] = (
+            torch.compile(self.model, dynamic=True) if experiment.train.compile else self.model
+        )
+
+    def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        labels, masks = batch.tensors["labels"], batch.tensors["masks"]
+        logits, shares = self._run(batch.tensors["audio"], batch.tensors["faces"], masks), masks / masks.sum()
+        losses = F.cross_entropy(logits.movedim(4, 1), labels.expand(len(logits), -1, -1, -1), reduction="none")
+        joint, audio, video, *alone = (losses * shares).sum((1, 2, 3))
+        probes = alone[0] + alone[1]  # they are trained, and are no part of the loss's value
+        loss = joint + self._single_weight * (audio + video) + (probes - probes.detach())
+        accuracy = 100 * ((logits[0].argmax(3) == labels) * shares).sum()
+        return loss, {"joint_loss": joint, "audio_loss": audio, "video_loss": video, "acc": accuracy}
+
+    def evaluate(self) -> dict[str, float]:
+        if not self.valid_loader:
+            return {}
+        rows = []
+        for batch in self.valid_loader.batches():
+            x, present = batch.tensors, batch.tensors["masks"][:, 0]
+            scores = self.model(x["audio"], x["faces"], x["masks"])[0, :, 0].softmax(2)[..., 1]
+            rows.append(torch.stack([scores[present], x["labels"][:, 0][present]]).cpu().numpy())
+        scores, labels = np.concatenate([part for rank in self.group.gather(rows) for part in rank], 1)
+        return {"dev_map": average_precision(scores, labels == 1)}
+
+
+class TaskRun(Run):
+    experiment: Experiment
+
+    def task(self, device: torch.device, group: Group) -> Task:
+        return DetectionTask(self.path, self.experiment, device, group)
+
+    def transfer(self, task: Task, listing: Path) -> None:
+        if self.experiment.transfer.exist_model or not self.experiment.model.vggish:
+            super().transfer(task, listing)
+            return
+        found = weights.load_weights(path := Path(self.experiment.model.vggish))
+        names = {
+            f"{at}.{kind}": f"features.{place}.{kind}"
+            for at, place in enumerate(_VGGISH)
+            for kind in ("weight", "bias")
+        }
+        if absent := [name for name in names.values() if name not in found]:
+            raise SubtoolsError(f"{path} is not VGGish: it has no {absent[0]}")
+        target, source = (
+            task.model.get_submodule("audio.convs").state_dict(),
+            {new: found[old] for new, old in names.items()},
+        )
+        weights.tell(weights.transfer(target, source, self.experiment.transfer.on_mismatch, path), path, listing)

@@ -1,0 +1,91 @@
+"""Cutting each track's faces and sound out of its film, a film to a job's step."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+import soundfile
+from PIL import Image
+
+from subtools.audio.containers import FORMATS
+from subtools.audio.reader import AudioReader, Clip
+from subtools.errors import DataError
+from subtools.files import atomic_write
+from subtools.jobs.worker import Outputs, Worker
+from subtools.kaldi.datadir import DataDir
+from subtools.tasks.active_speaker.annotations import Track, read_tracks, stamp
+
+RATE = 16000
+VIDEO_SUFFIXES = (".mp4", ".mkv", ".webm", ".avi", ".mov", ".mpg", ".mpeg", ".m4v")
+_OVERSHOOT = 0.2  # seconds that an annotation may lie past the last frame
+
+
+class CutWorker(Worker):
+    """The parameter `annotations` names a folder with a CSV file for each video."""
+
+    name = "prepare-faces"
+
+    def __init__(self, data: DataDir, params: dict[str, Any]) -> None:
+        super().__init__(data, params)
+        self._files, self._params = data.table("wav.scp"), params
+
+    def __call__(self, key: str) -> Outputs:
+        params, path = self._params, self._files[key]
+        if not Path(path).is_file():
+            raise DataError(f"its video is missing: there is no {path} with an ending such as .mp4 or .mkv")
+        tracks = read_tracks([Path(params["annotations"], f"{key}.csv")])
+        try:
+            with (
+                open(path, "rb") as file,
+                av.open(file, "r", container_options={"format_whitelist": FORMATS}, metadata_errors="ignore") as film,
+            ):
+                if not (film.streams.video and film.streams.audio):
+                    raise DataError(f"{path} must have both pictures and sound")
+                sound, origin = film.streams.audio[0], (film.start_time or 0) / av.time_base
+                lag = float((sound.start_time or 0) * (sound.time_base or 0)) - origin
+                _cut_faces(film, origin, tracks, Path(params["faces"], key))
+        except av.FFmpegError as error:
+            raise DataError(f"{path} is damaged, or is no video ({error.strerror})") from error
+        _cut_sounds(path, lag, tracks, Path(params["sounds"], key))
+        return {"cut": str(len(tracks))}
+
+
+def _cut_faces(film: Any, origin: float, tracks: dict[str, Track], folder: Path) -> None:
+    wanted: dict[float, list[tuple[str, Any]]] = {}
+    for entity, track in tracks.items():
+        (folder / entity).mkdir(parents=True, exist_ok=True)
+        for time, box in zip(track.times.tolist(), track.boxes.clip(0, 1), strict=True):
+            wanted.setdefault(time, []).append((entity, box))
+    times = sorted(wanted)
+    for time, picture in zip(times, _nearest_frames(film, origin, times), strict=True):
+        for entity, box in wanted[time]:
+            left, top, right, bottom = np.rint(box * (picture.size * 2)).astype(int).tolist()
+            face = picture.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
+            face.save(folder / entity / f"{stamp(time)}.jpg", quality=95)
+
+
+def _nearest_frames(film: Any, origin: float, times: Sequence[float]) -> Iterator[Image.Image]:
+    if times[0] > 10:  # AVA's annotations start at the 15th minute
+        film.seek(int((origin + times[0] - 5) * av.time_base))
+    frames = (frame for frame in film.decode(video=0) if frame.time is not None)
+    current, following = next(frames, None), next(frames, None)
+    for time in times:
+        while following is not None and current is not None and origin + time > (current.time + following.time) / 2:
+            current, following = following, next(frames, None)
+        if current is None or (following is None and origin + time > current.time + _OVERSHOOT):
+            raise DataError(f"the video ends before the annotation at {time:g} s; it may be cut short")
+        yield current.to_image()
+
+
+def _cut_sounds(path: str, lag: float, tracks: dict[str, Track], folder: Path) -> None:
+    with AudioReader(RATE) as reader:
+        reader.hold_file(path)
+        for entity, track in tracks.items():
+            start, end = track.times[0] - lag, track.times[-1] + 1 / track.fps - lag
+            samples = np.pad(
+                reader.read_mixed(Clip(path, max(start, 0), max(end, 0))), (round(max(-start, 0) * RATE), 0)
+            )
+            with atomic_write(folder / f"{entity}.wav", binary=True) as stream:
+                soundfile.write(stream, samples.clip(-32768, 32767).astype(np.int16), RATE, format="WAV")

@@ -1,0 +1,1 @@
+"""Phoneme recognition with joint CTC and attention."""

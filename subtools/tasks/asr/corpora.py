@@ -1,0 +1,135 @@
+"""Stage -1: transcribed speech as the data directories train, dev and test."""
+
+import os
+import re
+import tarfile
+from pathlib import Path
+
+import numpy as np
+
+from subtools.corpora.corpus import Corpus, audio_files, distinct_ids, safe_id, stem
+from subtools.corpora.layouts import import_corpus
+from subtools.errors import SubtoolsError, excerpt
+from subtools.files import absolute, atomic_write, scratch_directory
+from subtools.kaldi.datadir import DataDir, is_data_dir, retire
+from subtools.kaldi.dataops import subsets
+from subtools.kaldi.text import read_lines, reread
+from subtools.tasks.asr.experiment import Experiment
+
+_LISTS = {"train": "train_list.txt", "dev": "val_list.txt", "test": "test_list.txt"}
+_DIGIT = re.compile(r"([0-9])_([A-Za-z]+)_([0-9]+)\.wav")
+_DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+_TEST_TAKES = 5
+
+
+def prepare(corpus: Path | None, root: Path, experiment: Experiment) -> list[DataDir]:
+    if corpus is None:
+        from subtools.corpora.generated import generate  # scipy is slow to import
+
+        size, seed = experiment.synthetic, experiment.seed
+        speakers = {name: count for name in _LISTS if (count := getattr(size, f"{name}_speakers"))}
+        generate(root, speakers, utts_per_speaker=size.utts_per_speaker, seconds=size.seconds, seed=seed, trials=False)
+        if "dev" not in speakers:
+            retire(root / "dev")
+        return [DataDir(root / name) for name in speakers]
+    corpus, root = absolute(corpus), absolute(root)
+    if not corpus.exists():
+        raise SubtoolsError(f"the corpus {corpus} does not exist")
+    with scratch_directory(root / "parts") as scratch:
+        parts = _import(corpus, root, scratch, experiment.max_bad)
+        for data in parts.values():
+            if not data.has("text"):
+                raise SubtoolsError(f"{corpus} has no transcripts; give Kaldi's `text`, or a path|transcript list")
+        if "test" not in parts and "dev" in parts:  # what is reported must not be what was watched in training
+            parts["test"] = parts.pop("dev")
+        train = parts.pop("train")
+        rest = np.random.default_rng(experiment.seed).permutation(train.utterances).tolist()
+        shares, chosen = {"test": experiment.corpus.test_share, "dev": experiment.corpus.dev_share}, {}
+        for name in (name for name in shares if name not in parts and shares[name]):
+            chosen[root / name] = [rest.pop() for _ in range(min(max(1, round(shares[name] * len(rest))), len(rest)))]
+        if len(rest) < 2:
+            raise SubtoolsError(f"{corpus} has too few utterances to train and test on")
+        subsets(train, {root / "train": rest, **chosen})
+        for name, data in parts.items():
+            subsets(data, {root / name: None})
+    if "dev" not in parts and root / "dev" not in chosen:
+        retire(root / "dev")
+    return [DataDir(root / name) for name in _LISTS if is_data_dir(root / name)]
+
+
+def _import(corpus: Path, root: Path, scratch: Path, max_bad: float) -> dict[str, DataDir]:
+    if is_data_dir(corpus):
+        return {"train": DataDir(corpus)}
+    if is_data_dir(corpus / "train"):
+        return {name: DataDir(corpus / name) for name in _LISTS if is_data_dir(corpus / name)}
+    if corpus.is_file():
+        found = _digits(_unpack(corpus, root / "audio")) if tarfile.is_tarfile(corpus) else {"train": read_list(corpus)}
+    elif (corpus / _LISTS["train"]).is_file():
+        found = {name: read_list(corpus / file) for name, file in _LISTS.items() if (corpus / file).is_file()}
+    else:
+        found = _digits([path for _, path in audio_files(corpus, [root])])
+    if not found:
+        if corpus.is_file():
+            raise SubtoolsError(f"{corpus} has no spoken digits named as 7_theo_3.wav; unpack other corpora first")
+        return {"train": import_corpus("auto", corpus, scratch / "train", max_bad=max_bad, ignore=[root])}
+    for name, part in found.items():
+        part.write(scratch / name, corpus, max_bad)
+    return {name: DataDir(scratch / name) for name in found}
+
+
+def read_list(path: Path) -> Corpus:
+    """Lines of `path|transcript|speaker`. A path starts beside the list, above it, or in the current directory."""
+    rows: dict[str, tuple[str, str]] = {}
+    for number, line in read_lines(path):
+        if line.startswith("# "):
+            continue
+        if len(line) > 1 and line[0] == line[-1] == '"' and '"|' not in line:  # a spreadsheet's one column
+            line = line[1:-1].replace('""', '"')
+        cells = [cell.strip() for cell in line.split("|")]
+        if not 2 <= len(cells) <= 3 or not cells[0] or not cells[1]:
+            raise SubtoolsError(f"{path}:{number}: expected path|transcript|speaker, and found {excerpt(line)}")
+        name, text, speaker = cells[0].strip('"'), cells[1], "".join(cells[2:]) or "0"
+        if not rows and name.lower() in ("path", "file", "filename", "audio", "wav"):  # a header
+            continue
+        if len(speaker.split()) > 1:
+            raise SubtoolsError(f"{path}:{number}: {excerpt(speaker)} is no speaker; a line is path|transcript|speaker")
+        spellings = name, name.replace("\\", "/"), reread(name)
+        places = [folder / one for one in spellings for folder in (path.parent, path.parent.parent, Path())]
+        file = str(absolute(next(filter(os.path.exists, places), places[0])))
+        if rows.setdefault(file, (text, speaker)) != (text, speaker):
+            raise SubtoolsError(f"{path}:{number}: {name} is listed before, with another transcript or speaker")
+    if not rows:
+        raise SubtoolsError(f"{path} is empty; its lines are path|transcript|speaker")
+    keys = distinct_ids({file: f"{speaker}-{stem(os.path.basename(file))}" for file, (_, speaker) in rows.items()})
+    corpus = Corpus()
+    for file, (text, speaker) in rows.items():
+        corpus.add(keys[file], safe_id(speaker), file)
+        corpus.table("text")[keys[file]] = reread(text)
+    return corpus
+
+
+def _digits(files: list[str]) -> dict[str, Corpus]:
+    """The Free Spoken Digit Dataset, with its own test set. Nothing, if the files are of something else."""
+    parts: dict[str, Corpus] = {}
+    for file in files:
+        if not (match := _DIGIT.fullmatch(os.path.basename(file))):
+            return {}
+        part = parts.setdefault("test" if int(match[3]) < _TEST_TAKES else "train", Corpus())
+        part.add(key := f"{match[2]}-{match[1]}-{match[3]}", match[2], file)
+        part.table("text")[key] = _DIGITS[int(match[1])]
+    return parts if "train" in parts else {}
+
+
+def _unpack(archive: Path, folder: Path) -> list[str]:
+    files = []
+    try:
+        with tarfile.open(archive) as members:
+            for member in members:
+                name = os.path.basename(member.name)
+                if member.isfile() and _DIGIT.fullmatch(name) and (content := members.extractfile(member)):
+                    with atomic_write(folder / name, binary=True) as stream:
+                        stream.write(content.read())
+                    files.append(str(folder / name))
+    except (tarfile.TarError, EOFError) as error:
+        raise SubtoolsError(f"{archive} is damaged or cut short ({error}); fetch it again") from error
+    return files

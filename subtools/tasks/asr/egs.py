@@ -1,0 +1,148 @@
+"""Stages 1 and 2, and the examples that they give: an utterance's frames with its symbols."""
+
+import logging
+import shutil
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from subtools.egs.padding import padded
+from subtools.egs.record import new_egs
+from subtools.errors import DataError, SubtoolsError, counted, examples
+from subtools.features.spectrogram import SpectrogramSettings
+from subtools.files import digest, file_digest
+from subtools.kaldi.archives import read_entry
+from subtools.kaldi.datadir import DataDir
+from subtools.kaldi.dataops import subset
+from subtools.kaldi.matrices import Array
+from subtools.kaldi.skips import known_skips, report_skips, skip_list
+from subtools.kaldi.streams import absolute_location
+from subtools.kaldi.tables import read_table, write_rows, write_table
+from subtools.tasks.asr.experiment import Experiment
+from subtools.tasks.asr.symbols import SYMBOLS, Speller, Symbols
+
+log = logging.getLogger(__name__)
+
+LEXICON = "lexicon.txt"
+
+
+def filter_utterances(data: DataDir, out: Path, experiment: Experiment) -> int:
+    """Keep those that have features and a transcript, and are not too long."""
+    data.require("feats.scp", f"run `subtools make-spectrograms {data.path}`")
+    data.require("text", "write it with lines of `utterance transcript`")
+    features, text, seconds = data.table("feats.scp"), data.table("text"), data.numbers("utt2dur")
+    earlier = known_skips(data.path)
+    bad = {key: "it has no transcript in text" for key in data.utterances if not text.get(key)}
+    bad |= {key: earlier.get(key, "it is not in feats.scp") for key in data.utterances if key not in features}
+    report_skips(skip_list(data.path, "filter-asr"), bad, len(data.utterances), experiment.max_bad)
+    usable = [key for key in data.utterances if key not in bad]
+    kept = [key for key in usable if seconds.get(key, 0) <= experiment.egs.max_seconds]
+    if len(kept) < len(usable):
+        log.warning("left out %s longer than egs.max_seconds", counted(len(usable) - len(kept), "utterance"))
+    subset(data, out, kept)
+    return len(kept)
+
+
+def make_egs(train: DataDir, valid: DataDir | None, out: Path, experiment: Experiment) -> dict[str, int]:
+    settings = experiment.text
+    speller = Speller(settings.units, Path(settings.lexicon) if settings.lexicon else None)
+    parts = {"train": train} | ({"valid": valid} if valid else {})
+    for data in parts.values():
+        if SpectrogramSettings.load(data.path).model_dump() != experiment.features.model_dump():
+            raise SubtoolsError(f"the spectrograms of {data.path} were made with other settings; make them again")
+    spelled = {name: _spelled(data, speller) for name, data in parts.items()}
+    if settings.symbols:
+        symbols = Symbols.read(Path(settings.symbols))
+    else:
+        symbols = Symbols.english() if settings.units == "english" else Symbols.covering(spelled["train"].values())
+    with new_egs(out, experiment.task) as record:
+        _tell_unknown(speller, symbols, [names for part in spelled.values() for names in part.values()], out)
+        symbols.write(out / "config" / SYMBOLS)
+        experiment.features.save(out / "config")
+        write_rows(out / "config" / "units", [(settings.units, "")])
+        (out / "config" / LEXICON).unlink(missing_ok=True)
+        if settings.lexicon:
+            shutil.copyfile(settings.lexicon, out / "config" / LEXICON)
+        for name, data in parts.items():
+            locations, frames = data.table("feats.scp"), data.table("utt2num_frames")
+            tokens = {key: " ".join(map(str, symbols.encode(names))) for key, names in spelled[name].items()}
+            write_table(out / name / "feats.scp", {key: absolute_location(locations[key]) for key in tokens})
+            write_table(out / name / "utt2num_frames", {key: frames[key] for key in tokens})
+            write_table(out / name / "tokens", tokens)
+        files = [out / name / table for name in parts for table in ("tokens", "utt2num_frames")]
+        record["content"] = digest([file_digest(path) for path in (*files, *sorted((out / "config").iterdir()))])
+        record["examples"] = counts = {name: len(part) for name, part in spelled.items()}
+    return counts
+
+
+def _spelled(data: DataDir, speller: Speller) -> dict[str, list[str]]:
+    text, features = data.table("text"), data.table("feats.scp")
+    spelled = {key: speller(text.get(key, "")) for key in data.utterances if key in features}
+    if empty := [key for key, names in spelled.items() if not names]:
+        log.warning("left out %s with nothing to say: %s", counted(len(empty), "utterance"), examples(empty))
+    if len(empty) == len(spelled):
+        raise SubtoolsError(f"{data.path} has no utterance with both features and a transcript")
+    return {key: names for key, names in spelled.items() if names}
+
+
+def _tell_unknown(speller: Speller, symbols: Symbols, transcripts: Sequence[Sequence[str]], out: Path) -> None:
+    unknown = speller.unknown + Counter(name for names in transcripts for name in names if name not in symbols.ids)
+    write_rows(out / "log" / "unknown", unknown.most_common())
+    if unknown:
+        log.warning(
+            "%s of words or symbols became <unk>: %s. They are counted in %s; see text.units and text.lexicon",
+            counted(unknown.total(), "use"),
+            examples([name for name, _ in unknown.most_common()], 5),
+            out / "log" / "unknown",
+        )
+
+
+def speller_of(config: Path) -> Speller:
+    """As the egs or the model with this config/ spell."""
+    return Speller((config / "units").read_text().strip(), config / LEXICON if (config / LEXICON).exists() else None)
+
+
+def fitted(frames: Array, tokens: int = 0) -> Array:
+    """Stretched to three frames for each token and one more, so that CTC has room, then cut to an even number."""
+    if len(frames) < (wanted := 3 * (tokens + 1)):
+        places = np.clip((np.arange(wanted) + 0.5) * len(frames) / wanted - 0.5, 0, len(frames) - 1)
+        lower, share = places.astype(int), (places % 1).astype(np.float32)[:, None]
+        frames = frames[lower] * (1 - share) + frames[np.minimum(lower + 1, len(frames) - 1)] * share
+    return frames[: len(frames) // 2 * 2]
+
+
+def read_frames(location: str, bins: int) -> Array:
+    frames = read_entry(location).astype(np.float32, copy=False)
+    if frames.ndim != 2 or frames.shape[1] != bins or not len(frames):
+        raise DataError(f"{location} has the shape {list(frames.shape)}, and the model takes frames of {bins} bins")
+    return frames
+
+
+class Utterances:
+    is_costly = False
+
+    def __init__(self, folder: Path, bins: int) -> None:
+        tokens, locations, frames = (read_table(folder / name) for name in ("tokens", "feats.scp", "utt2num_frames"))
+        self._keys, self._bins = list(tokens), bins
+        self._locations = [locations[key] for key in tokens]
+        self.lengths = np.array([frames[key] for key in tokens], int)
+        rows = [np.array(value.split(), np.int32) for value in tokens.values()]
+        self._tokens, self._ends = np.concatenate(rows), np.cumsum([0, *map(len, rows)])
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def batch(self, rows: Array, epoch: int) -> tuple[list[str], dict[str, Array]]:
+        tokens = [self._tokens[self._ends[row] : self._ends[row + 1]].astype(np.int64) for row in rows]
+        mels = [
+            fitted(read_frames(self._locations[row], self._bins), len(ids))
+            for row, ids in zip(rows, tokens, strict=True)
+        ]
+        return [self._keys[row] for row in rows], with_lengths({"tokens": tokens, "mels": mels})
+
+
+def with_lengths(parts: Mapping[str, Sequence[Array]]) -> dict[str, Array]:
+    lengths = {f"{name}_lengths": np.array([*map(len, arrays)]) for name, arrays in parts.items()}
+    return {name: padded(arrays) for name, arrays in parts.items()} | lengths

@@ -1,0 +1,77 @@
+"""Stage 5: the error rate, and how far alignments lie from known times."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from subtools.errors import SubtoolsError, counted, examples, excerpt
+from subtools.jobs.results import read_origin
+from subtools.kaldi.tables import read_rows, read_table
+from subtools.kaldi.text import fields
+from subtools.tasks.asr.edits import count_edits, total
+
+log = logging.getLogger(__name__)
+
+_SILENCE = ("sil", "sp", "<eps>")
+
+
+def score_folder(folder: Path) -> dict[str, float]:
+    data = Path(read_origin(folder)["data"])
+    if not (folder / "ref").is_file():
+        raise SubtoolsError(f"{data} had no transcripts, so {folder} cannot be scored; give --reference")
+    figures = error_rates(folder / "ref", folder / "hyp")
+    if (folder / "ref.words").is_file():
+        figures["word_error_rate"] = error_rates(folder / "ref.words", folder / "hyp.words")["error_rate"]
+    if (data / "phones.ctm").is_file():
+        figures |= alignment_errors(data / "phones.ctm", folder / "alignment.ctm")
+    return figures
+
+
+def error_rates(reference: Path, hypothesis: Path) -> dict[str, float]:
+    """Total edits over total reference tokens. An utterance with no hypothesis counts as deleted."""
+    said, heard = (read_table(path, allow_empty=True) for path in (reference, hypothesis))
+    if not said.keys() & heard.keys():
+        raise SubtoolsError(f"{hypothesis} has none of the utterances of {reference}")
+    if missing := [key for key in said if key not in heard]:
+        log.warning("%s with no hypothesis count as deleted: %s", counted(len(missing), "utterance"), examples(missing))
+    if extra := [key for key in heard if key not in said]:
+        log.warning("%s with no reference are not scored: %s", counted(len(extra), "utterance"), examples(extra))
+    edits = total(count_edits(_tokens(text), _tokens(heard.get(key, ""))) for key, text in said.items())
+    if not edits.reference:
+        raise SubtoolsError(f"{reference} has no tokens")
+    return {"error_rate": edits.rate, **edits._asdict(), "utterances": len(said)}
+
+
+def _tokens(text: str) -> list[str]:
+    return fields(text) if text else []
+
+
+def alignment_errors(truth: Path, found: Path) -> dict[str, float]:
+    """Over the utterances that have the same phones in both CTM files, silence aside."""
+    true, ours = _read_ctm(truth), _read_ctm(found)
+    keys = [key for key in true if [row[0] for row in true[key]] == [row[0] for row in ours.get(key, ())]]
+    if not keys:
+        log.warning("no utterance has the same phones in %s and %s, so alignments are not scored", truth, found)
+        return {}
+    a, b = (np.array([row[1:] for key in keys for row in table[key]]) for table in (true, ours))
+    errors, middles = np.abs(a - b), b.mean(1)
+    return {
+        "median_boundary_error_ms": 1000 * float(np.median(errors)),
+        "boundaries_within_50_ms": 100 * float((errors <= 0.05 + 1e-9).mean()),
+        "middles_inside_true_phone": 100 * float(((a[:, 0] <= middles) & (middles <= a[:, 1])).mean()),
+        "aligned_phones": len(a),
+    }
+
+
+def _read_ctm(path: Path) -> dict[str, list[tuple[str, float, float]]]:
+    table: dict[str, list[tuple[str, float, float]]] = {}
+    for number, key, rest in (row for row in read_rows(path) if not row[1].startswith(";;")):
+        try:
+            _, start, length, name, *_ = fields(rest)
+            row = name, float(start), float(start) + float(length)
+        except ValueError:
+            raise SubtoolsError(f"{path}:{number}: expected `channel start length phone`: {excerpt(rest)}") from None
+        if name not in _SILENCE:
+            table.setdefault(key, []).append(row)
+    return table

@@ -1,0 +1,91 @@
+"""Recognition as a task for the trainer."""
+
+from collections.abc import Callable
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from subtools.egs.loader import Batch, Loader
+from subtools.egs.orders import Bucketed
+from subtools.egs.plan import TableSource
+from subtools.egs.record import read_record
+from subtools.features.spectrogram import SpectrogramSettings
+from subtools.kaldi.matrices import Array
+from subtools.nnet.attention import length_mask
+from subtools.tasks.asr.ctc import best_path
+from subtools.tasks.asr.edits import count_edits, total
+from subtools.tasks.asr.egs import Utterances
+from subtools.tasks.asr.experiment import Experiment
+from subtools.tasks.asr.model import Recognizer
+from subtools.tasks.asr.symbols import BLANK, EOS, SYMBOLS, Symbols
+from subtools.training.group import Group
+from subtools.training.pictures import grey
+from subtools.training.runs import Run
+from subtools.training.task import Task
+
+
+class RecognitionTask(Task):
+    metrics = ("ctc_loss", "s2s_loss", "acc")
+    model: Recognizer
+
+    def __init__(self, egs: Path, experiment: Experiment, device: torch.device, group: Group) -> None:
+        bins, self._symbols = SpectrogramSettings.load(egs / "config").bins, Symbols.read(egs / "config" / SYMBOLS)
+
+        def loader_of(part: str) -> Loader:
+            examples, settings = Utterances(egs / part, bins), experiment.loader
+            source = TableSource(examples, Bucketed(examples.lengths, settings.bucket_batches))
+            return Loader(source, settings, experiment.seed, device, training=part == "train", place=group.place)
+
+        self.train_loader = loader_of("train")
+        if "valid" in read_record(egs, experiment.task)["examples"]:
+            self.valid_loader, self.evaluations = loader_of("valid"), ("dev_wer",)
+        self.model = Recognizer(bins, len(self._symbols), experiment.model).to(device)
+        self._encode: Callable[..., tuple[Tensor, Tensor]] = self.model.encoder
+        if experiment.train.compile:
+            self._encode = torch.compile(self.model.encoder, dynamic=True)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        tokens, counts, lengths = (batch.tensors[name] for name in ("tokens", "tokens_lengths", "mels_lengths"))
+        memory, mask = self._encode(batch.tensors["mels"], lengths)
+        posteriors = self.model.ctc(memory).float().log_softmax(2).transpose(0, 1)
+        # Three frames for a token may be too few where nearly all repeat; such an utterance then teaches nothing.
+        ctc = F.ctc_loss(posteriors, tokens, lengths // 2, counts, BLANK, zero_infinity=True)
+        logits = self.model.decoder(memory, mask, tokens)[0].float()
+        targets = F.pad(tokens, (0, 1)).scatter(1, counts[:, None], EOS)
+        shares = length_mask(counts + 1, targets.shape[1]) / ((counts[:, None] + 1) * len(counts))
+        s2s = (F.cross_entropy(logits.transpose(1, 2), targets, reduction="none") * shares).sum()
+        accuracy = 100 * ((logits.argmax(2) == targets) * shares).sum()
+        return ctc + s2s, {"ctc_loss": ctc, "s2s_loss": s2s, "acc": accuracy}
+
+    def evaluate(self) -> dict[str, float]:
+        if not self.valid_loader:
+            return {}
+        edits, spoken = [], self._symbols.spoken
+        for batch in self.valid_loader.batches():
+            lengths = batch.tensors["mels_lengths"]
+            posteriors = self.model(batch.tensors["mels"], lengths).cpu().numpy()
+            for rows, length, ids in zip(posteriors, lengths.tolist(), batch.tensors["tokens"].tolist(), strict=True):
+                edits.append(count_edits(spoken(ids), spoken(best_path(rows[: length // 2]))))
+        return {"dev_wer": total(self.group.gather(total(edits))).rate}
+
+    def pictures(self) -> dict[str, Array]:
+        """The attention of the first utterance of the first two batches: tokens down, and frames across."""
+        arrays = []
+        with closing((self.valid_loader or self.train_loader).batches()) as batches:
+            for batch in islice(batches, 2):
+                first = {name: values[:1] for name, values in batch.tensors.items()}
+                memory, mask = self.model.encoder(first["mels"], first["mels_lengths"])
+                attention = self.model.decoder(memory, mask, first["tokens"][:, : int(first["tokens_lengths"])])[1]
+                arrays.append(attention[0][:, mask[0]].cpu().numpy())
+        return {"attention": grey(*arrays).repeat(4, 0).repeat(4, 1)}
+
+
+class TaskRun(Run):
+    experiment: Experiment
+
+    def task(self, device: torch.device, group: Group) -> Task:
+        return RecognitionTask(self.path, self.experiment, device, group)

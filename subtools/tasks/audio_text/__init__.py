@@ -1,0 +1,1 @@
+"""Sounds and captions in one space, as in LAION's CLAP."""

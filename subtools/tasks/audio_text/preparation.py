@@ -1,0 +1,178 @@
+"""Stage -1: any source as the sets train, dev and test. Each is a data directory, or a list of shards."""
+
+import json
+import logging
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from subtools.corpora.corpus import Corpus, safe_id
+from subtools.egs.shards import read_shard
+from subtools.errors import DataError, SubtoolsError, counted
+from subtools.files import absolute, atomic_write, locked, write_json, write_text
+from subtools.kaldi.datadir import DataDir, check_generated_output, new_data_dir, retire
+from subtools.kaldi.tables import write_table
+from subtools.tasks.audio_text import sources
+from subtools.tasks.audio_text.captions import CLASSES, RECORDS, captions_of, parse_record, read_classes
+from subtools.tasks.audio_text.experiment import CorpusSettings, Experiment
+from subtools.tasks.audio_text.generated import generate_part
+from subtools.tasks.audio_text.shard_lists import SHARDS, find_shards, has_shards
+from subtools.tasks.audio_text.sounds import HDF5, Sounds, as_flac, audio_file
+
+log = logging.getLogger(__name__)
+
+_PARTS = ("train", "dev", "test")
+_TABLES = {"train": ("train",), "dev": ("valid", "val", "dev"), "test": ("test", "eval")}
+_FOLD = re.compile(r"([1-5])-\d+-[A-Z](-\d+)?\.\w+")
+
+
+def prepare(corpus: Path | None, root: Path, experiment: Experiment) -> dict[str, int]:
+    """Returns the number of clips in each set."""
+    root, settings = absolute(root), experiment.corpus
+    counts: dict[str, int] = {}
+    if corpus is None:
+        for name in _PARTS:
+            check_generated_output(root / name)
+        sizes = {name: size for name in _PARTS if (size := getattr(experiment.synthetic, f"{name}_clips"))}
+        parts = {
+            name: generate_part(name, size, root / "audio" / name, experiment.seed) for name, size in sizes.items()
+        }
+    elif _kind(corpus := absolute(corpus), settings) == "webdataset":
+        shards = find_shards(corpus, settings, experiment.seed)
+        parts = {"test": _unpacked(shards.pop("test"), root / "audio" / "test", settings)}
+        for name, sizes in shards.items():
+            _write_list(root / name, sizes, settings)
+            counts[name] = sum(sizes.values())
+    else:
+        parts = _split(_read_parts(corpus, root, settings), settings, experiment.seed)
+    for name, part in parts.items():
+        part.write(root / name, corpus or root, experiment.max_bad)
+        counts[name] = len(part.utt2spk)
+    if HDF5 in parts["test"].tables:
+        _leave_hdf5(root / "test", root / "audio" / "test")
+    if "dev" not in counts:
+        retire(root / "dev")
+    return {name: counts[name] for name in _PARTS if name in counts}
+
+
+def _kind(corpus: Path, settings: CorpusSettings) -> str:
+    if not corpus.exists() and not (corpus.suffix == ".tar" and "{" in str(corpus)):
+        raise SubtoolsError(f"the corpus {corpus} does not exist")
+    if settings.type != "auto":
+        return settings.type
+    if corpus.is_dir():
+        return "webdataset" if has_shards(corpus) else "csv" if _table_in(corpus, "train") else "folder"
+    kinds = {".tar": "webdataset", ".csv": "csv", ".tsv": "csv", ".txt": "csv", ".h5": "toy", ".hdf5": "toy"}
+    if corpus.suffix.lower() not in kinds:
+        raise SubtoolsError(f"cannot tell what {corpus} is from its ending; set corpus.type")
+    return kinds[corpus.suffix.lower()]
+
+
+def _table_in(folder: Path, part: str) -> Path | None:
+    files = (folder / f"{name}.{suffix}" for name in _TABLES[part] for suffix in ("csv", "tsv"))
+    return next(filter(Path.is_file, files), None)
+
+
+def _read_parts(corpus: Path, root: Path, settings: CorpusSettings) -> dict[str, Corpus]:
+    paths: dict[str, Path | None] = {"train": corpus}
+    if corpus.is_dir() and _kind(corpus, settings) == "csv":
+        paths = {
+            name: _table_in(corpus, name) or (corpus / "train.csv" if name == "train" else None) for name in _PARTS
+        }
+    paths |= {name: Path(path) for name in _PARTS[1:] if (path := getattr(settings, name))}
+    parts = {}
+    for name, path in ((name, path) for name, path in paths.items() if path):
+        if (kind := _kind(path, settings)) == "folder":
+            parts[name] = sources.read_folder(path, settings, [root, root.with_name("exp")])
+        else:
+            parts[name] = (sources.read_index if kind == "toy" else sources.read_table)(path, settings)
+        if not parts[name].utt2spk:
+            raise SubtoolsError(f"found no clips in {path}")
+    return parts
+
+
+def _split(parts: dict[str, Corpus], settings: CorpusSettings, seed: int) -> dict[str, Corpus]:
+    """Hold out the parts that are missing: by ESC-50's folds if the files have them, else at random."""
+    if "test" not in parts and "dev" in parts:  # what is reported must not be what was watched in training
+        parts["test"] = parts.pop("dev")
+    whole = parts["train"]
+    rest, files = sorted(whole.utt2spk), whole.tables.get("wav.scp", {})
+    folds = {key: int(match[1]) for key, file in files.items() if (match := _FOLD.fullmatch(os.path.basename(file)))}
+    for name in (name for name in ("test", "dev") if name not in parts):
+        if len(folds) == len(whole.utt2spk):
+            held = {key for key in rest if folds[key] == getattr(settings, f"{name}_fold")}
+        else:
+            count = int(np.ceil(getattr(settings, f"{name}_share") * len(rest)))
+            held = set(np.random.default_rng(seed).permutation(rest)[:count].tolist())
+        parts[name], rest = _only(whole, held), [key for key in rest if key not in held]
+    parts["train"] = _only(whole, rest)
+    for name, part in parts.items():
+        labelled = [key for key, text in part.table(RECORDS).items() if json.loads(text)["text"]]
+        if len(labelled) < len(part.utt2spk):
+            log.info("%s: left out %s with no label", name, counted(len(part.utt2spk) - len(labelled), "clip"))
+            parts[name] = _only(part, labelled)
+    if len(parts["train"].utt2spk) < 2 or not parts["test"].utt2spk:
+        raise SubtoolsError("the corpus has too few clips to train and test on; see corpus.test_share and test_fold")
+    trained = set(parts["train"].tables.get("wav.scp", {}).values())
+    if shared := trained.intersection(parts["test"].tables.get("wav.scp", {}).values()):
+        raise SubtoolsError(f"{min(shared)} is in both the training and the test set; take it out of one")
+    return {name: part for name, part in parts.items() if part.utt2spk}
+
+
+def _only(corpus: Corpus, keys: Iterable[str]) -> Corpus:
+    kept = {key: key for key in keys}
+    tables = {name: {key: table[key] for key in kept} for name, table in corpus.tables.items()}
+    return replace(corpus, utt2spk=kept, tables=tables)
+
+
+def _write_list(out: Path, sizes: Mapping[str, int], settings: CorpusSettings) -> None:
+    with new_data_dir(out) as target:
+        write_text(target / SHARDS, "".join(f"{location}\t{size}\n" for location, size in sizes.items()))
+        if settings.class_map:
+            write_json(target / CLASSES, read_classes(Path(settings.class_map)))
+    with locked(out):  # which marks the folder as ours, though it is no data directory
+        pass
+
+
+def _unpacked(shards: Mapping[str, int], folder: Path, settings: CorpusSettings) -> Corpus:
+    """A test set leaves its shards, so that jobs can share it out and a search can name its files."""
+    records, skipped = {}, {}
+    for number, (location, size) in enumerate(shards.items()):
+        found = 0
+        try:
+            for found, sample in enumerate(read_shard(location), 1):  # noqa: B007
+                key = safe_id(f"{number}-{sample.key}")
+                try:
+                    captions_of(record := parse_record(sample.files.get("json")))
+                    name, data = audio_file(sample)
+                except DataError as error:
+                    skipped[key] = f"{location}, {sample.key}: {error}"
+                    continue
+                with atomic_write(path := folder / (key + os.path.splitext(name)[1]), binary=True) as stream:
+                    stream.write(data)
+                records[str(path)] = record
+            reason = f"it has fewer than its {size:,} samples"
+        except DataError as error:
+            reason = str(error)
+        skipped |= {f"{number}-lost-{at}": f"{location}: {reason}" for at in range(found, size)}
+    corpus = replace(sources.corpus_of(records), skipped=skipped)
+    if settings.class_map:
+        sources.with_classes(corpus, read_classes(Path(settings.class_map)), labelled=False)
+    return corpus
+
+
+def _leave_hdf5(test: Path, folder: Path) -> None:
+    """The same for one in HDF5 files."""
+    data, files = DataDir(test), {}
+    sounds = Sounds(data, None)
+    for key in data.utterances:
+        sound = sounds[key]
+        with atomic_write(path := folder / f"{key}.flac", binary=True) as stream:
+            stream.write(as_flac(sound.samples, sound.original_rate))
+        files[key] = str(path)
+    write_table(test / "wav.scp", files)
+    (test / HDF5).unlink()

@@ -1,0 +1,116 @@
+"""Finding the shards of `<root>/<dataset>/<split>/`, and how many samples each holds."""
+
+import logging
+import os
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from subtools.egs.shards import SIZES, expand, read_shard
+from subtools.errors import DataError, SubtoolsError, excerpt
+from subtools.files import read_json
+from subtools.tasks.audio_text.experiment import CorpusSettings
+
+log = logging.getLogger(__name__)
+
+SHARDS = "shards"  # the list of a set that stays in its shards
+
+
+def has_shards(root: Path) -> bool:
+    return any(any(root.glob(depth + name)) for depth in ("", "*/", "*/*/") for name in ("*.tar", SIZES))
+
+
+def find_shards(corpus: Path, settings: CorpusSettings, seed: int) -> dict[str, dict[str, int]]:
+    """For train, dev and test: the count of each shard, by its location. `corpus` may also be a brace pattern."""
+    parts = _by_split(corpus, settings) if corpus.is_dir() and not _listed(corpus) else {"train": _named(corpus)}
+    parts |= {name: _named(Path(path)) for name in ("dev", "test") if (path := getattr(settings, name))}
+    if not parts.get("train"):
+        raise SubtoolsError(f"found no shards in {corpus}, in a folder named {' or '.join(settings.train_splits)}")
+    if not parts.get("test") and parts.get("dev"):  # what is reported must not be what was watched in training
+        parts["test"] = parts.pop("dev")
+    if not parts.get("test"):
+        raise SubtoolsError(f"{corpus} has no shards to test on; name some with corpus.test or corpus.test_splits")
+    if shared := set(parts["train"]) & {*parts["test"], *parts.get("dev", ())}:
+        raise SubtoolsError(f"{min(shared)} would be both trained and evaluated on; see the splits of `corpus`")
+    counts = {name: _counted(paths, corpus, settings) for name, paths in parts.items() if paths}
+    train = list(counts["train"].items())
+    kept = np.random.default_rng(seed).permutation(len(train))[: max(1, round(settings.proportion * len(train)))]
+    return counts | {"train": dict(train[at] for at in sorted(kept))}
+
+
+def _by_split(root: Path, settings: CorpusSettings) -> dict[str, list[Path]]:
+    splits = {"train": settings.train_splits, "dev": settings.dev_splits, "test": settings.test_splits}
+    every = [split for names in splits.values() for split in names]
+    alone = any((root / split).is_dir() for split in every)
+    datasets = [root / name for name in settings.datasets] or ([root] if alone else sorted(root.glob("[!.]*/")))
+    for name in (*settings.datasets, *settings.train_whole, *settings.exclude_eval):
+        if not (root / name).is_dir():
+            raise SubtoolsError(f"{root} has no dataset {name}")
+    parts: dict[str, list[Path]] = {name: [] for name in splits}
+    for dataset in datasets:
+        for name, folders in splits.items():
+            part = "train" if dataset.name in settings.train_whole else name
+            if part == "train" or dataset.name not in settings.exclude_eval:
+                parts[part] += [path for folder in folders for path in _listed(dataset / folder)]
+    return parts
+
+
+def _named(path: Path) -> list[Path]:
+    if path.is_dir():
+        return _listed(path)
+    return [path] if path.exists() else [*map(Path, expand(str(path), Path()))]
+
+
+def _listed(folder: Path) -> list[Path]:
+    """Those that are there, and those that sizes.json promises."""
+    names = {path.name for path in folder.glob("[!.]*.tar")}
+    names |= set(read_json(folder / SIZES)) if (folder / SIZES).is_file() else set()
+    return [folder / name for name in sorted(names, key=lambda name: (len(name), name))]  # 9.tar before 10.tar
+
+
+def _counted(paths: Iterable[Path], root: Path, settings: CorpusSettings) -> dict[str, int]:
+    counts: dict[str, int] = {}
+    for folder, group in groupby(paths, lambda path: path.parent):
+        file = Path(settings.sizes) if settings.sizes else folder / SIZES
+        known: Mapping[str, object] = read_json(file) if settings.sizes or file.is_file() else {}
+        sizes = {}
+        for path in group:
+            name = os.path.relpath(path, root)
+            if not settings.fetch and not path.is_file():
+                raise SubtoolsError(f"{path} does not exist; restore it, or take it out of {file} or the pattern")
+            size = known.get(name, known.get(path.name)) or 0
+            if not isinstance(size, int) or size < 0:
+                raise SubtoolsError(f"{file}: the count of {path.name} is {excerpt(str(size))}, not a whole number")
+            sizes[settings.fetch.replace("{}", shlex.quote(name)) + " |" if settings.fetch else str(path)] = size
+        if not any(sizes.values()):
+            sizes = _shared_out(list(sizes), _total(folder) or settings.samples or 0) or sizes
+        counts |= {location: size or _count(location) for location, size in sizes.items()}
+    return counts
+
+
+def _total(folder: Path) -> int:
+    text = (folder / "__len__").read_text("utf-8-sig", "replace").strip() if (folder / "__len__").is_file() else "0"
+    if not text.isdecimal():
+        raise SubtoolsError(f"{folder / '__len__'} must hold one whole number, and it has {excerpt(text)}")
+    return int(text)
+
+
+def _shared_out(locations: Sequence[str], total: int) -> dict[str, int]:
+    """Writers fill each shard but the last equally. If the first and last agree with `total`, the rest are not read."""
+    if not total:
+        return {}
+    sizes = dict.fromkeys(locations[:-1], _count(locations[0])) | {locations[-1]: _count(locations[-1])}
+    if sum(sizes.values()) == total:
+        return sizes
+    log.warning("%s and those after it do not share %d samples equally, so each is counted", locations[0], total)
+    return {}
+
+
+def _count(location: str) -> int:
+    try:
+        return sum(1 for _ in read_shard(location))
+    except DataError as error:
+        raise SubtoolsError(f"{location} has no count in {SIZES}, and it cannot be counted: {error}") from error

@@ -1,0 +1,83 @@
+"""A clip's samples, mixed to one channel at one rate, from a data directory, an HDF5 file or a shard."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import soundfile
+
+from subtools.audio.reader import AudioReader, Clip, ClipTable
+from subtools.egs.shards import Sample
+from subtools.errors import DataError
+from subtools.kaldi.datadir import DataDir
+from subtools.kaldi.matrices import Array
+
+HDF5 = "utt2hdf5"  # `row path`, in place of wav.scp
+_HDF5_RATE = 32000  # of AudioSet's packs, unless a file has the attribute sample_rate
+_SUFFIXES = ("flac", "wav", "mp3", "m4a", "ogg", "opus")
+
+
+class Sound(NamedTuple):
+    name: str  # of its file
+    samples: Array  # int16
+    original_rate: int
+
+
+def _read(reader: AudioReader, clip: Clip) -> Sound:
+    samples = reader.read_mixed(clip)
+    if not len(samples):
+        raise DataError(f"{clip.location}: it has no samples")
+    rounded = (np.clip(samples / np.float32(32768), -1, 1) * 32767).astype(np.int16)
+    return Sound(clip.location, rounded, reader.recording(clip.location).rate)
+
+
+def sound_of(sample: Sample, rate: int) -> Sound:
+    name, data = audio_file(sample)
+    with AudioReader(rate) as reader:
+        reader.hold(name, data)
+        return _read(reader, Clip(name))
+
+
+def audio_file(sample: Sample) -> tuple[str, bytes]:
+    if not (suffix := next((suffix for suffix in _SUFFIXES if suffix in sample.files), None)):
+        raise DataError(f"it has no audio file ({', '.join(_SUFFIXES)})")
+    return f"{sample.key}.{suffix}", sample.files[suffix]
+
+
+def as_flac(samples: Array, rate: int) -> bytes:
+    buffer = io.BytesIO()
+    soundfile.write(buffer, samples, rate, format="FLAC")
+    return buffer.getvalue()
+
+
+@contextmanager
+def open_hdf5(path: str) -> Iterator[Any]:
+    import h5py
+
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except (OSError, KeyError, IndexError, ValueError) as error:
+        raise DataError(f"{path}: {str(error).strip(chr(39))[:200]}") from error
+
+
+class Sounds:
+    """Those of a data directory. With no `rate`, each keeps its own."""
+
+    def __init__(self, data: DataDir, rate: int | None) -> None:
+        self._rows, self._rate = data.table(HDF5), rate
+        self._clips = None if self._rows else ClipTable(data)
+
+    def __getitem__(self, key: str) -> Sound:
+        with AudioReader(self._rate) as reader:
+            if self._clips:
+                return _read(reader, self._clips[key])
+            row, _, path = self._rows.get(key, "").partition(" ")
+            with open_hdf5(path) as file:
+                samples, rate = file["waveform"][int(row)], int(file.attrs.get("sample_rate", _HDF5_RATE))
+            if samples.dtype != np.int16 or samples.ndim != 1:
+                raise DataError(f"{path}: `waveform` must have a row of int16 for each clip")
+            reader.hold_samples(name := f"{path}[{row}]", samples[:, None] / np.float32(32767), rate)
+            return _read(reader, Clip(name))

@@ -1,0 +1,114 @@
+"""Contrastive learning as a task for the trainer."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from subtools.egs.loader import Batch, Loader
+from subtools.egs.orders import Balanced
+from subtools.egs.plan import Source, TableSource
+from subtools.egs.record import read_record
+from subtools.egs.shards import ShardList
+from subtools.egs.streaming import ShardSource
+from subtools.egs.tokenizing import TextEncoder, from_hub
+from subtools.errors import SubtoolsError
+from subtools.kaldi.datadir import DataDir
+from subtools.kaldi.matrices import Array
+from subtools.tasks.audio_text.egs import TEXT_ENCODER
+from subtools.tasks.audio_text.embedding import embed_sentences
+from subtools.tasks.audio_text.examples import Pairs, TablePairs
+from subtools.tasks.audio_text.experiment import Experiment
+from subtools.tasks.audio_text.model import MAX_LOG_SCALE, Clap
+from subtools.tasks.audio_text.retrieval import retrieval
+from subtools.tasks.audio_text.shard_lists import SHARDS
+from subtools.training import weights
+from subtools.training.group import Group
+from subtools.training.runs import Run
+from subtools.training.task import Progress, Task
+
+log = logging.getLogger(__name__)
+
+
+class ContrastiveTask(Task):
+    metrics = ("acc",)
+    model: Clap
+
+    def __init__(self, egs: Path, experiment: Experiment, device: torch.device, group: Group) -> None:
+        record, settings, config = read_record(egs, experiment.task), experiment.loader, egs / "config"
+        if bool(experiment.text.pretrained) != (config / TEXT_ENCODER).exists():
+            raise SubtoolsError(f"{egs} was made with another text.pretrained; make the egs again")
+
+        def loader_of(part: str) -> Loader:
+            training = part == "train"
+            pairs = Pairs(config, experiment, training=training, labelled=record["labelled"])
+            source: Source
+            if (egs / part / SHARDS).is_file():
+                if settings.balanced:
+                    raise SubtoolsError("loader.balanced needs `egs.type: table`; shards are read in order")
+                source = ShardSource(ShardList(egs / part / SHARDS), pairs, settings.shuffle_buffer)
+            else:
+                table = TablePairs(DataDir(egs / part), pairs, experiment)
+                balanced = training and (record["labelled"] if settings.balanced is None else settings.balanced)
+                source = TableSource(table, Balanced(table.members(), len(table)) if balanced else None)
+            return Loader(source, settings, experiment.seed, device, training=training, place=group.place)
+
+        self.train_loader, self.group = loader_of("train"), group
+        if "valid" in record["examples"]:
+            self.valid_loader, self.evaluations = loader_of("valid"), ("dev_map",)
+        self.model = Clap(config, experiment).to(device)
+        self.skips_weights = experiment.audio.truncation == "fusion"  # a batch may have no long clip
+        self._encode, self._embed = TextEncoder(config, experiment.text.length), self.model.embed_audio
+        self._trained: Callable[..., Tensor] = torch.compile(self._embed) if experiment.train.compile else self._embed
+
+    def start_step(self, progress: Progress) -> None:
+        super().start_step(progress)
+        self.model.log_scale.detach().clamp_(0, MAX_LOG_SCALE)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        x = batch.tensors
+        audio = (self._trained if self.model.training else self._embed)(x["mels"], x["longer"])
+        both = torch.cat([audio, self.model.embed_text(x["tokens"], x["token_mask"])], 1)
+        # In validation a rank may have no last batch, so each keeps to its own.
+        audio, text = (self.group.join_rows(both) if self.model.training else both).chunk(2, 1)
+        with torch.autocast(audio.device.type, enabled=False):
+            logits = self.model.log_scale.exp() * audio @ text.T
+        pairs = torch.arange(len(logits), device=logits.device)
+        loss = (F.cross_entropy(logits, pairs) + F.cross_entropy(logits.T, pairs)) / 2
+        return loss, {"acc": 100 * (logits.argmax(1) == pairs).float().mean()}
+
+    def evaluate(self) -> dict[str, float]:
+        if not self.valid_loader:
+            return {}
+        clips: list[tuple[Array, Array]] = []
+        for batch in self.valid_loader.batches():
+            audio = self._embed(batch.tensors["mels"], batch.tensors["longer"]).cpu().numpy()
+            clips += zip(audio, embed_sentences(self.model, self._encode, batch.texts["captions"]), strict=True)
+        vectors, captions = zip(*(clip for rank in self.group.gather(clips) for clip in rank), strict=True)
+        return {"dev_map": retrieval(np.stack(vectors), captions)["text_to_audio_mAP@10"]}
+
+
+class TaskRun(Run):
+    experiment: Experiment
+
+    def task(self, device: torch.device, group: Group) -> Task:
+        return ContrastiveTask(self.path, self.experiment, device, group)
+
+    def transfer(self, task: Task, listing: Path) -> None:
+        if self.experiment.transfer.exist_model:
+            super().transfer(task, listing)
+            return
+        sources = {"text": self.experiment.text.pretrained, "audio": self.experiment.model.htsat_pretrained}
+        for tower, name in ((tower, name) for tower, name in sources.items() if name):
+            with from_hub(name) as transformers:
+                loaded: nn.Module = transformers.AutoModel.from_pretrained(name)
+            source = getattr(loaded, "audio_model", loaded).state_dict()
+            target, mode = (
+                task.model.get_submodule(f"{tower}.network").state_dict(),
+                self.experiment.transfer.on_mismatch,
+            )
+            weights.tell(weights.transfer(target, source, mode, Path(name)), name, listing.with_suffix(f".{tower}.txt"))

@@ -1,0 +1,1 @@
+"""Grounding and retrieval on precomputed image regions, in the design of ViLBERT."""

@@ -1,0 +1,79 @@
+"""RefCOCO's pickles and retrieval's JSON, as sentences about images."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from subtools.corpora.corpus import safe_id
+from subtools.corpora.pickles import unpickle
+from subtools.errors import SubtoolsError
+from subtools.kaldi.text import read_lines, reread
+from subtools.tasks.vision_language.task_file import TaskEntry
+
+CAPTIONS = "captions_all_json.json"
+
+
+class Sentence(NamedTuple):
+    image: str
+    text: str
+    box: tuple[float, ...] = ()  # corners of what it describes
+
+
+@contextmanager
+def _naming(place: str, wanted: str) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
+        raise SubtoolsError(f"{place}: expected {wanted} ({type(error).__name__}: {error})") from error
+
+
+def _sentences(image: object, texts: Any, box: tuple[float, ...] = ()) -> list[Sentence]:
+    texts = [texts] if isinstance(texts, str) else texts
+    return [Sentence(safe_id(str(image)), " ".join(text.split()), box) for text in texts]
+
+
+def read_splits(entry: TaskEntry, captions_dir: str | None) -> dict[str, list[Sentence]]:
+    """train and val, and further splits under their own names."""
+    if not entry.is_retrieval:
+        found = _read_refs(entry)
+        if absent := [split for split in (entry.train_split, entry.val_split) if split not in found]:
+            raise SubtoolsError(f"{entry.name} has no split {absent[0]}; it has {', '.join(found)}")
+        return found | {"train": found[entry.train_split], "val": found[entry.val_split]}
+    paths = {split: getattr(entry, f"{split}_annotations_jsonpath") for split in ("train", "val", "trans")}
+    splits = {split: _read_lines(Path(path)) for split, path in paths.items() if path}
+    return splits | ({"captions": _read_captions(Path(captions_dir, CAPTIONS))} if captions_dir else {})
+
+
+def _read_refs(entry: TaskEntry) -> dict[str, list[Sentence]]:
+    folder = Path(entry.dataroot, entry.name)
+    refs, instances = folder / f"refs({'umd' if entry.name == 'refcocog' else 'unc'}).p", folder / "instances.json"
+    with _naming(str(instances), "COCO's `annotations`, each with `id` and `bbox`"):
+        boxes = {item["id"]: item["bbox"] for item in json.loads(instances.read_bytes())["annotations"]}
+    splits: dict[str, list[Sentence]] = {}
+    with _naming(str(refs), "a list of records"):
+        records = list(unpickle(refs.read_bytes(), refs))
+    for number, ref in enumerate(records):
+        with _naming(f"{refs}, record {number}", f"image_id, split, sentences, and an ann_id of {instances.name}"):
+            x, y, width, height = map(float, boxes[ref["ann_id"]])
+            texts = [item.get("raw") or " ".join(item["tokens"]) for item in ref["sentences"]]
+            splits.setdefault(safe_id(ref["split"]), []).extend(
+                _sentences(ref["image_id"], texts, (x, y, x + width, y + height))
+            )
+    return splits
+
+
+def _read_lines(path: Path) -> list[Sentence]:
+    sentences = []
+    for number, line in read_lines(path):
+        with _naming(f"{path}:{number}", "JSON with `sentences`, and `id` or `img_path`"):
+            record = json.loads(reread(line))
+            image = int(Path(record["img_path"]).stem) if "img_path" in record else record["id"]
+            sentences += _sentences(image, record["sentences"])
+    return sentences
+
+
+def _read_captions(path: Path) -> list[Sentence]:
+    with _naming(str(path), "a JSON object with the caption or captions of each image id"):
+        return [one for image, texts in json.loads(path.read_bytes()).items() for one in _sentences(image, texts)]

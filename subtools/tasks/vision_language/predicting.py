@@ -1,0 +1,107 @@
+"""Stages 4 and 5: each sentence's scores over regions or images, and what is measured on them."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from subtools.backend.ranking import ranks_of, recalls
+from subtools.errors import DataError, SubtoolsError
+from subtools.jobs.mapping import JobOptions
+from subtools.jobs.results import read_origin
+from subtools.jobs.worker import Outputs
+from subtools.kaldi.archives import read_entries
+from subtools.kaldi.datadir import DataDir, group_by_speaker, is_data_dir
+from subtools.kaldi.matrices import Array
+from subtools.kaldi.tables import read_rows, read_table, write_rows
+from subtools.tasks.vision_language.examples import Grounding, Retrieval, feature_width
+from subtools.tasks.vision_language.experiment import Experiment
+from subtools.tasks.vision_language.preparation import CLEANED
+from subtools.tasks.vision_language.regions import RegionReader, overlaps
+from subtools.tasks.vision_language.task_file import TASKS, TaskEntry, read_tasks
+from subtools.training.applying import ModelUse, ModelWorker, apply_model
+
+log = logging.getLogger(__name__)
+
+
+class PredictWorker(ModelWorker):
+    name = "predict-regions"
+
+    def __init__(self, data: DataDir, params: dict[str, Any]) -> None:
+        from subtools.tasks.vision_language.model import Vilbert
+
+        super().__init__(data, params)
+        config, self._entry = self.use.model / "config", TaskEntry(**params["entry"])
+        self._model = self.use.loaded(Vilbert(config, self.use.experiment(Experiment).model))
+        sources = self.whole, self._entry, config, RegionReader(feature_width(config))
+        self._examples = Retrieval(*sources) if self._entry.is_retrieval else Grounding(*sources, training=False)
+        if isinstance(self._examples, Retrieval):
+            self._gallery = [self._examples.regions(keys[0]) for keys in self._examples.by_image.values()]
+
+    def read(self, key: str) -> Array | None:
+        return None if self._entry.is_retrieval else self._examples.regions(key)
+
+    def apply(self, inputs: dict[str, Array]) -> list[Outputs]:
+        if self._entry.is_retrieval:
+            size = self.use.batch_size
+            parts = [self._gallery[first : first + size] for first in range(0, len(self._gallery), size)]
+            return [
+                {"scores.scp": np.concatenate([self._logits([key] * len(part), part)[0] for part in parts])}
+                for key in inputs
+            ]
+        outputs: list[Outputs] = []
+        for matrix, logits in zip(inputs.values(), self._logits(list(inputs), list(inputs.values()))[1], strict=True):
+            scores = logits[1 : len(matrix)]  # the whole image is no detection
+            outputs.append(
+                {"scores.scp": scores, "boxes": " ".join(map(str, matrix[1 + scores.argmax(), :4].tolist()))}
+            )
+        return outputs
+
+    def _logits(self, keys: list[str], matrices: list[Array]) -> list[Array]:
+        import torch
+
+        device = next(self._model.parameters()).device
+        inputs = {name: torch.from_numpy(x).to(device) for name, x in self._examples.inputs(keys, matrices).items()}
+        return [logits.cpu().numpy() for logits in self._model(inputs, self._entry.task_id)]
+
+
+def predict(
+    use: ModelUse, root: Path, out: Path, jobs: JobOptions, *, chosen: str | None, split: str, clean: bool
+) -> dict[Path, int]:
+    """Write out/TASK<n> for each chosen task that has the split. A batch size of 0 is each task's own."""
+    tasks, counts = read_tasks(root / TASKS, chosen), {}
+    for key, entry in tasks.items():
+        if not is_data_dir(folder := root / key / (CLEANED if clean and split == "train" else split)):
+            known = ", ".join(sorted(path.name for path in (root / key).iterdir() if is_data_dir(path)))
+            log.warning("%s has no split %s; it has %s", key, folder.name, known)
+            continue
+        data, sized = (
+            DataDir(folder),
+            replace(use, batch_size=use.batch_size or entry.eval_batch_size or entry.batch_size),
+        )
+        with apply_model(PredictWorker, sized, data, out / key, jobs, entry=entry.model_dump()) as result:
+            if entry.is_retrieval:
+                write_rows(result.tables / "gallery", ((image, "") for image in group_by_speaker(data.utt2spk)))
+        counts[out / key] = len(result.done)
+    if not counts:
+        raise SubtoolsError(f"none of {', '.join(tasks)} has the split {split}")
+    return counts
+
+
+def score_folder(folder: Path) -> dict[str, float]:
+    data = DataDir(Path(read_origin(folder)["data"]))
+    scores = dict(read_entries(f"scp:{folder / 'scores.scp'}"))
+    if bad := [key for key, row in scores.items() if key not in data.utt2spk or not np.isfinite(row).all()]:
+        raise DataError(f"the scores of {bad[0]} are not finite, or {data.path} no longer has it")
+    if data.has("utt2box"):
+        truth, found = data.table("utt2box"), read_table(folder / "boxes")
+        pairs = ((np.array([found[key].split()], float), np.array(truth[key].split(), float)) for key in found)
+        hits = sum(float(overlaps(*pair)[0]) > 0.5 for pair in pairs)  # a sentence that was skipped is a miss
+        chance = float(np.mean([100 / len(row) for row in scores.values()]))
+        return {"accuracy": 100 * hits / len(truth), "one_region_in_all": chance, "sentences": len(truth)}
+    places = {image: at for at, (_, image, _) in enumerate(read_rows(folder / "gallery"))}
+    ranks = ranks_of(np.stack(list(scores.values())), np.array([places[data.utt2spk[key]] for key in scores]))
+    middles = {"mean_rank": float(ranks.mean()), "median_rank": int(np.median(ranks))}
+    return recalls(ranks) | middles | {"chance_R@1": 100 / len(places), "captions": len(ranks), "images": len(places)}

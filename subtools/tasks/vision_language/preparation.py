@@ -1,0 +1,194 @@
+"""Stages -1 to 2. Each split of a task is a data directory, with sentences for utterances and images for speakers."""
+
+import logging
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from subtools.corpora.pickles import unpickle
+from subtools.egs.record import new_egs
+from subtools.egs.tokenizing import TOKENIZER, save_tokenizer
+from subtools.errors import SubtoolsError, counted
+from subtools.files import absolute, digest, file_digest, write_json, write_text
+from subtools.jobs.mapping import JobOptions
+from subtools.kaldi.archives import entry_shape, read_entry
+from subtools.kaldi.datadir import SYNTHETIC, DataDir, is_data_dir, new_data_dir, retire, write_speakers
+from subtools.kaldi.dataops import subset
+from subtools.kaldi.skips import known_skips, report_skips, skip_list
+from subtools.kaldi.tables import write_table
+from subtools.tasks.vision_language.annotations import Sentence, read_splits
+from subtools.tasks.vision_language.experiment import Experiment
+from subtools.tasks.vision_language.generated import generate
+from subtools.tasks.vision_language.regions import convert
+from subtools.tasks.vision_language.task_file import KNOWN, TASKS, TaskEntry, read_tasks, write_tasks
+
+log = logging.getLogger(__name__)
+
+CLEANED = "train_filtered"
+_POOL, _BLOCK = 100, 512
+
+
+def prepare(corpus: Path | None, root: Path, experiment: Experiment, jobs: JobOptions) -> dict[Path, int]:
+    """Returns the sentences of each data directory."""
+    root, settings, counts = absolute(root), experiment.corpus, {}
+    if not corpus and any(not (path.parent / SYNTHETIC).exists() for path in root.glob("TASK*/*/text")):
+        raise SubtoolsError(
+            f"{root} holds other data, which synthetic data would replace. Give the --corpus that it came from, or "
+            "another --work-dir"
+        )
+    file = _task_file(corpus) if corpus else generate(root / "scenes", experiment.synthetic, experiment.seed)
+    tasks = read_tasks(file, settings.tasks, settings.changes)
+    annotations = {key: read_splits(entry, settings.captions_dir) for key, entry in tasks.items()}
+    stores = {path for entry in tasks.values() for path in (entry.features_h5path1, entry.features_h5path2) if path}
+    folders = {path: root / "regions" / f"{Path(path).stem}.{digest(path)[:6]}" for path in sorted(stores)}
+    tables = {path: convert(Path(path), folder, jobs) for path, folder in folders.items()}
+    for key, entry in tasks.items():
+        for split, sentences in annotations[key].items():
+            paths = [entry.features_h5path1, *[entry.features_h5path2] * (split == "train" and not entry.is_retrieval)]
+            sources = [(path, tables[path], known_skips(folders[path])) for path in paths if path]
+            out = root / key / split
+            counts[out] = _write_split(out, sentences, sources, experiment.max_bad, synthetic=not corpus)
+        for old in (root / key).iterdir():
+            if old.name not in (*annotations[key], *[CLEANED] * ("train" in annotations[key])):
+                retire(old)
+    write_tasks(root / TASKS, tasks)
+    return counts
+
+
+def _task_file(corpus: Path) -> Path:
+    files = sorted(corpus.glob("*tasks.y*ml")) if corpus.is_dir() else [corpus] * corpus.is_file()
+    if len(files) != 1:
+        raise SubtoolsError(f"{corpus} must be a task file, or a folder with one whose name ends in tasks.yml")
+    return files[0]
+
+
+def _write_split(
+    out: Path,
+    sentences: list[Sentence],
+    sources: list[tuple[str, dict[str, str], dict[str, str]]],
+    max_bad: float,
+    *,
+    synthetic: bool,
+) -> int:
+    """`sources` are the detections and perhaps the true boxes: each store's name, locations and bad records."""
+    kept, bad, seen = {}, {}, Counter[str]()
+    for sentence in sentences:
+        seen[image := sentence.image] += 1
+        key = f"{image}-{seen[image]:03d}"
+        faults = [
+            skips.get(image, f"{path} has no record of it") for path, table, skips in sources if image not in table
+        ]
+        if faults or not sentence.text:
+            bad[key] = f"the image {image}: {faults[0]}" if faults else "the sentence is empty"
+        else:
+            kept[key] = sentence
+    if not sentences:
+        raise SubtoolsError(f"the annotations of {out.parent.name} have no sentence for {out.name}")
+    with new_data_dir(out) as target:
+        report_skips(skip_list(out, "prepare-regions"), bad, len(sentences), max_bad)
+        write_speakers(target, {key: sentence.image for key, sentence in kept.items()})
+        write_table(target / "text", {key: sentence.text for key, sentence in kept.items()})
+        for name, (_, table, _) in zip(("feats.scp", "utt2true_regions"), sources, strict=False):
+            write_table(target / name, {key: table[sentence.image] for key, sentence in kept.items()})
+        if sentences[0].box:
+            write_table(target / "utt2box", {key: " ".join(map(str, one.box)) for key, one in kept.items()})
+        if synthetic:
+            write_text(target / SYNTHETIC, "These scenes are generated, by `subtools prepare-regions`.\n")
+    return len(kept)
+
+
+def _trained(root: Path) -> dict[str, TaskEntry]:
+    if not (
+        tasks := {key: entry for key, entry in read_tasks(root / TASKS).items() if is_data_dir(root / key / "train")}
+    ):
+        raise SubtoolsError(f"no task of {root / TASKS} has annotations to train on")
+    return tasks
+
+
+def find_hard_negatives(root: Path, clean: bool) -> dict[Path, int]:
+    """Write spk2nearest for each retrieval task: from its own pickle of them, or else by the mean features."""
+    counts = {}
+    for key, entry in ((key, entry) for key, entry in _trained(root).items() if entry.is_retrieval):
+        data = DataDir(root / key / "train")
+        given = [Path(entry.dataroot, f"hard_negative{end}.pkl") for end in ["_cleaned"] * clean + [""]]
+        if path := next(filter(Path.is_file, given), None):
+            record = unpickle(path.read_bytes(), path)
+            try:
+                images = np.array([str(image) for image in record["train_image_list"]])
+                pools = images[np.asarray(record["train_hard_pool"]).astype(int)[:, 1:]]
+                table = dict(zip(images.tolist(), map(" ".join, pools), strict=True))
+            except (KeyError, TypeError, ValueError, IndexError) as error:
+                raise SubtoolsError(f"{path} must hold train_image_list, and its rows of train_hard_pool") from error
+        else:
+            table = _nearest({data.utt2spk[name]: place for name, place in data.table("feats.scp").items()})
+        known = set(data.utt2spk.values())
+        write_table(
+            data.path / "spk2nearest", table := {image: row for image, row in table.items() if image in known and row}
+        )
+        counts[data.path / "spk2nearest"] = len(table)
+    return counts
+
+
+def _nearest(locations: dict[str, str]) -> dict[str, str]:
+    images, table = np.array(list(locations)), {}
+    means = np.stack([read_entry(place, range(1))[0, 4:] for place in locations.values()])
+    squares, count = np.vecdot(means, means), min(_POOL, len(images)) - 1
+    for first in range(0, len(images), _BLOCK):
+        for at, distances in enumerate(squares - 2 * means[first : first + _BLOCK] @ means.T, first):
+            distances[at] = np.inf
+            nearest = np.argpartition(distances, count)[:count]
+            table[str(images[at])] = " ".join(images[nearest[distances[nearest].argsort(kind="stable")]])
+    return table
+
+
+def filter_sets(root: Path, clean: bool) -> dict[Path, int]:
+    """Make each task's train_filtered. Cleaning also removes the images that any chosen task is evaluated on."""
+    held: dict[str, set[str]] = {}
+    for key, entry in read_tasks(root / TASKS).items() if clean else ():
+        images, collection = held.setdefault(KNOWN[entry.name][1], set()), KNOWN[entry.name][1]
+        if (path := Path(entry.dataroot, "cache", f"{collection}_test_ids.npy")).is_file():
+            try:
+                images.update(map(str, np.load(path).astype(int).ravel().tolist()))
+            except (ValueError, EOFError) as error:
+                raise SubtoolsError(f"{path} must be an array of image ids ({error})") from error
+        else:
+            log.warning("%s does not exist, so the test images of tasks that are not chosen stay in", path)
+        for folder in (root / key).iterdir():
+            if is_data_dir(folder) and folder.name not in ("train", CLEANED, entry.train_split, "trans", "captions"):
+                images.update(DataDir(folder).utt2spk.values())
+    counts = {}
+    for key, entry in _trained(root).items():
+        data, images = DataDir(root / key / "train"), held.get(KNOWN[entry.name][1], set())
+        kept = [name for name, image in data.utt2spk.items() if image not in images]
+        if len(kept) < len(data.utt2spk):
+            log.info("%s: left out %s about test images", key, counted(len(data.utt2spk) - len(kept), "sentence"))
+        subset(data, root / key / CLEANED, kept)
+        counts[root / key / CLEANED] = len(kept)
+    return counts
+
+
+def make_egs(root: Path, out: Path, experiment: Experiment) -> dict[Path, int]:
+    tasks = _trained(root)
+    sets = {out / key / "train": DataDir(root / key / CLEANED) for key in tasks}
+    sentences = [text for data in sets.values() for text in data.table("text").values()]
+    sets |= {out / key / "valid": DataDir(root / key / "val") for key in tasks if is_data_dir(root / key / "val")}
+    widths = {entry_shape(next(iter(data.table("feats.scp").values())))[1] - 4 for data in sets.values()}
+    if len(widths) > 1:
+        raise SubtoolsError(
+            f"the tasks' features have {' and '.join(map(str, widths))} columns; one model needs one width"
+        )
+    with new_egs(out, experiment.task) as record:
+        save_tokenizer(out / "config", experiment.text.pretrained, sentences, experiment.text.vocabulary)
+        write_tasks(out / "config" / TASKS, tasks)
+        write_json(out / "config" / "regions.json", {"format_version": 1, "width": widths.pop()})
+        for target, data in sets.items():
+            subset(data, target)
+        files = [path / name for path in sets for name in ("text", "utt2box", "spk2nearest") if (path / name).exists()]
+        sizes = [
+            [getattr(entry, name) for name in TaskEntry.model_fields if "path" not in name and name != "dataroot"]
+            for entry in tasks.values()
+        ]
+        record["content"] = digest([sizes, [file_digest(path) for path in (*files, out / "config" / TOKENIZER)]])
+        record["examples"] = {str(path.relative_to(out)): len(data.utterances) for path, data in sets.items()}
+    return {path: len(data.utterances) for path, data in sets.items()}

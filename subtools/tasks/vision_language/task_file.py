@@ -1,0 +1,109 @@
+"""ViLBERT's task YAML, with an entry TASK<n> for each task."""
+
+import logging
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import yaml
+from pydantic import BeforeValidator, Field, model_validator
+
+from subtools.errors import SubtoolsError, suggestion
+from subtools.files import absolute, write_text
+from subtools.settings import Settings, read_yaml, validated
+
+log = logging.getLogger(__name__)
+
+TASKS = "tasks.yaml"  # the chosen entries, in the data, the egs and the model
+MOST_TASKS, MOST_TOKENS = 32, 512
+# By a task's name: its type, and the collection of images whose test ids are cleaned out.
+KNOWN = {
+    "RetrievalCOCO": ("VL-logit", "coco"),
+    "RetrievalFlickr30k": ("VL-logit", "flickr"),
+    **dict.fromkeys(("refcoco", "refcoco+", "refcocog"), ("V-logit", "coco")),
+}
+_LOSSES = {"VL-logit": "CrossEntropyLoss", "V-logit": "BCEWithLogitLoss"}
+_PATHS = (
+    "dataroot",
+    "features_h5path1",
+    "features_h5path2",
+    *(f"{x}_annotations_jsonpath" for x in ("train", "val", "trans")),
+)
+
+Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else value)]
+
+
+class TaskEntry(Settings):
+    name: str
+    type: str | None = None
+    loss: str | None = None
+    process: str | None = None
+    task_id: int = Field(ge=0, lt=MOST_TASKS)
+    dataroot: Text = ""
+    features_h5path1: str = Field(min_length=1)  # detections
+    features_h5path2: Text = ""  # true boxes
+    train_annotations_jsonpath: Text = ""
+    val_annotations_jsonpath: Text = ""
+    trans_annotations_jsonpath: Text = ""
+    max_seq_length: int = Field(default=30, ge=3, lt=MOST_TOKENS)
+    max_region_num: int = Field(default=101, ge=2)
+    batch_size: int = Field(default=128, ge=1)
+    eval_batch_size: int | None = Field(default=None, ge=1)
+    train_split: str = "train"
+    val_split: str = "val"
+    lr: float | None = Field(default=None, gt=0)
+    num_epoch: int | None = Field(default=None, ge=1)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        kind = KNOWN[self.name][0]
+        if self.type not in (None, kind) or self.loss not in (None, _LOSSES[kind]):
+            raise ValueError(f"{self.name} has the type {kind} and the loss {_LOSSES[kind]}")
+        if self.is_retrieval and not (
+            self.train_annotations_jsonpath or self.val_annotations_jsonpath or self.trans_annotations_jsonpath
+        ):
+            raise ValueError(f"{self.name} needs train_annotations_jsonpath or val_annotations_jsonpath")
+        if not self.is_retrieval and self.train_split == self.val_split:
+            raise ValueError("train_split and val_split must differ")
+        return self
+
+    @property
+    def is_retrieval(self) -> bool:
+        return KNOWN[self.name][0] == "VL-logit"
+
+
+def read_tasks(
+    path: Path, chosen: str | None = None, changes: Mapping[str, Mapping[str, Any]] | None = None
+) -> dict[str, TaskEntry]:
+    """The entries of `chosen`, such as 7-9 for TASK7 and TASK9, or else all that are of a known task."""
+    if not path.is_file():
+        raise SubtoolsError(f"{path} does not exist; `subtools prepare-regions` writes one with the data")
+    tree, changes = read_yaml(path), changes or {}
+    entries = {key: value for key, value in tree.items() if re.fullmatch(r"TASK\d+", key) and isinstance(value, dict)}
+    if chosen and not re.fullmatch(r"\d+([-, ]+\d+)*", chosen):
+        raise SubtoolsError(f"tasks are chosen by their numbers, as in 7-9, not by {chosen!r}")
+    keys = [f"TASK{int(number)}" for number in re.findall(r"\d+", chosen or "")]
+    keys = keys or [key for key, value in entries.items() if str(value.get("name")) in KNOWN]
+    if absent := [key for key in (*keys, *changes) if key not in entries]:
+        raise SubtoolsError(f"{path} has no {absent[0]}; it has {', '.join(entries) or 'no TASK<n> entry'}")
+    if not keys:
+        raise SubtoolsError(f"{path} has no entry TASK<n> whose name is one of {', '.join(KNOWN)}")
+    if not chosen and (others := [key for key in entries if key not in keys]):
+        log.warning("%s are of other tasks than grounding and retrieval, and are left out", ", ".join(others))
+    tasks = {}
+    for key in keys:
+        given = {"task_id": int(key[4:]), **entries[key], **changes.get(key, {})}
+        if (called := str(given.get("name"))) not in KNOWN:
+            raise SubtoolsError(f"{path}, {key}: there is no task named {called}; {suggestion(called, KNOWN)}")
+        for name in (name for name in _PATHS if given.get(name)):
+            place = Path(str(given[name])).expanduser()
+            given[name] = str(
+                absolute(place if place.exists() and not (path.parent / place).exists() else path.parent / place)
+            )
+        tasks[key] = validated(TaskEntry, given, f"{path}, {key}")
+    return tasks
+
+
+def write_tasks(path: Path, tasks: Mapping[str, TaskEntry]) -> None:
+    write_text(path, yaml.safe_dump({key: entry.model_dump() for key, entry in tasks.items()}, sort_keys=False))

@@ -1,0 +1,93 @@
+"""Grounding and retrieval as tasks of one model."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from subtools.egs.loader import Batch, Loader
+from subtools.egs.record import read_record
+from subtools.egs.tokenizing import from_hub
+from subtools.errors import SubtoolsError
+from subtools.kaldi.datadir import DataDir
+from subtools.tasks.vision_language.examples import Grounding, Retrieval, feature_width
+from subtools.tasks.vision_language.experiment import Experiment
+from subtools.tasks.vision_language.model import INPUTS, Vilbert, from_bert
+from subtools.tasks.vision_language.regions import RegionReader
+from subtools.tasks.vision_language.task_file import TASKS, TaskEntry, read_tasks
+from subtools.training import weights
+from subtools.training.group import Group
+from subtools.training.runs import Run
+from subtools.training.several import SeveralTasks
+from subtools.training.task import Task
+
+log = logging.getLogger(__name__)
+
+
+class RegionTask(Task):
+    metrics = ("acc",)
+
+    def __init__(self, entry: TaskEntry, model: Vilbert, run: Callable[..., tuple[Tensor, Tensor]]) -> None:
+        self._entry, self.model, self._run = entry, model, run
+
+    def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        x, target = batch.tensors, batch.tensors["target"]
+        if self._entry.is_retrieval:
+            logits = self._run({name: x[name].flatten(0, 1) for name in INPUTS}, self._entry.task_id)[0].view(-1, 4)
+            # A tie is no success, or a model that gives all pairs one score would look perfect.
+            return F.cross_entropy(logits, target), {"acc": 100 * (logits[:, 0] > logits[:, 1:].amax(1)).float().mean()}
+        logits, mask = self._run({name: x[name] for name in INPUTS}, self._entry.task_id)[1], x["region_mask"]
+        loss = F.binary_cross_entropy_with_logits(logits.masked_fill(~mask, 0), target, mask.float(), reduction="sum")
+        chosen = target[:, 1:].gather(1, logits[:, 1:].argmax(1, keepdim=True))
+        return loss / len(target), {"acc": 100 * (chosen > 0.5).float().mean()}
+
+
+class TaskRun(Run):
+    experiment: Experiment
+
+    def task(self, device: torch.device, group: Group) -> SeveralTasks:
+        experiment, config = self.experiment, self.path / "config"
+        entries, sets = read_tasks(config / TASKS), read_record(self.path, experiment.task)["examples"]
+        read, model = (
+            RegionReader(feature_width(config), cache=experiment.loader.cache),
+            Vilbert(config, experiment.model),
+        )
+        run = torch.compile(model.to(device), dynamic=True) if experiment.train.compile else model.to(device)
+
+        def loader_of(key: str, part: str) -> Loader:
+            entry, data, training = entries[key], DataDir(self.path / key / part), part == "train"
+            examples = (
+                Retrieval(data, entry, config, read, seed=experiment.seed, pool=experiment.loader.hard_pool * training)
+                if entry.is_retrieval
+                else Grounding(data, entry, config, read, training=training)
+            )
+            whole, shares = experiment.loader.batch_size or entry.batch_size, experiment.train.accumulation * group.size
+            if whole < shares:
+                raise SubtoolsError(f"{key}'s batch of {whole} cannot be cut into {shares}, for accumulation and ranks")
+            workers = experiment.loader.num_workers
+            changes = {"batch_size": whole // shares, "num_workers": workers and max(1, workers // group.size)}
+            settings = experiment.loader.model_copy(update=changes)
+            loader = Loader(examples, settings, experiment.seed, device, training=training, place=group.place)
+            log.info("%s (%s) %s: %d batches of %d", key, entry.name, part, len(loader), settings.batch_size)
+            return loader
+
+        tasks = {key.lower(): RegionTask(entry, model, run) for key, entry in entries.items()}
+        for key, task in zip(entries, tasks.values(), strict=True):
+            task.train_loader = loader_of(key, "train")
+            task.valid_loader = loader_of(key, "valid") if f"{key}/valid" in sets else None
+        longest = max(entry.num_epoch or 1 for entry in entries.values())
+        passes = {key.lower(): entry.num_epoch / longest for key, entry in entries.items() if entry.num_epoch}
+        rates = {key.lower(): entry.lr / experiment.optimizer.learn_rate for key, entry in entries.items() if entry.lr}
+        return SeveralTasks(tasks, experiment.train.accumulation, passes, rates)
+
+    def transfer(self, task: Task, listing: Path) -> None:
+        if self.experiment.transfer.exist_model or not (name := self.experiment.text.pretrained):
+            super().transfer(task, listing)
+            return
+        with from_hub(name) as transformers:
+            source = from_bert(transformers.AutoModel.from_pretrained(name).state_dict())
+        target = task.model.get_submodule("text").state_dict()
+        weights.tell(weights.transfer(target, source, self.experiment.transfer.on_mismatch, Path(name)), name, listing)

@@ -1,0 +1,143 @@
+"""Stage 3 of every recipe: from an egs directory to a model directory."""
+
+import logging
+import shutil
+from abc import ABC, abstractmethod
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from subtools.egs.record import read_record
+from subtools.errors import SubtoolsError
+from subtools.files import digest, file_digest, locked, write_text
+from subtools.installation import __version__
+from subtools.settings import flattened, to_yaml, under, validated
+from subtools.training import starting, weights
+from subtools.training.experiment import BaseExperiment
+from subtools.training.group import Group
+from subtools.training.lr_finder import find_rate
+from subtools.training.modeldir import ModelDir
+from subtools.training.task import Task
+from subtools.training.trainer import Trainer
+from subtools.training.updates import Updater
+
+log = logging.getLogger(__name__)
+
+
+class Run(ABC):
+    """An experiment with its egs. As written here, the egs have a record, and their config/ goes into the model."""
+
+    def __init__(self, egs: Path, experiment: BaseExperiment) -> None:
+        self.path, self.experiment = egs, experiment
+
+    @abstractmethod
+    def task(self, device: torch.device, group: Group) -> Task: ...
+
+    def identity(self) -> dict[str, Any]:
+        """What makes it the same run, for the model's manifest. Files count by what they hold, so they may move."""
+        experiment = self.experiment
+        inputs = {"the egs": read_record(self.path, experiment.task)["content"]}
+        for name, paths in experiment.training_inputs().items():
+            if under(name, experiment.TRAINING) and all(path.is_file() for path in paths):
+                inputs[f"the content of {name}"] = digest([file_digest(path) for path in paths])
+        return {"settings": experiment.model_dump(mode="json", include=set(experiment.TRAINING)), "inputs": inputs}
+
+    def check_same(self, directory: ModelDir, then: dict[str, Any], now: dict[str, Any]) -> None:
+        """Refuse to resume unless two identities agree."""
+
+        def facts(run: dict[str, Any]) -> dict[str, Any]:
+            # Through the schema, so that settings which a later release adds have their defaults on both sides.
+            experiment = validated(type(self.experiment), run["settings"], str(directory.path))
+            files, settings = experiment.training_inputs(), flattened(experiment.model_dump(mode="json"))
+            # A base model that has since been deleted is no longer needed.
+            inputs = {name: value for name, value in run["inputs"].items() if name in now["inputs"]}
+            return {name: bool(value) if name in files else value for name, value in settings.items()} | inputs
+
+        starting.check_same_run(directory, facts(then), facts(now))
+
+    def transfer(self, task: Task, listing: Path) -> None:
+        """Give a new model the weights to start from, and write what was done with each tensor to `listing`."""
+        settings = self.experiment.transfer
+        if not settings.exist_model:
+            return
+        (path,) = self.experiment.training_inputs()["transfer.exist_model"]
+        report = weights.transfer(task.model.state_dict(), weights.load_weights(path), settings.on_mismatch, path)
+        weights.tell(report, path, listing)
+
+    def describe(self, task: Task, directory: ModelDir) -> dict[str, Any]:
+        """Write all that is needed to use the model without its egs. Returns further facts for the manifest."""
+        shutil.copytree(self.path / "config", directory.config, dirs_exist_ok=True)
+        return {}
+
+    def summary(self, task: Task) -> str:
+        size, loader = sum(weight.numel() for weight in task.model.parameters()), task.train_loader
+        return f"{self.experiment.task} with {size:,} parameters; {loader.count:,} examples in {len(loader):,} batches"
+
+
+def train(run: Run, path: Path, device: torch.device, train_stage: int, group: Group) -> None:
+    """Resume with a `train_stage` of -1, restart with 0, and go on after epoch N with N."""
+    directory, experiment = ModelDir(path), run.experiment
+    source = Path(experiment.transfer.exist_model or "/")
+    if train_stage == 0 and source.resolve().is_relative_to(path.resolve()):
+        raise SubtoolsError(f"a restart would move transfer.exist_model away with {path}; give a new model directory")
+    if train_stage > experiment.train.epochs:
+        raise SubtoolsError(f"--train-stage {train_stage} lies past train.epochs={experiment.train.epochs}")
+    group.on_first(directory.check_ours)
+    task = _task(run, device, group)  # first, so that bad settings leave the directory alone
+    trainer = Trainer(task, directory, experiment.train, experiment.optimizer, experiment.scheduler, device)
+    with ExitStack() as stack:
+
+        def prepare() -> None:
+            identity = run.identity()
+            stack.enter_context(locked(path))
+            with starting.opened(directory, train_stage) as stage:
+                if stage > 0 or starting.has_progress(directory):
+                    directory.check_task(experiment.task)
+                    run.check_same(directory, directory.manifest()["run"], identity)
+                    starting.resume(trainer, task, directory, stage if stage > 0 else None)
+                else:
+                    directory.latest_state.unlink(missing_ok=True)  # of a run that took no step
+                    run.transfer(task, directory.log / "transfer.txt")
+                    starting.set_counters(trainer, experiment.transfer, experiment.train.epochs)
+                    manifest = {"task": experiment.task, "subtools": __version__, "run": identity}
+                    directory.write_manifest(**manifest)  # first, as it marks the directory as ours
+                    directory.write_manifest(**manifest, **run.describe(task, directory))
+            write_text(directory.experiment, to_yaml(experiment))
+
+        group.on_first(prepare)
+        log.info("%s on %s%s", run.summary(task), device, _team(group, experiment))
+        trainer.run()
+
+
+def _team(group: Group, experiment: BaseExperiment) -> str:
+    if group.size == 1:
+        return ""
+    solution = "Horovod" if group.place.launcher == "horovod" else "DDP"
+    batch, scale = group.size * experiment.loader.batch_size, experiment.optimizer.rate_scale(group.size)
+    batches = "" if experiment.loader.whole_step else f"joined batches of {batch}, and "
+    return f", in {group.size} processes with {solution}: {batches}{scale:.3g} times the rate"
+
+
+def run_lr_finder(run: Run, path: Path, device: torch.device, group: Group) -> float:
+    """Writes only in the model directory's log folder."""
+    directory, experiment = ModelDir(path), run.experiment
+    group.on_first(directory.check_ours)
+    task = _task(run, device, group)
+    group.on_first(lambda: run.transfer(task, directory.log / "lr_finder.transfer.txt"))
+    task.model.load_state_dict(group.share(weights.weights_of(task.model)))
+    updater = Updater(task, experiment.optimizer, experiment.train.precision, device)
+    scale = experiment.optimizer.rate_scale(group.size)
+    return find_rate(task, updater, experiment.lr_finder, experiment.train.epochs, directory.log, scale)
+
+
+def _task(run: Run, device: torch.device, group: Group) -> Task:
+    experiment = run.experiment
+    torch.manual_seed(experiment.seed)
+    task = run.task(device, group)
+    sizes = experiment.seed, task.train_loader.count, experiment.loader.batch_size, experiment.train.epochs
+    if len(set(group.gather(sizes))) > 1:
+        raise SubtoolsError("the processes were given different egs or settings; start all with the same command")
+    task.group, task.max_bad = group, experiment.max_bad
+    return task
