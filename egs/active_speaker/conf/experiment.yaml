@@ -30,4 +30,4 @@ scheduler:
   warmup_epochs: 0.3
 
 train:
-  epochs: 6
+  epochs: 3

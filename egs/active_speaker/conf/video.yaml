@@ -1,10 +1,10 @@
 # For a few minutes of real video, on a CPU. AVA needs published.yaml and GPUs.
 base: experiment.yaml
 
-scenes: {train: 400, val: 30, test: 100}
+scenes: {train: 300, val: 30, test: 100}
 
 faces:
   size: 32
 
 train:
-  epochs: 8
+  epochs: 6

@@ -30,4 +30,4 @@ scheduler:
   warmup_epochs: 1
 
 train:
-  epochs: 12
+  epochs: 5

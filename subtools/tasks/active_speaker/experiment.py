@@ -11,9 +11,9 @@ from subtools.training.experiment import BaseExperiment
 class SceneSettings(Settings):
     """How many are generated, or composed from GRID."""
 
-    train: int = Field(default=200, ge=1)
+    train: int = Field(default=160, ge=1)
     val: int = Field(default=10, ge=0)
-    test: int = Field(default=60, ge=1)
+    test: int = Field(default=40, ge=1)
 
 
 class CorpusSettings(Settings):

@@ -99,8 +99,8 @@ def score_folder(folder: Path) -> dict[str, float]:
         truth, found = data.table("utt2box"), read_table(folder / "boxes")
         pairs = ((np.array([found[key].split()], float), np.array(truth[key].split(), float)) for key in found)
         hits = sum(float(overlaps(*pair)[0]) > 0.5 for pair in pairs)  # a sentence that was skipped is a miss
-        chance = float(np.mean([100 / len(row) for row in scores.values()]))
-        return {"accuracy": 100 * hits / len(truth), "one_region_in_all": chance, "sentences": len(truth)}
+        regions = float(np.mean([*map(len, scores.values())]))
+        return {"accuracy": 100 * hits / len(truth), "mean_regions": regions, "sentences": len(truth)}
     places = {image: at for at, (_, image, _) in enumerate(read_rows(folder / "gallery"))}
     ranks = ranks_of(np.stack(list(scores.values())), np.array([places[data.utt2spk[key]] for key in scores]))
     middles = {"mean_rank": float(ranks.mean()), "median_rank": int(np.median(ranks))}
