@@ -9,6 +9,7 @@ corpus_help="a task file with entries TASK<n>, or the folder of one"
 option tasks "" text "the tasks' numbers, as in 7-9 for TASK7 and TASK9 (default: all of grounding and retrieval)"
 option test-set val text "the split to score: val, train, trans, captions, or one of RefCOCO's such as testA"
 start_recipe "$@"
+test_set=${test_set:-val}
 settings+=(${tasks:+"--set=corpus.tasks=$tasks"})
 
 if stage -1 "regions and sentences" --settings seed synthetic corpus --reads ${corpus:+"$corpus"} \
