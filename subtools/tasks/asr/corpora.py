@@ -81,11 +81,13 @@ def read_list(path: Path) -> Corpus:
     """Lines of `path|transcript|speaker`. A path starts beside the list, above it, or in the current directory."""
     rows: dict[str, tuple[str, str]] = {}
     for number, line in read_lines(path):
-        if line.startswith("# "):
+        if line.startswith("# ") or not (line := line.rstrip("| \t")):
             continue
         if len(line) > 1 and line[0] == line[-1] == '"' and '"|' not in line:  # a spreadsheet's one column
             line = line[1:-1].replace('""', '"')
         cells = [cell.strip() for cell in line.split("|")]
+        if all(re.fullmatch('".*"', cell) for cell in cells):  # quotes on a transcript alone are part of it
+            cells = [cell[1:-1].replace('""', '"') for cell in cells]
         if not 2 <= len(cells) <= 3 or not cells[0] or not cells[1]:
             raise SubtoolsError(f"{path}:{number}: expected path|transcript|speaker, and found {excerpt(line)}")
         name, text, speaker = cells[0].strip('"'), cells[1], "".join(cells[2:]) or "0"

@@ -87,6 +87,13 @@ def test_lists_as_people_save_them(encoding):
     assert Path(corpus.tables["wav.scp"]["7-a_b"]).is_file()
 
 
+@pytest.mark.parametrize("text", ['a.wav|say "no"|7||\n||\n', '"a.wav"|"say ""no"""|"7"\n', '"a.wav|say ""no""|7"\n'])
+def test_lists_saved_by_a_spreadsheet(text):
+    write_audio("a.wav")
+    Path("list").write_text(text)
+    assert read_list(Path("list")).tables["text"] == {"7-a": 'say "no"'}
+
+
 @pytest.mark.parametrize("line", ["a.wav", "a.wav||0", "a.wav|one|two|3", "a.wav|text|more text", "first.wav|other"])
 def test_a_malformed_line_is_named(line):
     assert "list:2" in refusal("prepare-asr", "--corpus", write_lines("list", ["first.wav|fine", line]), "data")
