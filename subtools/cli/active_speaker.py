@@ -77,10 +77,7 @@ def make_face_egs(argv: list[str]) -> None:
       subtools make-face-egs --valid data/val data/train_filtered exp/egs
     """
     parser = Parser(make_face_egs)
-    parser.positional("data", "a data directory with packed faces")
-    parser.positional("egs", "the egs directory to make")
-    parser.option("--valid", "another, to validate on", Path)
-    parser.experiment_options()
+    parser.egs_arguments("a data directory with packed faces")
     args = parser.parse(argv)
 
     from subtools.tasks.active_speaker.egs import make_egs

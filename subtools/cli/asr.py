@@ -56,10 +56,7 @@ def make_asr_egs(argv: list[str]) -> None:
       subtools make-asr-egs --config egs/asr/conf/english.yaml --valid data/dev data/train_filtered exp/egs
     """
     parser = Parser(make_asr_egs)
-    parser.positional("data", "a data directory with spectrograms and text")
-    parser.positional("egs", "the egs directory to make")
-    parser.option("--valid", "another, to validate on", Path)
-    parser.experiment_options()
+    parser.egs_arguments("a data directory with spectrograms and text")
     args = parser.parse(argv)
 
     from subtools.tasks.asr.egs import make_egs

@@ -80,10 +80,7 @@ def make_audio_text_egs(argv: list[str]) -> None:
       subtools make-audio-text-egs --valid data/dev_filtered data/train_filtered exp/egs
     """
     parser = Parser(make_audio_text_egs)
-    parser.positional("data", "the set to train on")
-    parser.positional("egs", "the egs directory to make")
-    parser.option("--valid", "another, to validate on", Path)
-    parser.experiment_options()
+    parser.egs_arguments("the set to train on")
     parser.job_options()
     args = parser.parse(argv)
     require_extra("audio_text")

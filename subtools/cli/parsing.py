@@ -123,6 +123,13 @@ class Parser(argparse.ArgumentParser):
             "--set", "change one setting of the experiment; repeatable", default=[], action="append", metavar="A.B=C"
         )
 
+    def egs_arguments(self, data: str) -> None:
+        """DATA EGS and the options of a tool that makes another task's examples."""
+        self.positional("data", data)
+        self.positional("egs", "the egs directory to make")
+        self.option("--valid", "another set, to validate on", Path)
+        self.experiment_options()
+
     def model_arguments(self, data: str, batch_size: int | None = 16) -> None:
         """MODEL DATA OUT and the options of a tool that runs a trained model."""
         self.positional("model", "a model directory")
