@@ -1,5 +1,7 @@
 """`subtools TOOL`: finds the tool, imports only what it needs, and prints a user's mistake without a traceback."""
 
+import atexit
+import gc
 import importlib
 import logging
 import os
@@ -217,6 +219,9 @@ def _own_process(*, uses_blas: bool) -> None:
     """Settings for the whole process, which a program that calls `main` makes for itself."""
     if not uses_blas:  # numpy's threads would only spin against those of torch and of other jobs
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Full collections find little, and walking over torch's objects would take a fifth of its import and of the exit.
+    gc.set_threshold(2000, 10, 100)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that temporary files are removed
     sys.stdout.reconfigure(errors="surrogateescape")  # type: ignore[union-attr]
     if os.environ.get("SUBTOOLS_RECIPE_PID") == str(os.getppid()):

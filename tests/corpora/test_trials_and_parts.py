@@ -114,7 +114,7 @@ def test_a_corpus_keeps_its_own_parts_and_a_second_run_keeps_the_users_work():
     run_tool("make-features", "--nj", 1, "data/train")
     run_tool("prepare-data", "corpus", "data")
     assert Path("data/train/feats.scp").exists()
-    assert "synthetic speech would replace" in refusal("generate-corpus", "data")
+    assert "synthetic data would replace" in refusal("generate-corpus", "data")
     assert "refused to overwrite" in refusal("make-trials", "data/test", "data/test/utt2spk")
 
 

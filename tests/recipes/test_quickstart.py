@@ -119,7 +119,7 @@ def test_a_users_data_directory_with_a_corrupt_file_and_markup_in_its_ids(tiny):
         (["--stage", "x"], "must be a whole number"),
         (["--stage"], "needs a value"),
         (["--force-clear", "yes"], "true or false"),
-        (["--recipe", "nope"], "choose from: librispeech quickstart"),
+        (["--recipe", "nope"], "choose from: active_speaker asr audio_text librispeech"),
         (["--set", "train.epoch=3"], "did you mean train.epochs"),
         (["--config", "nope.yaml"], "nope.yaml does not exist"),
     ],

@@ -192,7 +192,7 @@ def test_an_export_is_used_like_its_original_without_torch(finished, audio, tiny
 
     def tool(*arguments):
         return subprocess.check_output(
-            ["env", "PYTHONPATH=no", sys.executable, "-m", "subtools", *arguments], text=True
+            ["env", "PYTHONPATH=no", "OMP_NUM_THREADS=2", sys.executable, "-m", "subtools", *arguments], text=True
         )
 
     assert json.loads(tool("verify", "--json", "onnx", a, b)) == pytest.approx(

@@ -5,6 +5,7 @@ import pytest
 
 from subtools.errors import SubtoolsError
 from subtools.settings import flattened, to_yaml
+from subtools.tasks import load_any_experiment
 from subtools.tasks.speaker.experiment import Experiment, load_experiment
 from tests.support import ROOT, write_lines
 
@@ -15,10 +16,11 @@ from tests.support import ROOT, write_lines
     ids=lambda path: f"{path.parts[-3]}-{path.stem}",
 )
 def test_shipped_experiments_load_and_stand_alone_when_saved(path):
-    experiment = load_experiment(path, ["transfer.exist_model=/model"])
+    experiment = load_any_experiment(str(path), ["transfer.exist_model=/model"])
     Path("saved.yaml").write_text(to_yaml(experiment))
-    assert load_experiment("saved.yaml") == experiment
-    assert experiment.features.config is None and experiment.frontend().features.dim >= 23
+    assert load_any_experiment("saved.yaml", []) == experiment
+    if experiment.task == "speaker":
+        assert experiment.features.config is None and experiment.frontend().features.dim >= 23
 
 
 def test_bases_overrides_and_paths():
@@ -46,12 +48,12 @@ def test_bases_overrides_and_paths():
     ("text", "message"),
     [
         ("train: {epoch: 3}", "unknown setting train.epoch; did you mean train.epochs?"),
-        ("epochs: 3", "did you mean train.epochs"),
+        ("epochs: 3", "did you mean .*train.epochs"),
         ("score: {backends: {mine: {topn: 3}}}", "did you mean score.backends.mine.top_n?"),
         ("model: {pooling: mean}", "model.pooling is 'mean', but should be 'statistics'"),
         ("model: {channels: 100}", "no multiple of 8"),
         ("model: {extracted_embedding: far}", "no fc1"),
-        ("train: {epochs: 0}\nloss: {m: big}", "loss.m is 'big'.*\n.*train.epochs is 0"),
+        ("train: {epochs: 0}\nloss: {m: big}", "train.epochs is 0.*\n.*loss.m is 'big'"),
         ("train: {epochs: true}", "train.epochs: it takes a number"),
         ("seed: 1\nseed: 2", "e.yaml:2: .* set twice, first on line 1"),
         ("train:\n\tepochs: 3", "e.yaml:2: .*not tabs"),

@@ -1,5 +1,6 @@
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import torch
 
 import subtools
+from subtools.tasks.speaker import embedder
 from subtools.tasks.speaker import model as speaker_model
 from subtools.tasks.speaker.description import ModelDescription
 from tests.support import arrays, audio_dir, lines, noise, refusal, run_tool, table, write_audio
@@ -127,6 +129,23 @@ def test_batches_by_length_as_on_a_gpu_give_the_same_vectors(model, tiny, monkey
     batched = subtools.load_model(model).embed(list(table(tiny / "test/wav.scp").values()))
     assert max(sizes) > 2 and len(sizes) > 2
     np.testing.assert_allclose(batched, alone, atol=1e-5)
+
+
+def test_utterances_side_by_side_give_the_vectors_of_one_at_a_time(model, monkeypatch):
+    monkeypatch.setattr(embedder, "_SHORT", 200)
+    network, seen = speaker_model.load_network(description := ModelDescription(model), model / "final.params"), {}
+    network.register_forward_pre_hook(lambda _, x: seen.update({x[0].shape[1]: torch.get_num_threads()}))
+    lengths, rng, usual = (90, 300, 20, 150, 60, 1), np.random.default_rng(0), torch.get_num_threads()
+    features = [rng.standard_normal((length, description.feat_dim), np.float32) for length in lengths]
+    alone = [network(torch.from_numpy(x[None]))[0].detach().numpy() for x in features]
+    torch.set_num_threads(2)
+    try:
+        together = speaker_model.TorchEmbedder(network, "near", thread_safe=True)(features)
+        assert ThreadPoolExecutor().submit(torch.get_num_threads).result() == torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(usual)
+    assert seen == {length: 1 + (length > 200) for length in lengths}
+    np.testing.assert_allclose(together, alone, atol=1e-5)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

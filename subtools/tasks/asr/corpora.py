@@ -83,7 +83,7 @@ def read_list(path: Path) -> Corpus:
     for number, line in read_lines(path):
         if line.startswith("# ") or not (line := line.rstrip("| \t")):
             continue
-        if len(line) > 1 and line[0] == line[-1] == '"' and '"|' not in line:  # a spreadsheet's one column
+        if re.fullmatch('"([^"]|"")*"', line):  # a spreadsheet's one column
             line = line[1:-1].replace('""', '"')
         cells = [cell.strip() for cell in line.split("|")]
         if all(re.fullmatch('".*"', cell) for cell in cells):  # quotes on a transcript alone are part of it

@@ -1,7 +1,9 @@
 """From features to embeddings, by one rule for long input, whatever runs the network."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
@@ -11,23 +13,46 @@ from subtools.tasks.speaker.description import ModelDescription
 
 MAX_PIECE = 10000  # frames
 _MOST_PADDING = 1.25  # a batch's longest piece against its shortest
+_BATCHES_AHEAD = 20
+_SHORT = MAX_PIECE // 2  # longer pieces keep all threads busy, and several at once would need much memory
+
+Runner = Callable[[Sequence[Array]], Array]
 
 
 class Embedder(ABC):
     batch_frames = 0  # padded frames in a batch; 0 takes one piece at a time, which is fastest on a CPU
+    threads = 1  # short pieces that may run side by side
 
     @abstractmethod
     def _run(self, pieces: Sequence[Array]) -> Array:
         """[pieces, dim], for features [frames, bins] that are sorted by length."""
 
+    def _one_thread_each(self) -> AbstractContextManager[Runner]:
+        """`_run` for several threads to call at once, without starting threads of its own."""
+        return nullcontext(self._run)
+
+    @property
+    def frames_ahead(self) -> int:
+        """The frames that a call should get, to fill its batches or its threads."""
+        return _BATCHES_AHEAD * self.batch_frames or 2 * MAX_PIECE * (self.threads - 1)
+
     def __call__(self, utterances: Sequence[Array]) -> Array:
         """[utterances, dim]. A long one is cut into equal pieces, whose embeddings are averaged by length."""
         pieces = [(at, piece) for at, features in enumerate(utterances) for piece in _pieces(features)]
         means: list[Array | float] = [0.0] * len(utterances)
-        for batch in self._batches(sorted(pieces, key=lambda pair: len(pair[1]))):
-            for (at, piece), vector in zip(batch, self._run([piece for _, piece in batch]), strict=True):
+        batches = list(self._batches(sorted(pieces, key=lambda pair: len(pair[1]))))
+        for batch, vectors in zip(batches, self._run_all([[x for _, x in batch] for batch in batches]), strict=True):
+            for (at, piece), vector in zip(batch, vectors, strict=True):
                 means[at] += vector.astype(np.float64) * (len(piece) / len(utterances[at]))
         return np.array(means, np.float32)
+
+    def _run_all(self, batches: list[list[Array]]) -> list[Array]:
+        """Threads that share a short piece mostly wait for each other, so each takes its own if there are enough."""
+        short, done = [batch for batch in batches if len(batch[-1]) < _SHORT], []
+        if self.threads > 1 and len(short) >= 2 * self.threads:
+            with self._one_thread_each() as run, ThreadPoolExecutor(self.threads) as pool:
+                done = list(pool.map(run, short[::-1]))[::-1]  # the longest first, so that all end together
+        return done + [self._run(batch) for batch in batches[len(done) :]]
 
     def _batches(self, pieces: list[tuple[int, Array]]) -> Iterator[list[tuple[int, Array]]]:
         batch = pieces[:1]
@@ -66,4 +91,5 @@ def open_embedder(
     from subtools.training.devices import choose_device
 
     network = load_network(model, model.params(epoch), trust_blueprint=trusted)
-    return TorchEmbedder(network.frozen().to(choose_device(use_gpu, gpu_id)), position)
+    network = network.frozen().to(choose_device(use_gpu, gpu_id))
+    return TorchEmbedder(network, position, thread_safe=not model.settings.blueprint)

@@ -25,8 +25,6 @@ from subtools.training.applying import gpu_for_job, spread_over_gpus
 
 log = logging.getLogger(__name__)
 
-_BATCHES_AHEAD = 20
-
 
 @dataclass(frozen=True)
 class ExtractOptions:
@@ -62,8 +60,8 @@ class ExtractWorker(Worker):
         return {"xvector.scp": finite(result[0]), "utt2speech": f"{result[1] * self._frame_seconds:.10g}"}
 
     def _embed_next(self) -> None:
-        """Read enough utterances ahead that batches of like lengths can be made of them."""
-        read, room = {}, _BATCHES_AHEAD * self._embed.batch_frames
+        """Read enough utterances ahead for batches of like lengths, or for every thread."""
+        read, room = {}, self._embed.frames_ahead
         for key in self._coming:
             try:
                 features = self._input(key)

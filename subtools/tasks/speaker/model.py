@@ -1,8 +1,8 @@
 """A trained speaker model, loaded from its directory."""
 
 import re
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from subtools.nnet.embedding import EmbeddingNet
 from subtools.nnet.encoders import build_network
 from subtools.nnet.trust import require_trust
 from subtools.tasks.speaker.description import ModelDescription
-from subtools.tasks.speaker.embedder import Embedder
+from subtools.tasks.speaker.embedder import Embedder, Runner
 from subtools.training import weights
 
 HEAD = "loss."  # the names of the classifier's tensors start so
@@ -44,10 +44,25 @@ def count_parameters(model: ModelDescription, epoch: str) -> int:
 
 
 class TorchEmbedder(Embedder):
-    def __init__(self, network: EmbeddingNet, position: str) -> None:
+    def __init__(self, network: EmbeddingNet, position: str, *, thread_safe: bool = False) -> None:
         self._network, self._position, self._device = network, position, next(network.parameters()).device
         if self._device.type == "cuda" and network.takes_padding:
             self.batch_frames = _GPU_BATCH
+        if self._device.type == "cpu" and thread_safe:
+            self.threads = torch.get_num_threads()
+
+    @contextmanager
+    def _one_thread_each(self) -> Iterator[Runner]:
+        def run(pieces: Sequence[Array]) -> Array:
+            if torch.get_num_threads() > 1:
+                torch.set_num_threads(1)
+            return self._run(pieces)
+
+        usual = torch.get_num_threads()
+        try:
+            yield run
+        finally:
+            torch.set_num_threads(usual)  # a thread's choice is also the default for those that start later
 
     @torch.no_grad()
     def _run(self, pieces: Sequence[Array]) -> Array:
