@@ -51,9 +51,17 @@ def distinct(fields: Array) -> tuple[list[str], Array]:
     hashes = np.zeros(len(words), np.uint64)
     for part in words.T:
         hashes = (hashes ^ part ^ (hashes >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
-    unique, places = np.unique(hashes, return_inverse=True)
-    rows = np.empty(len(unique), np.int64)
-    rows[places] = np.arange(len(places))
+    # With its row in the low bits of each hash, a plain sort does the work of argsort in a fraction of the time.
+    bits = np.uint64(len(words).bit_length())
+    marked = np.sort(hashes >> bits << bits | np.arange(len(words), dtype=np.uint64))
+    order, starts = (
+        (marked - (marked >> bits << bits)).view(np.int64),
+        np.diff(marked >> bits, prepend=~np.uint64(0)) != 0,
+    )
+    first = np.empty(len(words), np.int64)  # for each row, the first with its hash
+    first[order] = order[starts][starts.cumsum() - 1]
+    is_first = first == np.arange(len(words))
+    rows, places = np.flatnonzero(is_first), (is_first.cumsum() - 1)[first]
     if not np.array_equal(words[rows].take(places, 0), words):  # two strings with one hash
         raise NotPlain
     return b" ".join(fields[rows].tolist()).decode().split(), places

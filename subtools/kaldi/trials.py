@@ -18,6 +18,7 @@ from subtools.kaldi.sheets import Row, column_name, parse_number, read_sheet
 from subtools.kaldi.streams import open_output
 from subtools.kaldi.text import reread, to_bytes
 
+_WIDEST_PADDED = 256  # bytes; if an id is longer, padding all to its width could take much memory
 _LABELS = dict.fromkeys(("target", "tgt", "tar", "1", "1.0", "true", "yes", "y", "same", "genuine"), 1.0)
 _LABELS |= dict.fromkeys(("nontarget", "non-target", "non_target", "non", "imp", "impostor", "imposter"), 0.0)
 _LABELS |= dict.fromkeys(("0", "0.0", "-1", "false", "no", "n", "different"), 0.0)
@@ -77,17 +78,25 @@ def write_scores(name: str | Path, scores: Pairs) -> None:
 
 
 def _write_pairs(name: str | Path, pairs: Pairs, spell: Callable[[Array], Array]) -> None:
-    ids = np.array(to_bytes(" \n".join([*pairs.ids, ""])).split(b"\n"), object)
+    names = to_bytes(" \n".join([*pairs.ids, ""])).split(b"\n")
+    ids = np.array(names, "S" if max(map(len, names)) <= _WIDEST_PADDED else object)
     with open_output(str(name)) as stream:
-        for first in range(0, len(pairs), 2**14):
-            rows = slice(first, first + 2**14)
-            parts = [b"\n"] * (3 * len(pairs.enroll[rows]))
-            parts[::3], parts[1::3] = ids[pairs.enroll[rows]].tolist(), ids[pairs.test[rows]].tolist()
+        for first in range(0, len(pairs), 2**13):
+            rows = slice(first, first + 2**13)
+            enroll, test = ids.take(pairs.enroll[rows]), ids.take(pairs.test[rows])
             if pairs.values is None:
-                stream.write(b"".join(parts).replace(b" \n", b"\n"))
+                stream.write(_lines(enroll, test, np.full(len(test), b"\n")).replace(b" \n", b"\n"))
             else:
-                parts[2::3] = spell(pairs.values[rows]).tolist()
-                stream.write(b"".join(parts).replace(b"\0", b""))
+                stream.write(_lines(enroll, test, spell(pairs.values[rows])))
+
+
+def _lines(*columns: Array) -> bytes:
+    """The columns side by side, without the zero bytes that pad them."""
+    if columns[0].dtype == object:
+        joined = b"".join(chain.from_iterable(zip(*columns, strict=True)))
+    else:
+        joined = np.hstack([column[:, None].view(np.uint8) for column in columns]).tobytes()
+    return joined.translate(None, b"\0")
 
 
 def _label(cell: str) -> float | None:

@@ -35,7 +35,7 @@ def run(folder, options):
         kaldiio.save_ark(
             str(folder / f"{kind}.ark"), long, scp=str(scp := folder / f"{kind}.scp"), compression_method=method
         )
-        ours, *others = functions([(reader, side, scp) for side in ("ours", "usual", "open")], options.rounds)
+        ours, *others = functions([(reader, side, scp) for side in ("ours", "usual", "open")], 2 * options.rounds)
         for theirs, baseline in zip(others, ("kaldiio's load_mat", "the same, with files kept open"), strict=True):
             np.testing.assert_allclose(ours.result, theirs.result, atol=1e-4)
             show(f"{CHUNKS:,} chunks from 8 s utterances, {kind}", baseline, ours, theirs, 4, 20)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from subtools.errors import SubtoolsError
@@ -93,6 +93,7 @@ ids = st.text("abc/.-_", min_size=1, max_size=20)
 numbers = st.floats(-1e6, 1e6) | st.floats(allow_nan=False, allow_infinity=False, width=32)
 
 
+@example([("a" * 300, "b", -0.5), ("b", "c", 12.0)], b"\n")
 @given(st.lists(st.tuples(ids, ids, numbers), min_size=1, max_size=30), st.sampled_from([b"\n", b"\r\n"]))
 def test_scores_round_trip_by_the_fast_reader_and_the_careful_one(listed, line_end):
     names = sorted({name for row in listed for name in row[:2]})
