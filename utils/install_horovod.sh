@@ -4,9 +4,10 @@
 set -euo pipefail
 version=0.28.1
 python=${PYTHON:-python}
+level=${HOROVOD_OPTIMIZATION:-3} # 0 builds sooner, and is enough for tests
 
 build=$("$python" -c 'import sys, torch; print(f"{sys.implementation.cache_tag}-torch{torch.__version__}")')
-wheels=${XDG_CACHE_HOME:-$HOME/.cache}/subtools/horovod-$version-$build${HOROVOD_GPU_OPERATIONS:+-$HOROVOD_GPU_OPERATIONS}${HOROVOD_WITH_MPI:+-mpi}
+wheels=${XDG_CACHE_HOME:-$HOME/.cache}/subtools/horovod-$version-$build-O$level${HOROVOD_GPU_OPERATIONS:+-$HOROVOD_GPU_OPERATIONS}${HOROVOD_WITH_MPI:+-mpi}
 export HOROVOD_WITH_PYTORCH=1 HOROVOD_WITH_GLOO=1 HOROVOD_WITHOUT_TENSORFLOW=1 HOROVOD_WITHOUT_MXNET=1
 [[ -n ${HOROVOD_WITH_MPI:-} ]] || export HOROVOD_WITHOUT_MPI=1
 
@@ -22,6 +23,8 @@ if [[ ! -d $wheels ]]; then
     tar xzf "horovod-$version.tar.gz"
     # torch's headers need a later C++ than Horovod's last release asks for.
     sed -i 's/CMAKE_CXX_STANDARD 14/CMAKE_CXX_STANDARD 20/' "horovod-$version"/{,horovod/torch/}CMakeLists.txt
+    # Debugging symbols only slow the build down.
+    sed -i "s/^string(REPLACE \"-O2\" \"-O3\"/string(REPLACE \"-O2 -g\" \"-O$level\"/" "horovod-$version/CMakeLists.txt"
     "$python" -m pip wheel -q --no-deps --no-build-isolation --wheel-dir built "./horovod-$version"
   )
   mkdir -p "${wheels%/*}"

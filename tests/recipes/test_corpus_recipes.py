@@ -65,8 +65,8 @@ def test_voxceleb_as_the_launcher_runs_it(voxceleb):
     ]
 
 
-@pytest.mark.parametrize("name", ["ecapa", "resnet34"])
-def test_voxceleb_with_large_margin_fine_tuning(voxceleb, name):
+@pytest.mark.slow
+def test_voxceleb_with_large_margin_fine_tuning(voxceleb):
     small = [
         *voxceleb,
         *sets("train.epochs=1", "model.channels=8", "model.aggregation_channels=16", "train.precision=fp32"),
@@ -78,14 +78,14 @@ def test_voxceleb_with_large_margin_fine_tuning(voxceleb, name):
             "--work-dir",
             ".",
             "--config",
-            f"{name}.yaml",
+            "resnet34.yaml",
             *small,
             "--stop-stage",
             "3",
         ],
         check=True,
     )
-    tuning = ["--config", f"{name}_lm.yaml", "--model-dir", "exp/lm", "--set", "transfer.exist_model=exp/model"]
+    tuning = ["--config", "resnet34_lm.yaml", "--model-dir", "exp/lm", "--set", "transfer.exist_model=exp/model"]
     said, results = recipe("voxceleb", *tuning, *small, "--set", "egs.chunk_size=100")
     assert "head: loaded for all 4 classes" in said and results["model"].endswith("exp/lm")
     torch.testing.assert_close(

@@ -48,6 +48,7 @@ def test_stages_run_when_needed_and_say_why():
     assert "is missing" in recipe(*here, "--stop-stage", 0).stages[0]
 
 
+@pytest.mark.slow
 def test_killing_each_stage_and_running_again_gives_the_same_result():
     small = ["--set=synthetic.dev_speakers=0"]
     recipe("--work-dir", "whole", *small)

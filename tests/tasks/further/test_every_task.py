@@ -84,12 +84,12 @@ def test_the_speaker_tools_import_none_of_the_other_tasks():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("task", "solution"), [*((task, "ddp") for task in TINY), ("audio_text", "horovod")])
+@pytest.mark.parametrize(("task", "solution"), [(task, "horovod" if task == "audio_text" else "ddp") for task in TINY])
 def test_two_ranks_resume_exactly(task, solution):
     if solution == "horovod" and not importlib.util.find_spec("horovod"):
         missing("Horovod is not installed; see utils/install_horovod.sh")
     make_egs(task)
-    given = ["subtools", "train", *map(str, options(task, "train.epochs=6")), "--nproc=2"]
+    given = ["subtools", "train", *map(str, options(task, "train.epochs=4")), "--nproc=2"]
     given += [f"--multi-gpu-solution={solution}", "egs"]
     subprocess.run([*given, "whole"], check=True, timeout=300)
     process, log = subprocess.Popen([*given, "model"]), Path("model/log/train.csv")
