@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -19,8 +18,10 @@ log = logging.getLogger(__name__)
 
 def can_fork() -> bool:
     """Only a tool's own process, before any library has started threads or chosen how many."""
-    alone = threading.active_count() == 1 and os.environ.get("OPENBLAS_NUM_THREADS") == "1"
-    return sys.platform == "linux" and alone and "torch" not in sys.modules and sys.stderr is sys.__stderr__
+    if os.environ.get("OPENBLAS_NUM_THREADS") != "1" or "torch" in sys.modules or sys.stderr is not sys.__stderr__:
+        return False
+    # Python does not know of FFmpeg's threads, for which a fork would wait for ever.
+    return os.path.isdir(tasks := "/proc/self/task") and len(os.listdir(tasks)) == 1
 
 
 class Fork:

@@ -10,5 +10,5 @@ model:
   frequency_masks: [2, 8]
 
 train:
-  epochs: 60
+  epochs: 40
   save_every: 10

@@ -1,5 +1,6 @@
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -169,7 +170,8 @@ def test_grid_scenes_have_talking_faces_that_are_not_heard(shared):
     for path in sorted((shared / "data/grid/s1").iterdir())[:30]:
         Path("grid").mkdir(exist_ok=True)
         shutil.copy(path, "grid")
-    run_tool("prepare-faces", *options(TASK), "--nj", 1, "--corpus", "grid", "data")
+    # In a process of its own, which could fork its job although FFmpeg has started threads.
+    subprocess.run(["subtools", "prepare-faces", *options(TASK), "--corpus=grid", "data"], check=True, timeout=200)
     assert {line.split(",")[6] for line in lines("data/train/truth.csv")} == {
         "NOT_SPEAKING",
         "SPEAKING_AUDIBLE",
