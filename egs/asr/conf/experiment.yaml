@@ -30,10 +30,11 @@ optimizer:
   weight_decay: 0.05
   clip_value: 5
   max_change: 0
+  rate_factors: {decoder: 5} # or its attention would not form in so few steps
 
 scheduler:
   name: cosine
   warmup_epochs: 0.5
 
 train:
-  epochs: 12
+  epochs: 16
