@@ -6,5 +6,8 @@ scenes: {train: 300, val: 30, test: 100}
 faces:
   size: 32
 
+augment:
+  faces: false # with it, so short a run hardly learns to read lips
+
 train:
-  epochs: 6
+  epochs: 4

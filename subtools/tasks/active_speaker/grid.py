@@ -12,8 +12,8 @@ from subtools.kaldi.text import read_lines
 from subtools.tasks.active_speaker.scenes import FPS, FRAMES, PLACES, STEP, Cast, Talker
 from subtools.tasks.active_speaker.videos import RATE, VIDEO_SUFFIXES
 
-# GRID has no face boxes. This is where the first talker's face lies, from the brow to the chin, in 360 x 288.
-_FACE, _SIZE = (97, 136, 217, 256), 64
+# GRID has no face boxes. This is where the first talker's face moves, from the nose to the chin, in 360 x 288.
+_FACE, _SIZE = (122, 176, 202, 256), 64
 _SHARES = {"test": 0.2, "val": 0.1}
 
 
