@@ -30,7 +30,7 @@ def run_locally(
             while waiting and len(running) < at_once:
                 task = waiting.popleft()
                 running[_start(task, environment)] = task, time.monotonic()
-            time.sleep(0.01)
+            time.sleep(0.03)  # each look takes a core from the jobs
             for process in [process for process in running if process.poll() is not None]:
                 task, started = running.pop(process)
                 _log_end(task, started, status := process.wait())

@@ -28,6 +28,10 @@ class Wave(NamedTuple):
 
 def encode(value: Array | Wave, *, text: bool = False, compression: str | None = None) -> bytes:
     """One entry's bytes, without its key. Only matrices are compressed."""
+    return bytes(_encoded(value, text, compression))
+
+
+def _encoded(value: Array | Wave, text: bool, compression: str | None) -> bytes | memoryview:
     method = None
     if isinstance(value, Wave):
         value = Wave(value.rate, np.clip(np.rint(value.samples), -32768, 32767).astype(np.int16))
@@ -43,7 +47,7 @@ def encode(value: Array | Wave, *, text: bool = False, compression: str | None =
     buffer = io.BytesIO()
     with np.errstate(all="ignore"):  # a constant column divides by zero, in a branch whose result is unused
         kaldiio.save_ark(buffer, {"": value}, text=text, compression_method=method)
-    return buffer.getvalue()[1:]
+    return buffer.getbuffer()[1:]
 
 
 class ArchiveWriter:
@@ -59,7 +63,7 @@ class ArchiveWriter:
             raise SubtoolsError(f"{key!r} cannot be the key of an archive entry: it must be one word")
         if key in self.index:
             raise SubtoolsError(f"the key {key} occurs twice; keys must be unique")
-        head, body = to_bytes(key + " "), encode(value, text=self._text, compression=self._compression)
+        head, body = to_bytes(key + " "), _encoded(value, self._text, self._compression)
         self._stream.write(head)
         self._stream.write(body)
         self.index[key] = f"{self._name}:{self._position + len(head)}"
