@@ -16,6 +16,7 @@ def recipe(name, *options):
     return done.stderr, json.loads(Path("exp/results.json").read_text())
 
 
+@pytest.mark.slow
 def test_librispeech_on_real_speech(shared):
     corpus = shared / "data" / "librispeech"
     sounds = ["--noise", shared / "data" / "esc10", "--rirs", shared / "data" / "rirs"]
@@ -56,6 +57,7 @@ def voxceleb(tiny):
     ]
 
 
+@pytest.mark.slow
 def test_voxceleb_as_the_launcher_runs_it(voxceleb):
     _, results = recipe("voxceleb", *voxceleb, *sets("train.epochs=1", "model.channels=16"))
     assert len(lines("data/train_aug/utt2spk")) == 6 * 16 and len(lines("data/train_aug/spk2utt")) == 4

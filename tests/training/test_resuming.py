@@ -41,6 +41,7 @@ def assert_same_run(model, other):
     assert log_rows(model) == log_rows(other)
 
 
+@pytest.mark.slow
 def test_sigkill_at_any_moment_changes_nothing(tiny):
     options = [*EVENTFUL, *sets("augment.speeds=[0.9,1.0]")]
     subprocess.run(["subtools", *command(tiny, "whole", *options, egs="wav_egs")], check=True)

@@ -179,7 +179,7 @@ def test_logs_pictures_and_starting_from_another_model():
 @pytest.mark.slow
 def test_it_learns_phones_and_their_true_times():
     changes = "synthetic={train_speakers: 60, test_speakers: 5}", "model.hidden_dim=64", "loader.batch_size=8"
-    changes += ("optimizer.name=muon", "train.epochs=8")
+    changes += ("optimizer.name=muon", "train.epochs=12")
     make_egs("asr", *changes)
     train("asr", *changes)
     run_tool("decode-asr", "--nj", 1, "model", "data/test", "out")
