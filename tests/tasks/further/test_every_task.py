@@ -122,6 +122,7 @@ def test_the_recipe_runs_and_then_skips_every_stage(task):
 )
 def test_the_published_size_takes_a_step(task, config, millions):
     changes = [TINY[task][0], "loader={batch_size: 2, num_workers: 0}"]
+    changes += ["egs.clip_length=10"] * (task == "active_speaker")
     if task == "asr":  # any English will do for its 80 symbols
         run_tool("prepare-asr", *options("asr"), "made")
         Path("made/train/text").write_text("".join(f"{line.split()[0]} hello\n" for line in lines("made/train/text")))
