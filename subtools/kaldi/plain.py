@@ -52,12 +52,10 @@ def distinct(fields: Array) -> tuple[list[str], Array]:
     for part in words.T:
         hashes = (hashes ^ part ^ (hashes >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
     # With its row in the low bits of each hash, a plain sort does the work of argsort in a fraction of the time.
-    bits = np.uint64(len(words).bit_length())
-    marked = np.sort(hashes >> bits << bits | np.arange(len(words), dtype=np.uint64))
-    order, starts = (
-        (marked - (marked >> bits << bits)).view(np.int64),
-        np.diff(marked >> bits, prepend=~np.uint64(0)) != 0,
-    )
+    low = np.uint64(2 ** len(words).bit_length() - 1)
+    marked = np.sort(hashes & ~low | np.arange(len(words), dtype=np.uint64))
+    order = (marked & low).view(np.int64)
+    starts = np.diff(marked & ~low, prepend=low) != 0
     first = np.empty(len(words), np.int64)  # for each row, the first with its hash
     first[order] = order[starts][starts.cumsum() - 1]
     is_first = first == np.arange(len(words))

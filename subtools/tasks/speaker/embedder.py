@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -27,9 +27,9 @@ class Embedder(ABC):
     def _run(self, pieces: Sequence[Array]) -> Array:
         """[pieces, dim], for features [frames, bins] that are sorted by length."""
 
+    @abstractmethod
     def _one_thread_each(self) -> AbstractContextManager[Runner]:
         """`_run` for several threads to call at once, without starting threads of its own."""
-        return nullcontext(self._run)
 
     @property
     def frames_ahead(self) -> int:
