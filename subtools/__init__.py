@@ -7,23 +7,18 @@ True
 """
 
 import importlib
-import sys
 from typing import TYPE_CHECKING
 
-from subtools.aliases import AliasFinder
-
-sys.meta_path.insert(0, AliasFinder())  # before any module that has old names is imported
-
 from subtools.errors import SubtoolsError
-from subtools.installation import __version__
+from subtools.system.installation import __version__
 
 if TYPE_CHECKING:
-    from subtools.backend.api import Metrics, compute_metrics
     from subtools.kaldi.api import read_archive, write_archive
+    from subtools.metrics.api import Metrics, compute_metrics
     from subtools.tasks.speaker.api import Comparison, SpeakerModel, load_model
     from subtools.tasks.speaker.diarizing.result import Diarization
-    from subtools.tasks.speaker.enrollment import SpeakerStore
-    from subtools.tasks.speaker.identification import Identification
+    from subtools.tasks.speaker.recognition.enrollment import SpeakerStore
+    from subtools.tasks.speaker.recognition.identification import Identification
 
 __all__ = [
     "Comparison",
@@ -41,12 +36,12 @@ __all__ = [
 ]
 
 _HOMES = {
-    "backend.api": ("Metrics", "compute_metrics"),
+    "metrics.api": ("Metrics", "compute_metrics"),
     "kaldi.api": ("read_archive", "write_archive"),
     "tasks.speaker.api": ("Comparison", "SpeakerModel", "load_model"),
     "tasks.speaker.diarizing.result": ("Diarization",),
-    "tasks.speaker.enrollment": ("SpeakerStore",),
-    "tasks.speaker.identification": ("Identification",),
+    "tasks.speaker.recognition.enrollment": ("SpeakerStore",),
+    "tasks.speaker.recognition.identification": ("Identification",),
 }
 
 

@@ -10,7 +10,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from subtools.errors import SubtoolsError, suggestion
-from subtools.text import read_text
+from subtools.files.text import read_text
 
 MAX_DEPTH = 32  # sections and lists inside one another
 MAX_SIZE = 10**6  # characters of names and values, with every alias written out

@@ -55,5 +55,5 @@ def pytest_make_collect_report():
 def pytest_runtest_makereport():
     return skipped_if_it_needs_torch((yield))
 PYTHON
-mapfile -t files < <(git ls-files ':(glob)tests/test_*.py' tests/{audio,backend,corpora,diarization,features,jobs,kaldi}/'test_*.py')
+mapfile -t files < <(git ls-files ':(glob)tests/test_*.py' tests/recipes/test_stages.py tests/{audio,backend,corpora,diarization,features,files,jobs,kaldi}/'test_*.py')
 PYTHONPATH=$work "$python" -m pytest -q -p without_torch -p no:cacheprovider "${files[@]}" "$@"

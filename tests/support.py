@@ -15,7 +15,7 @@ import pytest
 import soundfile
 
 from subtools.cli.main import main
-from subtools.installation import absent
+from subtools.system.installation import absent
 
 ROOT = Path(__file__).resolve().parent.parent
 # Each further task's folder in fixtures/format1, the tool that runs its model, and that tool's data.
@@ -135,7 +135,8 @@ def audio_dir(path, locations, **tables):
 def wait_until(condition, process=None):
     deadline = time.monotonic() + 120
     while not condition():
-        assert time.monotonic() < deadline and (process is None or process.poll() is None)
+        assert time.monotonic() < deadline
+        assert process is None or process.poll() is None
         time.sleep(0.005)
 
 

@@ -18,16 +18,17 @@ import subtools
 from subtools.egs import loader
 from subtools.egs.table import EgsDir
 from subtools.inference.torch_runner import TorchEmbedder
-from subtools.jobs.ranks import RENDEZVOUS, Place
 from subtools.nnet.encoders import build_network
 from subtools.nnet.pooling import POOLINGS
 from subtools.nnet.settings import ModelSettings
+from subtools.nnet.tf32 import exact_float32
+from subtools.system.ranks import RENDEZVOUS, Place
 from subtools.tasks import run_of
 from subtools.tasks.speaker.experiment import load_experiment
-from subtools.tasks.speaker.task import SpeakerTask
-from subtools.training import ddp, runs
+from subtools.tasks.speaker.training.task import SpeakerTask
+from subtools.training import runs
+from subtools.training.distributed import ddp
 from subtools.training.optimizers import OPTIMIZERS
-from subtools.training.tf32 import exact_float32
 from subtools.training.trainer import Trainer
 from subtools.training.updates import Updater
 from tests.nnet.small import SMALL
@@ -192,10 +193,12 @@ def test_workers_bring_the_batches_of_audio_through_pinned_memory(tiny, monkeypa
     )
     for epoch in (0, 1):
         for found, expected in zip(on_gpu.batches(epoch), on_cpu.batches(epoch), strict=True):
-            assert found.keys == expected.keys and found.tensors["features"].device == GPU
+            assert found.keys == expected.keys
+            assert found.tensors["features"].device == GPU
             torch.testing.assert_close(found.tensors, expected.tensors, check_device=False)
     on_gpu.close()
-    assert len(pinned) == 2 * len(on_gpu) and all(x.is_pinned() for batch in pinned for x in batch.tensors.values())
+    assert len(pinned) == 2 * len(on_gpu)
+    assert all(x.is_pinned() for batch in pinned for x in batch.tensors.values())
     assert "on cuda" in train(tiny, "model", "loader.num_workers=null", egs="wav_egs")
 
 

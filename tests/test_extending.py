@@ -44,7 +44,8 @@ def test_every_example_works_as_written():
     frontend = json.loads(Path("mine/exp/model/config/frontend.json").read_text())
     assert (frontend["features"]["type"], frontend["vad"]) == ("spectrum", {"type": "peaks", "least_peak": 50})
     names = torch.load("mine/exp/model/final.params").keys()
-    assert "units.1.conv.weight" in names and "units.2.conv.weight" not in names
+    assert "units.1.conv.weight" in names
+    assert "units.2.conv.weight" not in names
     assert Path("mine/exp/results.json").is_file()
     torch.testing.assert_close(torch.load("exp/acme/final.params"), dict(network.state_dict()))
     assert [value.item() for value in torch.load("exp/line/final.params").values()] == pytest.approx([2, 1], abs=0.01)

@@ -38,13 +38,15 @@ def test_the_model_its_back_end_and_its_store_give_what_they_gave(model):
 def test_training_resumes_on_the_egs():
     before = log_rows("model")
     said = run_tool("train", "--config", "model/config/experiment.yaml", "--set", "train.epochs=3", "egs", "model").err
-    assert "resuming at epoch 3" in said and log_rows("model")[: len(before)] == before
+    assert "resuming at epoch 3" in said
+    assert log_rows("model")[: len(before)] == before
 
 
 @pytest.mark.parametrize("egs", ["wav_egs", "shards"])
 def test_the_other_kinds_of_egs_train(egs):
     said = run_tool("train", "--config", "model/config/experiment.yaml", egs, "new").err
-    assert "could not be read" not in said and np.isfinite(float(log_rows("new")[-1]["valid_loss"]))
+    assert "could not be read" not in said
+    assert np.isfinite(float(log_rows("new")[-1]["valid_loss"]))
 
 
 def train_on(model, *options):

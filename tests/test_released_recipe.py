@@ -55,7 +55,8 @@ def test_every_stage_is_current():
 def test_stage_0_stays_current_under_the_bundled_recipe_s_new_commands(calls, recipe):
     script = ROOT / "egs" / recipe / "run.sh"
     line = next(number for number, text in enumerate(lines(script), 1) if text.startswith("if stage 0"))
-    assert "normalize-features" in Path("run.sh").read_text() and "normalize-features" not in script.read_text()
+    assert "normalize-features" in Path("run.sh").read_text()
+    assert "normalize-features" not in script.read_text()
     assert stale(calls) == {}  # which also notes today's kind of fingerprint
     assert run_tool(*calls[1], f"--script={script}", f"--line={line}", "--asked=false", fails=True).err == ""
     assert (
@@ -82,12 +83,15 @@ def test_a_setting_that_a_record_lacks_counts_only_away_from_its_default(calls):
         Path(call[2]).write_text(json.dumps(record))
     assert stale(calls) == {}
     reasons = stale(calls, *[f"--set={name}={value}" for name, value in later.items()])
-    assert list(reasons) == [-1, 0, 3, 5] and all(name in str(reasons) for name in later)
+    assert list(reasons) == [-1, 0, 3, 5]
+    assert all(name in str(reasons) for name in later)
 
 
 def test_real_changes_to_settings_are_noticed(calls):
     reasons = stale(calls, "--set=features.compress=false", "--set=score.backends={cosine: {}, second: {}}")
-    assert list(reasons) == [0, 5] and "as features.compress changed" in reasons[0] and "second" in reasons[5]
+    assert list(reasons) == [0, 5]
+    assert "as features.compress changed" in reasons[0]
+    assert "second" in reasons[5]
 
 
 def test_files_that_a_record_does_not_cover_count_by_their_times(calls):

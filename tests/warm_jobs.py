@@ -8,11 +8,11 @@ import os
 from multiprocessing.connection import Connection
 
 from subtools.cli.main import main
-from subtools.jobs.forking import Fork
+from subtools.system.forking import Fork
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    ["torch", "tests.warm_jobs", "subtools.cli.recipes", "subtools.tasks.speaker.extraction"]
+    ["torch", "tests.warm_jobs", "subtools.cli.recipes", "subtools.tasks.speaker.model.extraction"]
 )
 
 

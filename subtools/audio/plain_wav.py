@@ -10,7 +10,7 @@ import numpy as np
 
 from subtools.arrays import Array
 from subtools.audio.recording import Recording, cut_short
-from subtools.outputs import note_input
+from subtools.files.guard import note_input
 
 # PCM, one channel, the rate, and 16 bits; then perhaps the list in which FFmpeg names itself.
 _HEADER = re.compile(rb"RIFF.{4}WAVEfmt \x10\0\0\0\x01\0\x01\0(.{4}).{4}\x02\0\x10\0(?:LIST(.)\0\0\0)?", re.DOTALL)

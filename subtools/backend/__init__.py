@@ -1,1 +1,1 @@
-"""From vectors to scores and error rates."""
+"""From vectors to calibrated scores: transforms, PLDA, score normalisation, calibration and fusion."""

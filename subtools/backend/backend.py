@@ -15,9 +15,10 @@ from subtools.backend.normalization import Cohort
 from subtools.backend.plda import Plda
 from subtools.backend.transforms import LENGTH_NORMS, Step
 from subtools.errors import SubtoolsError, counted
-from subtools.files import read_json, scratch_directory, write_json
+from subtools.files.atomic import scratch_directory
+from subtools.files.guard import UNFINISHED, check_directory, note_input
+from subtools.files.records import read_json, write_json
 from subtools.kaldi.objects import read_object, read_plda, write_object, write_plda
-from subtools.outputs import UNFINISHED, check_directory, note_input
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from subtools.arrays import Array
-from subtools.backend.metrics import Roc
 from subtools.errors import SubtoolsError, counted
+from subtools.files.text import to_bytes
 from subtools.kaldi.trials import Pairs
-from subtools.text import to_bytes
+from subtools.metrics.roc import Roc
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,6 @@ from subtools.arrays import Array
 from subtools.backend.backend import Backend
 from subtools.backend.calibration import fit_calibration, trial_marks
 from subtools.backend.conditions import FittedConditions
-from subtools.backend.measures import is_target
-from subtools.backend.metrics import Roc
 from subtools.backend.normalization import Cohort
 from subtools.backend.plda import train_plda
 from subtools.backend.scatter import class_means
@@ -22,6 +20,8 @@ from subtools.backend.vectors import Vectors, check_same_model
 from subtools.errors import SubtoolsError
 from subtools.features.conditions import CONDITIONS
 from subtools.kaldi.trials import Pairs
+from subtools.metrics.measures import is_target
+from subtools.metrics.roc import Roc
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,8 @@ from subtools.arrays import Array
 from subtools.backend.backend import FORMAT_VERSION, install, load_calibration, save_calibration
 from subtools.backend.calibration import Calibration, fit_calibration
 from subtools.errors import SubtoolsError, counted, first_few
-from subtools.files import read_json, scratch_directory, write_json
+from subtools.files.atomic import scratch_directory
+from subtools.files.records import read_json, write_json
 from subtools.kaldi.trials import Pairs, read_scores
 
 log = logging.getLogger(__name__)

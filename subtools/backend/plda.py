@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from subtools.arrays import Array
+from subtools.backend.bilinear import Offsets, Sides
 from subtools.backend.scatter import class_means, diagonalize, eigen, scatter
-from subtools.backend.sides import Offsets, Sides
 from subtools.errors import SubtoolsError
 
 log = logging.getLogger(__name__)

@@ -9,16 +9,16 @@ import numpy as np
 
 from subtools.arrays import Array
 from subtools.backend.backend import Backend
+from subtools.backend.bilinear import Sides
 from subtools.backend.conditions import figures_text, pair_inputs
 from subtools.backend.normalization import CohortScores
 from subtools.backend.scatter import class_means
-from subtools.backend.sides import Sides
 from subtools.backend.transforms import apply_steps, unit_length
 from subtools.backend.vectors import Vectors, check_same_model
 from subtools.errors import SubtoolsError, counted, first_few
 from subtools.features.conditions import CONDITIONS, Conditions
+from subtools.files.text import fields
 from subtools.kaldi.trials import Pairs
-from subtools.text import fields
 
 log = logging.getLogger(__name__)
 

@@ -14,13 +14,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 from subtools.arrays import Array
 from subtools.errors import SubtoolsError, counted, first_few
 from subtools.features.conditions import CONDITIONS
-from subtools.files import read_json, write_json
+from subtools.files.guard import file_id, note_input
+from subtools.files.records import read_json, write_json
+from subtools.files.text import to_bytes
 from subtools.kaldi.archives import Specifier, read_entries, read_locations
 from subtools.kaldi.datadir import parse_length
 from subtools.kaldi.streams import Location
 from subtools.kaldi.tables import read_table
-from subtools.outputs import file_id, note_input
-from subtools.text import to_bytes
 
 log = logging.getLogger(__name__)
 

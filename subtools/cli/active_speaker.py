@@ -4,8 +4,8 @@ from pathlib import Path
 
 from subtools.cli.parsing import Parser, jobs_of, model_use, share, task_experiment
 from subtools.cli.task_tools import print_counts, print_egs, print_results, task_parser
-from subtools.inference.origin import read_origin
 from subtools.kaldi.datadir import DataDir
+from subtools.models.origin import read_origin
 from subtools.tasks.active_speaker.experiment import Experiment
 
 

@@ -39,7 +39,7 @@ def choose_adaptation(argv: list[str]) -> None:
     Example:
       subtools choose-adaptation --config experiment.yaml campplus exp/model exp/model/adaptation data exp
     """
-    from subtools.tasks.speaker import adaptation
+    from subtools.tasks.speaker.evaluation import adaptation
 
     parser = Parser(choose_adaptation)
     parser.positional("original", MODEL, str)

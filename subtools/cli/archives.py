@@ -86,7 +86,7 @@ def plot_features(argv: list[str]) -> None:
     Example:
       subtools plot-features data/train 103-1240-0000 features.png
     """
-    from subtools.features.picture import draw_features  # matplotlib is slow to import
+    from subtools.reports.feature_plot import draw_features  # matplotlib is slow to import
 
     parser = Parser(plot_features)
     parser.positional("source", "a data directory, or " + _SOURCE, str)

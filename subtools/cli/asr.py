@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from subtools.cli.parsing import Arguments, Parser, jobs_of, model_use, task_experiment
 from subtools.cli.task_tools import print_counts, print_egs, print_results, task_parser
 from subtools.errors import DataError, SubtoolsError, counted
-from subtools.installation import require
+from subtools.files.text import printable, read_text
 from subtools.kaldi.datadir import DataDir
+from subtools.system.installation import require
 from subtools.tasks import require_extra
 from subtools.tasks.asr.experiment import Experiment
-from subtools.text import printable, read_text
 
 if TYPE_CHECKING:
     from subtools.tasks.asr.transcription import Transcriber, Transcript

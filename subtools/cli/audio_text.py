@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from subtools.cli.parsing import Arguments, Parser, jobs_of, model_use, positive, task_experiment
 from subtools.cli.task_tools import print_counts, print_egs, print_results, task_parser
 from subtools.errors import counted
-from subtools.inference.origin import ORIGIN, read_origin
+from subtools.files.text import printable
 from subtools.kaldi.datadir import DataDir
+from subtools.models.origin import ORIGIN, read_origin
 from subtools.tasks import require_extra
 from subtools.tasks.audio_text.experiment import Experiment
-from subtools.text import printable
 
 if TYPE_CHECKING:
     from subtools.inference.workers import ModelUse

@@ -6,10 +6,10 @@ from pathlib import Path
 from subtools.cli.parsing import Parser, boolean, experiment_of, natural, positive, share
 from subtools.corpora import layouts, librispeech, pairing
 from subtools.errors import counted
+from subtools.files.text import LEGACY
 from subtools.kaldi.datadir import DataDir
 from subtools.kaldi.skips import MAX_BAD
 from subtools.kaldi.trials import write_trials
-from subtools.text import LEGACY
 
 
 def describe(data: DataDir) -> str:
@@ -65,7 +65,7 @@ def prepare_data(argv: list[str]) -> None:
     Example:
       subtools prepare-data --set corpus.test_speakers=20 ~/recordings data
     """
-    from subtools.tasks.speaker import preparation
+    from subtools.tasks.speaker.data import preparation
 
     parser = Parser(prepare_data)
     parser.positional("corpus", "a folder, a manifest or a data directory")
@@ -86,7 +86,7 @@ def generate_corpus(argv: list[str]) -> None:
       subtools generate-corpus --set synthetic.train_speakers=40 data
     """
     from subtools.corpora.generated import generate
-    from subtools.tasks.speaker.preparation import retire_unused
+    from subtools.tasks.speaker.data.preparation import retire_unused
 
     parser = Parser(generate_corpus)
     parser.positional("root", "where the data directories and the audio go")

@@ -18,7 +18,7 @@ def hold_out_dev(argv: list[str]) -> None:
     Example:
       subtools hold-out-dev --set corpus.dev_speakers=20 data/all data
     """
-    from subtools.tasks.speaker import preparation
+    from subtools.tasks.speaker.data import preparation
 
     parser = Parser(hold_out_dev)
     parser.positional("data", "a data directory, which may be ROOT/train")

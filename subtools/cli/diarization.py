@@ -5,18 +5,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from subtools.backend import task_results
 from subtools.backend.backend import Backend
 from subtools.backend.plda import Plda
 from subtools.backend.transforms import LENGTH_NORMS, Step
 from subtools.backend.vectors import read_vectors
 from subtools.cli.parsing import MODEL, Arguments, Parser, boolean, given_options, jobs_of, natural, positive
 from subtools.errors import SubtoolsError, counted
-from subtools.files import absolute, atomic_write, write_text
+from subtools.files import absolute
+from subtools.files.atomic import atomic_write, write_text
+from subtools.files.guard import refuse_input
 from subtools.kaldi.datadir import SYNTHETIC, check_output
 from subtools.kaldi.objects import read_object, read_plda
 from subtools.kaldi.options import find_conf, load_options
-from subtools.outputs import refuse_input
+from subtools.reports import task_results
 from subtools.tasks.speaker.published import resolve_model
 
 if TYPE_CHECKING:
@@ -100,7 +101,7 @@ def diarize(argv: list[str]) -> None:
     if args.data_dir:
         turn_tables.write_turns(args.data_dir, source, results)
     if args.picture:
-        from subtools.diarization.report import save_time_lines
+        from subtools.reports.timelines import save_time_lines
 
         with atomic_write(args.picture, binary=True) as stream:
             save_time_lines(stream, args.picture.suffix[1:].lower(), turns)
@@ -152,7 +153,7 @@ def score_diarization(argv: list[str]) -> None:
     if record["der"] is None:
         raise SubtoolsError("none of the reference's speech is scored; check the UEM and the collar")
     if args.report:
-        from subtools.diarization.report import write_report
+        from subtools.reports.timelines import write_report
 
         write_report(args.report, record, alignments, reference, system)
     if args.results:

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 
 from subtools import __version__
 from subtools.errors import SubtoolsError, describe, suggestion
-from subtools.jobs.memory import memory_errors
-from subtools.outputs import guarding
+from subtools.files.guard import guarding
+from subtools.system.memory import memory_errors
 
 # By module: a heading, and each tool's summary. A tool is the module's function of the same name.
 TOOLS = {
@@ -270,6 +270,6 @@ def _own_process(*, uses_blas: bool) -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that temporary files are removed
     sys.stdout.reconfigure(errors="surrogateescape")  # type: ignore[union-attr]
     if os.environ.get("SUBTOOLS_RECIPE_PID") == str(os.getppid()):
-        from subtools.jobs.processes import end_with_parent
+        from subtools.system.processes import end_with_parent
 
         end_with_parent(signal.SIGTERM)

@@ -19,13 +19,14 @@ from subtools.cli.parsing import (
 )
 from subtools.corpora.corpus import safe_id
 from subtools.errors import SubtoolsError, counted, first_few
-from subtools.files import absolute, write_json
-from subtools.jobs.run_records import RunRecord, corpus_facts
+from subtools.files import absolute
+from subtools.files.guard import check_directory, protect
+from subtools.files.records import write_json
 from subtools.kaldi.datadir import DataDir, check_output
-from subtools.outputs import check_directory, protect
-from subtools.tasks.speaker import extraction
-from subtools.tasks.speaker.description import ModelDescription
+from subtools.recipes.run_records import RunRecord, corpus_facts
 from subtools.tasks.speaker.experiment import Experiment
+from subtools.tasks.speaker.model import extraction
+from subtools.tasks.speaker.model.description import ModelDescription
 from subtools.tasks.speaker.published import resolve_model
 
 log = logging.getLogger(__name__)
@@ -76,7 +77,7 @@ def average_checkpoints(argv: list[str]) -> None:
     if args.name in epochs:
         parser.error(f"{args.name}.params is one of the inputs; give the result another --name")
 
-    from subtools.training import weights
+    from subtools.models import weights
 
     protect(model.directory.params(args.name))
     weights.save(weights.average([model.params(str(epoch)) for epoch in epochs]), model.directory.params(args.name))
@@ -116,8 +117,8 @@ def test_model(argv: list[str]) -> None:
       subtools test-model --trials my.trials --backend exp/backend exp/model data/test exp/tested
     """
     from subtools.backend.backend import Backend
-    from subtools.backend.printing import speaker_results_text
-    from subtools.tasks.speaker.assessment import assess_model
+    from subtools.reports.tables import speaker_results_text
+    from subtools.tasks.speaker.evaluation.test_model import assess_model
 
     parser = Parser(test_model)
     parser.positional("model", MODEL)
@@ -162,7 +163,9 @@ def check_labels(argv: list[str]) -> None:
     """
     from subtools.backend.label_checks import Limits
     from subtools.backend.vectors import read_vectors
-    from subtools.tasks.speaker import assessment, cleaning, preparation
+    from subtools.tasks.speaker.data import preparation
+    from subtools.tasks.speaker.data.check_labels import find_faults, findings_text, write_cleaned
+    from subtools.tasks.speaker.evaluation.test_model import extract_if_stale
 
     parser, usual = Parser(check_labels), Limits()
     parser.positional("model", MODEL + "; best one that was not trained on these labels")
@@ -182,14 +185,14 @@ def check_labels(argv: list[str]) -> None:
         check_output(args.clean, args.corpus, args.out, args.out / "checked_data")
     data = preparation.prepare_whole(args.corpus, args.out / "checked_data", experiment, [args.out])
     folder = args.out / "checked_xvectors"
-    assessment.extract_if_stale(model, data, folder, _extraction_of(args, experiment), jobs_of(args, experiment))
-    findings = cleaning.find_faults(data, read_vectors(str(folder)), Limits(args.misfit, args.lead, args.same))
+    extract_if_stale(model, data, folder, _extraction_of(args, experiment), jobs_of(args, experiment))
+    findings = find_faults(data, read_vectors(str(folder)), Limits(args.misfit, args.lead, args.same))
     protect(args.out / "findings.json")
     write_json(args.out / "findings.json", findings)
     if args.clean:
-        cleaning.write_cleaned(data, findings, args.clean)
+        write_cleaned(data, findings, args.clean)
         log.info("wrote %s, with %s", args.clean, counted(len(DataDir(args.clean).utterances), "utterance"))
-    print(json.dumps(findings, indent=2) if args.json else cleaning.findings_text(findings, data))
+    print(json.dumps(findings, indent=2) if args.json else findings_text(findings, data))
 
 
 def info(argv: list[str]) -> None:
@@ -198,7 +201,7 @@ def info(argv: list[str]) -> None:
     Example:
       subtools info exp/model
     """
-    from subtools.tasks.speaker import summary
+    from subtools.tasks.speaker.model import summary
 
     parser = Parser(info)
     parser.positional("model", MODEL)
@@ -231,10 +234,10 @@ def export(argv: list[str]) -> None:
     args = parser.parse(argv)
     data = DataDir(args.data) if args.data else None
 
-    from subtools.tasks.speaker import exporting
+    from subtools.tasks.speaker.model.export import export as export_model
 
     options = {"epoch": args.epoch, "position": args.position, "int8": args.int8, "trusted": args.trust_blueprint}
-    record: dict[str, Any] = exporting.export(resolve_model(args.model), args.out, data=data, **options)
+    record: dict[str, Any] = export_model(resolve_model(args.model), args.out, data=data, **options)
     lines = [f"{args.out / 'model.onnx'}: in float32, within {record['error']:.1e} of PyTorch"]
     if drift := record.get("int8_cosine"):
         lines += [f"cosine of int8 to float32, on {drift['on']}: mean {drift['mean']:.4f}, least {drift['least']:.4f}"]

@@ -15,9 +15,9 @@ from subtools.kaldi.skips import MAX_BAD
 from subtools.kaldi.streams import ALLOW_PIPES
 
 if TYPE_CHECKING:
-    from subtools.inference.stored_model import E
     from subtools.inference.workers import ModelUse
     from subtools.jobs.utterance_jobs import JobOptions
+    from subtools.models.stored import E
     from subtools.tasks.speaker.experiment import Experiment
     from subtools.training.experiment import BaseExperiment
 

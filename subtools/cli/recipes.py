@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 from subtools.cli.parsing import Arguments, Parser, boolean, natural, positive
 from subtools.errors import SubtoolsError, first_few, suggestion
-from subtools.files import write_text
-from subtools.jobs import job_array, stages, worker
-from subtools.jobs.fingerprints import COMMANDS, Watch, describe_inputs, source_digests, stage_commands
-from subtools.jobs.run_locks import wait_for_readers, wait_for_turn
-from subtools.jobs.run_records import RunRecord, corpus_facts
+from subtools.files.atomic import write_text
+from subtools.jobs import job_array, worker
 from subtools.jobs.submission import ENGINES, MAX_LAG, Submission
 from subtools.kaldi.datadir import DataDir
+from subtools.recipes import stages
+from subtools.recipes.fingerprints import COMMANDS, Watch, describe_inputs, source_digests, stage_commands
+from subtools.recipes.run_locks import wait_for_readers, wait_for_turn
+from subtools.recipes.run_records import RunRecord, corpus_facts
 from subtools.tasks import load_any_experiment, own_checks
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ def repeat_run(argv: list[str]) -> int:
       subtools repeat-run ~/mine ~/again
       subtools repeat-run exp/model exp/other_seed -- --set seed=2
     """
-    from subtools.jobs.repetition import plan_repetitions
+    from subtools.recipes.repeat_run import plan_repetitions
 
     parser = Parser(repeat_run)
     parser.positional("run", "such a folder, or one record in it")
@@ -132,7 +133,7 @@ def was_trained_on(argv: list[str]) -> int:
       subtools was-trained-on exp/egs exp/model
     """
     from subtools.egs.table import EgsDir
-    from subtools.training.modeldir import ModelDir
+    from subtools.models.directory import ModelDir
 
     parser = Parser(was_trained_on)
     parser.positional("egs", "an egs directory, which need not exist")

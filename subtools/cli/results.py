@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from subtools.backend.fusion import scores_for
-from subtools.backend.intervals import CONFIDENCE
-from subtools.backend.measures import average_cost, confusion, is_target, measure
-from subtools.backend.metrics import Costs, Roc
-from subtools.backend.printing import metrics_text, saved_results_text
 from subtools.cli.parsing import Parser, boolean, natural, positive, probability
 from subtools.errors import SubtoolsError
-from subtools.files import read_json
+from subtools.files.records import read_json
 from subtools.kaldi.tables import read_table
 from subtools.kaldi.trials import read_trials
+from subtools.metrics.intervals import CONFIDENCE
+from subtools.metrics.measures import average_cost, confusion, is_target, measure
+from subtools.metrics.roc import Costs, Roc
+from subtools.reports.tables import metrics_text, saved_results_text
 
 
 def metrics(argv: list[str]) -> None:
@@ -64,7 +64,8 @@ def evaluate(argv: list[str]) -> None:
     Example:
       subtools evaluate --set score.backends.plda.scorer=plda exp/model data exp
     """
-    from subtools.tasks.speaker import evaluation
+    from subtools.tasks.speaker.evaluation.evaluate import evaluate as evaluate_model
+    from subtools.tasks.speaker.evaluation.evaluate import experiment_to_evaluate
 
     parser = Parser(evaluate)
     parser.positional("model", "a model directory")
@@ -76,8 +77,8 @@ def evaluate(argv: list[str]) -> None:
     args = parser.parse(argv)
     if not args.test_sets.split():
         parser.error("--test-sets is empty")
-    experiment = evaluation.experiment_to_evaluate(args.model, args.config, args.set)
-    evaluation.evaluate(args.model, args.root, args.out, experiment, args.backend_set, args.test_sets.split())
+    experiment = experiment_to_evaluate(args.model, args.config, args.set)
+    evaluate_model(args.model, args.root, args.out, experiment, args.backend_set, args.test_sets.split())
 
 
 def compare_runs(argv: list[str]) -> None:
@@ -89,8 +90,8 @@ def compare_runs(argv: list[str]) -> None:
       subtools compare-runs --report comparison.html exp/baseline exp/wider exp/campplus
       subtools compare-runs --backend all exp
     """
-    from subtools.tasks.speaker.comparison import Comparison
-    from subtools.tasks.speaker.saved_runs import read_run
+    from subtools.tasks.speaker.evaluation.compare_runs import Comparison
+    from subtools.tasks.speaker.evaluation.saved_runs import read_run
 
     parser = Parser(compare_runs)
     parser.positional("run", "a work directory, a model directory or test-model's output", str, nargs="+")

@@ -14,11 +14,11 @@ from subtools.backend.vectors import Vectors, read_vectors
 from subtools.cli.parsing import Arguments, Parser, boolean, positive, probability
 from subtools.errors import SubtoolsError, counted
 from subtools.files import absolute
-from subtools.jobs.processes import reuse_freed_memory
 from subtools.kaldi.enrollment import read_enrollment
 from subtools.kaldi.objects import read_object, read_plda, write_plda
 from subtools.kaldi.tables import read_table
 from subtools.kaldi.trials import read_trials, write_scores
+from subtools.system.processes import reuse_freed_memory
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ def train_backend(argv: list[str]) -> None:
     from subtools.backend.settings import BackendSettings
     from subtools.egs.degradation import Degradation
     from subtools.settings import validated
-    from subtools.tasks.speaker.vector_sets import data_behind, degraded, vectors_of
+    from subtools.tasks.speaker.evaluation.vector_sets import data_behind, degraded, vectors_of
 
     parser = Parser(train_backend)
     parser.positional("xvectors", _VECTORS, str)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from subtools import __version__
 from subtools.cli.parsing import Parser
-from subtools.files import new_directory, write_text
-from subtools.installation import DISTRIBUTIONS, EXTRAS, absent, bundled, horovod_command, install_command
-from subtools.jobs.processes import core_count
+from subtools.files.atomic import new_directory, write_text
+from subtools.system.installation import DISTRIBUTIONS, EXTRAS, absent, bundled, horovod_command, install_command
+from subtools.system.processes import core_count
 
 _PATH_SH = """\
 # shellcheck shell=bash
@@ -84,7 +84,7 @@ def doctor(argv: list[str]) -> int:
 def _devices() -> dict[str, str]:
     import torch
 
-    from subtools.training.devices import driver_fault
+    from subtools.nnet.devices import driver_fault
 
     facts = {"torch": str(torch.__version__), "cpu": f"{core_count()} cores, {torch.backends.cpu.get_cpu_capability()}"}
     usable = torch.cuda.device_count() if torch.cuda.is_available() else 0  # it also counts those behind an old driver

@@ -10,9 +10,10 @@ from subtools.cli.parsing import MODEL, Arguments, Parser, boolean, natural, pos
 from subtools.corpora.corpus import audio_files
 from subtools.errors import SubtoolsError, counted
 from subtools.kaldi.datadir import AUDIO_SUFFIXES
-from subtools.tasks.speaker import api, enrollment, store
-from subtools.tasks.speaker.description import ModelDescription
+from subtools.tasks.speaker import api
+from subtools.tasks.speaker.model.description import ModelDescription
 from subtools.tasks.speaker.published import resolve_model
+from subtools.tasks.speaker.recognition import enrollment, store
 
 log = logging.getLogger(__name__)
 

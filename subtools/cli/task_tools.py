@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from subtools.backend.task_results import Results, report
 from subtools.cli.parsing import Arguments, Parser
 from subtools.errors import counted
-from subtools.inference.origin import read_origin
+from subtools.models.origin import read_origin
+from subtools.reports.task_results import Results, report
 
 
 def task_parser(tool: Callable[..., object], **paths: str) -> Parser:

@@ -10,11 +10,11 @@ from subtools.errors import SubtoolsError
 from subtools.files import absolute
 from subtools.jobs.job_array import ArrayTask, failure
 from subtools.jobs.launching import own_submission, requested_gpus, run_elsewhere, tool_command
-from subtools.jobs.processes import core_count, reuse_freed_memory
-from subtools.jobs.ranks import Place, find_place, was_given_gpu
-from subtools.jobs.spawning import run_ranks
 from subtools.jobs.submission import Submission
+from subtools.system.processes import core_count, reuse_freed_memory
+from subtools.system.ranks import Place, find_place, was_given_gpu
 from subtools.tasks import load_any_experiment, run_of
+from subtools.training.distributed.spawning import run_ranks
 from subtools.training.experiment import BaseExperiment
 
 
@@ -101,9 +101,9 @@ def _train_here(args: Arguments, experiment: BaseExperiment, place: Place, argv:
 
     import torch  # only now, so that a mistake is reported at once
 
+    from subtools.nnet.devices import device_of
     from subtools.training import runs
-    from subtools.training.devices import device_of
-    from subtools.training.rendezvous import joined
+    from subtools.training.distributed.rendezvous import joined
 
     use_gpu = True if args.use_gpu is None and was_given_gpu() else args.use_gpu
     run, device = run_of(experiment, args.egs), device_of(place, use_gpu, args.gpu_id)

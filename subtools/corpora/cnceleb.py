@@ -6,8 +6,8 @@ from pathlib import Path
 
 from subtools.corpora.corpus import Corpus, audio_files, nothing_found, safe_id, stem
 from subtools.errors import SubtoolsError
+from subtools.files.text import read_lines
 from subtools.kaldi.trials import read_trials
-from subtools.text import read_lines
 
 TRIALS = Path("eval", "lists", "trials.lst")
 _SPEAKERS = Path("dev", "dev.lst")

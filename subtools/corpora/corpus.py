@@ -12,12 +12,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from subtools.errors import SubtoolsError, counted, first_few
-from subtools.files import absolute, write_text
+from subtools.files import absolute
+from subtools.files.atomic import write_text
+from subtools.files.text import to_bytes
 from subtools.kaldi.datadir import AUDIO_SUFFIXES, new_data_dir, write_speakers
 from subtools.kaldi.skips import MAX_BAD, report_skips, skip_list
 from subtools.kaldi.tables import write_table
 from subtools.kaldi.trials import Pairs, write_trials
-from subtools.text import to_bytes
 
 log = logging.getLogger(__name__)
 

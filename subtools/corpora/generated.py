@@ -9,7 +9,8 @@ from tqdm import tqdm
 from subtools.corpora.corpus import Corpus
 from subtools.corpora.pairing import make_trials
 from subtools.corpora.synthesis import RATE, SILENCE, Voice, speak
-from subtools.files import absolute, atomic_write
+from subtools.files import absolute
+from subtools.files.atomic import atomic_write
 from subtools.kaldi.datadir import SYNTHETIC, DataDir, check_generated_output
 from subtools.kaldi.trials import write_trials
 

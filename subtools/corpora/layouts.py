@@ -8,10 +8,10 @@ from subtools.corpora import cnceleb, folder, librispeech, manifest, noises, vox
 from subtools.corpora.corpus import Corpus, audio_files
 from subtools.errors import SubtoolsError
 from subtools.files import absolute
+from subtools.files.text import LEGACY
 from subtools.kaldi.datadir import AUDIO_SUFFIXES, DataDir, is_data_dir
 from subtools.kaldi.dataops import subset
 from subtools.kaldi.skips import MAX_BAD
-from subtools.text import LEGACY
 
 _WITH_PARTS: dict[str, Callable[[Path, str | None], Corpus]] = {
     "librispeech": librispeech.read,

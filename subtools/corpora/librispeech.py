@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from subtools.corpora.corpus import Corpus, audio_files, nothing_found, safe_id, stem
-from subtools.corpora.download import fetch_and_unpack
 from subtools.errors import SubtoolsError, first_few
+from subtools.files.fetching import fetch_and_unpack
+from subtools.files.text import read_lines
 from subtools.kaldi.tables import read_table
-from subtools.text import read_lines
 
 MINI_URL = "https://www.openslr.org/resources/31"
 MINI_PARTS = {"train-clean-5": "5df7d4e78065366204ca6845bb08f490", "dev-clean-2": "6d7ab67ac6a1d2c993d050e16d61080d"}

@@ -17,9 +17,9 @@ from subtools.corpora.corpus import Corpus, distinct_ids, safe_id, stem
 from subtools.corpora.manifest_columns import read_manifest
 from subtools.errors import DataError, SubtoolsError, excerpt, first_few
 from subtools.files import absolute
+from subtools.files.sheets import parse_number
+from subtools.files.text import LEGACY
 from subtools.kaldi.segments import parse_channel
-from subtools.sheets import parse_number
-from subtools.text import LEGACY
 
 log = logging.getLogger(__name__)
 

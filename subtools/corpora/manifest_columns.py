@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from subtools.errors import SubtoolsError, excerpt, first_few, suggestion
+from subtools.files.sheets import Row, column_name, read_sheet
+from subtools.files.text import read_lines, read_text
 from subtools.kaldi.datadir import AUDIO_SUFFIXES
-from subtools.sheets import Row, column_name, read_sheet
-from subtools.text import read_lines, read_text
 
 log = logging.getLogger(__name__)
 

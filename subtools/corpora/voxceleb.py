@@ -8,8 +8,8 @@ from pathlib import Path
 
 from subtools.corpora.corpus import Corpus, audio_files, nothing_found, safe_id, stem
 from subtools.errors import SubtoolsError, first_few
+from subtools.files.sheets import column_name, read_sheet
 from subtools.kaldi.trials import read_trials
-from subtools.sheets import column_name, read_sheet
 
 log = logging.getLogger(__name__)
 

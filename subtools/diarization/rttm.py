@@ -7,10 +7,10 @@ from pathlib import Path
 from subtools.arrays import Array
 from subtools.diarization.turns import KEEP_TOUCHING, Turn, merged, union
 from subtools.errors import SubtoolsError, excerpt
-from subtools.files import write_text
+from subtools.files.atomic import write_text
+from subtools.files.guard import note_input
+from subtools.files.text import fields, read_lines
 from subtools.kaldi.tables import c_sorted
-from subtools.outputs import note_input
-from subtools.text import fields, read_lines
 
 Recordings = Mapping[str, Sequence[Turn]]
 

@@ -12,7 +12,7 @@ from subtools.egs.lengths import Lengths
 from subtools.egs.table import quoted
 from subtools.errors import SubtoolsError
 from subtools.features.frontend import Frontend
-from subtools.files import atomic_write
+from subtools.files.atomic import atomic_write
 from subtools.kaldi.archives import entry_shape
 from subtools.kaldi.datadir import DataDir
 from subtools.kaldi.streams import absolute_location

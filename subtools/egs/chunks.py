@@ -7,7 +7,7 @@ import numpy as np
 
 from subtools.arrays import Array
 from subtools.errors import SubtoolsError
-from subtools.jobs.memory import require_memory
+from subtools.system.memory import require_memory
 
 log = logging.getLogger(__name__)
 

@@ -9,13 +9,13 @@ from subtools.egs.augmentation import AudioAugmenter
 from subtools.egs.settings import AugmentSettings
 from subtools.errors import DataError, SubtoolsError
 from subtools.features.sources import seeded_by
+from subtools.files.text import fields
 from subtools.jobs.utterance_jobs import JobOptions, map_utterances
 from subtools.jobs.worker import Outputs, Worker
 from subtools.kaldi.datadir import FEATURE_FILES, DataDir, check_output, install_tables, table_names
 from subtools.kaldi.dataops import copy_tables
 from subtools.kaldi.tables import read_table, write_table
 from subtools.kaldi.writer import Wave
-from subtools.text import fields
 
 
 class AugmentWorker(Worker):

@@ -12,7 +12,7 @@ from subtools.audio.reader import AudioReader, ClipTable
 from subtools.corpora.layouts import sound_clips
 from subtools.errors import DataError, SubtoolsError, counted, first_few
 from subtools.features.sources import seeded_by
-from subtools.files import scratch_directory
+from subtools.files.atomic import scratch_directory
 from subtools.jobs.utterance_jobs import JobOptions, map_utterances
 from subtools.jobs.worker import Outputs, Worker
 from subtools.kaldi.datadir import DataDir, check_output, group_by_speaker, install_tables, table_names

@@ -18,8 +18,8 @@ from subtools.egs.plan import BatchSource, Examples, Plan, Reader, TableSource
 from subtools.egs.settings import BatchSettings
 from subtools.egs.workers import Workers
 from subtools.errors import SubtoolsError, counted
-from subtools.jobs.processes import core_count
-from subtools.jobs.ranks import Place
+from subtools.system.processes import core_count
+from subtools.system.ranks import Place
 
 log = logging.getLogger(__name__)
 

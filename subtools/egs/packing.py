@@ -16,12 +16,13 @@ from subtools.audio.reader import AudioReader, ClipTable
 from subtools.egs.shards import SIZES, Sample, write_shard
 from subtools.errors import DataError, SubtoolsError
 from subtools.features.extractors.base import FeatureOptions
-from subtools.files import absolute, write_json
+from subtools.files import absolute
+from subtools.files.records import write_json
+from subtools.files.text import to_bytes
 from subtools.jobs.utterance_jobs import JobOptions, map_utterances
 from subtools.jobs.worker import Outputs, Worker
 from subtools.kaldi.datadir import DataDir
 from subtools.kaldi.tables import read_table
-from subtools.text import to_bytes
 
 
 class Cuts(NamedTuple):

@@ -6,7 +6,7 @@ from subtools.audio.reader import ClipTable
 from subtools.egs.copies import augment_data
 from subtools.egs.settings import AugmentSettings
 from subtools.features.sources import seeded_by
-from subtools.files import scratch_directory
+from subtools.files.atomic import scratch_directory
 from subtools.jobs.utterance_jobs import JobOptions
 from subtools.kaldi.datadir import DataDir, group_by_speaker, new_data_dir, write_speakers
 from subtools.kaldi.tables import write_table

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from subtools.errors import SubtoolsError
-from subtools.files import locked, read_json, write_json
+from subtools.files.guard import check_directory, is_unfinished
+from subtools.files.locks import locked
+from subtools.files.records import read_json, write_json
 from subtools.kaldi.datadir import is_data_dir
-from subtools.outputs import check_directory, is_unfinished
 
 FORMAT_VERSION = 1
 RECORD = "egs.json"

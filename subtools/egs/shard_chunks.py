@@ -16,7 +16,7 @@ from subtools.egs.settings import AugmentSettings
 from subtools.egs.shards import Sample
 from subtools.egs.table import EgsDir
 from subtools.errors import DataError
-from subtools.text import from_bytes
+from subtools.files.text import from_bytes
 
 _AUDIO = ("flac", "wav", "mp3", "m4a", "ogg", "opus")
 

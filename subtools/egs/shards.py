@@ -13,9 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from subtools.errors import DataError, SubtoolsError
-from subtools.files import atomic_write, digest, read_json
+from subtools.files import digest
+from subtools.files.atomic import atomic_write
+from subtools.files.records import read_json
+from subtools.files.text import read_lines
 from subtools.kaldi.streams import Location, open_input
-from subtools.text import read_lines
 
 SIZES = "sizes.json"
 MAX_MEMBER = 2**30  # bytes

@@ -10,10 +10,11 @@ import numpy as np
 from subtools.egs.shards import ShardList
 from subtools.errors import SubtoolsError, excerpt
 from subtools.features.frontend import Frontend
-from subtools.files import digest, read_json
+from subtools.files import digest
+from subtools.files.records import read_json
+from subtools.files.text import fields, from_bytes, read_lines
 from subtools.kaldi.datadir import FRONTEND
 from subtools.kaldi.tables import read_rows
-from subtools.text import fields, from_bytes, read_lines
 
 FORMAT_VERSION = 1
 TRAIN_LISTS = ("train.egs.csv", "train.shards")

@@ -9,9 +9,9 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 
 from subtools.arrays import Array
 from subtools.errors import SubtoolsError
-from subtools.files import write_text
-from subtools.hub import from_hub
-from subtools.text import printable
+from subtools.files.atomic import write_text
+from subtools.files.text import printable
+from subtools.models.hub import from_hub
 
 TOKENIZER = "tokenizer.json"
 _SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]")

@@ -17,7 +17,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from subtools.errors import SubtoolsError
-from subtools.jobs.processes import end_with_parent, safe_to_fork
+from subtools.system.processes import end_with_parent, safe_to_fork
 
 # Ctrl-C and schedulers signal every process. The trainer must still get the batch that it is waiting for.
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)

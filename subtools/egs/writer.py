@@ -16,12 +16,13 @@ from subtools.egs.table import FEATS_COLUMNS, FORMAT_VERSION, TRAIN_LISTS, WAV_C
 from subtools.errors import SubtoolsError, counted
 from subtools.features.frontend import Frontend
 from subtools.features.tools.segmentation import segment_speech
-from subtools.files import digest, scratch_directory, write_text
+from subtools.files import digest
+from subtools.files.atomic import scratch_directory, write_text
+from subtools.files.guard import check_directory
 from subtools.jobs.utterance_jobs import JobOptions
 from subtools.kaldi.datadir import FRONTEND, DataDir, table_names
 from subtools.kaldi.skips import write_skips
 from subtools.kaldi.tables import c_sorted, write_rows
-from subtools.outputs import check_directory
 
 log = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from subtools.features.detectors.energy import VadOptions
 from subtools.features.extractors import EXTRACTORS
 from subtools.features.extractors.base import Extractor, FeatureOptions, Frames
 from subtools.features.options import recorded
-from subtools.files import read_json, write_json
+from subtools.files.records import read_json, write_json
 from subtools.kaldi.datadir import FRONTEND
 from subtools.kaldi.options import load_options
 

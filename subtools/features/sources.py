@@ -19,9 +19,9 @@ from subtools.features.detectors.base import Detector, Utterance
 from subtools.features.extractors.base import FeatureOptions, Frames
 from subtools.features.frontend import Frontend, NoSpeechError
 from subtools.features.trimming import trimmed
+from subtools.files.text import to_bytes
 from subtools.kaldi.archives import read_entry
 from subtools.kaldi.datadir import DataDir
-from subtools.text import to_bytes
 
 MAX_SECTION = 3600  # seconds of audio whose features are in memory at once, at 115 MB for each copy of 80 bins
 _BLOCK = 2**20  # samples

@@ -9,7 +9,7 @@ from subtools.arrays import Array
 from subtools.errors import DataError, SubtoolsError
 from subtools.features.extractors.spectrogram import SpectrogramOptions
 from subtools.features.frontend import FORMAT_VERSION, Frontend
-from subtools.files import read_json, write_json
+from subtools.files.records import read_json, write_json
 from subtools.kaldi.datadir import FRONTEND
 from subtools.settings import Settings, validated
 

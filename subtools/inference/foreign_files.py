@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from subtools.errors import SubtoolsError
-from subtools.inference.origin import ORIGIN, read_origin
+from subtools.files.guard import move_aside, refuse_pointed_into
 from subtools.kaldi.datadir import DataDir
-from subtools.outputs import move_aside, refuse_pointed_into
+from subtools.models.origin import ORIGIN, read_origin
 
 
 def make_way(out: Path, data: DataDir, *names: str) -> None:

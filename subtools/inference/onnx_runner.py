@@ -11,8 +11,8 @@ import numpy as np
 from subtools.arrays import Array
 from subtools.errors import SubtoolsError
 from subtools.inference.embedder import Embedder, Runner
-from subtools.installation import require
-from subtools.jobs.processes import own_cores
+from subtools.system.installation import require
+from subtools.system.processes import own_cores
 
 INPUT, OUTPUT = "features", "embedding"  # in the graphs that we export
 

@@ -9,7 +9,7 @@ import torch
 from subtools.arrays import Array
 from subtools.inference.embedder import Embedder, Runner
 from subtools.nnet.embedding import EmbeddingNet
-from subtools.training.tf32 import exact_float32
+from subtools.nnet.tf32 import exact_float32
 
 _GPU_BATCH = 40000  # frames
 

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from subtools.errors import DataError
-from subtools.files import absolute, digest, file_digest, write_json
-from subtools.inference.origin import ORIGIN
-from subtools.inference.stored_model import E, N, StoredModel
+from subtools.files import absolute, digest, file_digest
+from subtools.files.records import write_json
 from subtools.jobs.launching import own_submission, requested_gpus
 from subtools.jobs.utterance_jobs import JobOptions, Mapped, map_utterances
 from subtools.jobs.worker import Outputs, Worker
 from subtools.kaldi.datadir import SYNTHETIC, DataDir
+from subtools.models.origin import ORIGIN
+from subtools.models.stored import E, N, StoredModel
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class ModelUse:
 
     def loaded(self, network: N) -> N:
         """The network with the weights, on its device, for inference."""
-        from subtools.training.devices import choose_device
+        from subtools.nnet.devices import choose_device
 
         StoredModel(self.model).load(network, self.params())
         return network.to(choose_device(self.use_gpu, self.gpu)).requires_grad_(False)
@@ -130,7 +131,7 @@ class ModelWorker(Worker):
 def _without_tf32() -> AbstractContextManager[None]:
     if not sys.modules.get("torch"):  # an exported model runs without it
         return nullcontext()
-    from subtools.training.tf32 import exact_float32
+    from subtools.nnet.tf32 import exact_float32
 
     return exact_float32()
 

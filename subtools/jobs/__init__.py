@@ -1,1 +1,1 @@
-"""Parallel jobs with Kaldi's JOB=1:N convention, and the records of finished recipe stages."""
+"""Parallel jobs with Kaldi's JOB=1:N convention, on this machine or in a cluster's queue."""

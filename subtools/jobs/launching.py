@@ -11,9 +11,9 @@ from pathlib import Path
 
 from subtools.errors import SubtoolsError
 from subtools.jobs.job_array import inert
-from subtools.jobs.processes import end_with_parent
-from subtools.jobs.queueconf import QueueConf
+from subtools.jobs.queues.queueconf import QueueConf
 from subtools.jobs.submission import ENGINES, Submission
+from subtools.system.processes import end_with_parent
 
 # -P keeps a folder named subtools in the current directory from standing in for the package.
 TOOL = (sys.executable, "-P", "-m", "subtools")

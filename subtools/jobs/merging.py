@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from subtools.files import digest, file_digest
+from subtools.files.guard import STORE, check_directory, record_keys, refuse_pointed_into
 from subtools.jobs.worker import SECOND
 from subtools.kaldi.tables import read_table, write_table
-from subtools.outputs import STORE, check_directory, record_keys, refuse_pointed_into
 
 log = logging.getLogger(__name__)
 

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from subtools.errors import SubtoolsError
+from subtools.files.text import read_lines
 from subtools.kaldi.streams import Location
 from subtools.kaldi.tables import read_rows
-from subtools.text import read_lines
 
 # Notes and logs come and go in a folder that the user works in, and no importer reads them.
 _UNREAD = re.compile(r"(?is)\..*|(readme|licen[cs]e|notes)(\.txt)?|.*\.(log|out|md|pdf|docx?|png|py|sh)")

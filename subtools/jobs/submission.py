@@ -9,7 +9,7 @@ from typing import Self
 from subtools.errors import SubtoolsError, counted, suggestion
 from subtools.jobs.job_array import RANGE, ArrayTask
 from subtools.jobs.local import run_locally
-from subtools.jobs.queueconf import QueueConf
+from subtools.jobs.queues.queueconf import QueueConf
 from subtools.kaldi.options import find_conf
 
 log = logging.getLogger(__name__)
@@ -95,7 +95,7 @@ class Submission:
         return int(count) if count.isdecimal() else 0
 
     def _conf(self) -> QueueConf:
-        from subtools.jobs.schedulers import SCHEDULERS
+        from subtools.jobs.queues.schedulers import SCHEDULERS
 
         names = SCHEDULERS[self.engine].conf_names
         own = next((path for name in names if (path := Path("conf", name)).is_file()), names[-1])
@@ -103,8 +103,8 @@ class Submission:
 
     def _run_queued(self, tasks: Sequence[ArrayTask], on_wait: Callable[[], None] | None) -> None:
         # Here, as most tools never need them.
-        from subtools.jobs.queued import Queue
-        from subtools.jobs.schedulers import SCHEDULERS
+        from subtools.jobs.queues.queued import Queue
+        from subtools.jobs.queues.schedulers import SCHEDULERS
 
         conf = self._conf()
         if self.engine == "slurm":  # a conf file need not define it

@@ -13,13 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from subtools.errors import DataError, SubtoolsError, counted
-from subtools.files import absolute, digest, file_digest, locked, read_json, wait_for, write_json, write_text
+from subtools.files import absolute, digest, file_digest
+from subtools.files.atomic import write_text
+from subtools.files.locks import locked
+from subtools.files.nfs import wait_for
+from subtools.files.records import read_json, write_json
 from subtools.jobs.job_array import ArrayTask, failure
 from subtools.jobs.launching import own_submission, run_elsewhere, tool_command
 from subtools.jobs.merging import FlatFolder, merge, name_earlier_archives
 from subtools.jobs.named_files import named_files_digest
-from subtools.jobs.processes import core_count
-from subtools.jobs.progress import Notices, progress_bar
 from subtools.jobs.submission import MAX_LAG
 from subtools.jobs.worker import NOTICES, SECOND, Worker, run_job
 from subtools.kaldi.datadir import DataDir, parse_length
@@ -28,6 +30,8 @@ from subtools.kaldi.segments import Segment
 from subtools.kaldi.skips import MAX_BAD, known_skips, report_skips, skip_list
 from subtools.kaldi.streams import ALLOW_PIPES, Location, check_pipe_allowed
 from subtools.kaldi.tables import write_rows
+from subtools.system.processes import core_count
+from subtools.system.progress import Notices, progress_bar
 
 log = logging.getLogger(__name__)
 

@@ -13,14 +13,16 @@ from typing import Any, ClassVar
 
 from subtools.arrays import Array
 from subtools.errors import DataError, SubtoolsError
-from subtools.files import atomic_write, read_json, wait_for, write_json, write_text
-from subtools.jobs.memory import memory_errors
-from subtools.jobs.processes import reuse_freed_memory
+from subtools.files.atomic import atomic_write, write_text
+from subtools.files.nfs import wait_for
+from subtools.files.records import read_json, write_json
 from subtools.kaldi.datadir import DataDir
 from subtools.kaldi.pipes import report_silence_to
 from subtools.kaldi.streams import ALLOW_PIPES
 from subtools.kaldi.tables import read_rows, write_table
 from subtools.kaldi.writer import ArchiveWriter, Wave
+from subtools.system.memory import memory_errors
+from subtools.system.processes import reuse_freed_memory
 
 log = logging.getLogger(__name__)
 

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from subtools.arrays import Array
 from subtools.errors import DataError, SubtoolsError, excerpt
+from subtools.files.text import from_bytes
 from subtools.kaldi.matrices import parse_ranges, read_array, read_shape, select
 from subtools.kaldi.streams import Location, open_argument, open_file, open_input
 from subtools.kaldi.tables import read_table
-from subtools.text import from_bytes
 
 MAX_KEY = 4096  # bytes
 # Kaldi's hints about order, flushing and buffering change nothing in the result.

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Literal
 
 from subtools.errors import SubtoolsError
-from subtools.files import file_digest, scratch_directory
+from subtools.files import file_digest
+from subtools.files.atomic import scratch_directory
+from subtools.files.guard import BACKUP, STORE, check_directory, file_id, is_unfinished, move_aside, note_input
+from subtools.files.text import fields
 from subtools.kaldi.tables import c_sorted, read_rows, read_table, write_table
-from subtools.outputs import BACKUP, STORE, check_directory, file_id, is_unfinished, move_aside, note_input
-from subtools.text import fields
 
 Kind = Literal["utterance", "speaker", "recording", "trials", "other"]
 

@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from subtools.errors import SubtoolsError, counted, first_few
-from subtools.files import read_json
+from subtools.files.records import read_json
+from subtools.files.text import fields, to_bytes
 from subtools.kaldi.datadir import FEATURE_FILES, FRONTEND, DataDir, group_by_speaker, new_data_dir, write_speakers
 from subtools.kaldi.streams import Location, absolute_location
 from subtools.kaldi.tables import c_sorted, read_rows, write_rows
 from subtools.kaldi.trials import Pairs, read_trials, write_trials
-from subtools.text import fields, to_bytes
 
 log = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from subtools.errors import SubtoolsError, excerpt
+from subtools.files.sheets import column_name, read_sheet
 from subtools.kaldi.datadir import DataDir
 from subtools.kaldi.trial_columns import MODEL_HEADINGS, find_heading, find_side, with_side
-from subtools.sheets import column_name, read_sheet
 
 ENROLL_MAP = "enroll.map"  # in a data directory: `model utterance utterance ...`, for trials that name models
 # `utt1` alone may be an id, so a heading is numbered only after "id", as in SdSV's enroll-file-id1.

@@ -7,11 +7,11 @@ import numpy as np
 
 from subtools.arrays import Array
 from subtools.errors import DataError, SubtoolsError
-from subtools.files import atomic_write
+from subtools.files.atomic import atomic_write
+from subtools.files.guard import note_input
 from subtools.kaldi.archives import read_entry
 from subtools.kaldi.matrices import read_array
 from subtools.kaldi.writer import encode
-from subtools.outputs import note_input
 
 _BINARY = b"\0B"
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from subtools.errors import SubtoolsError, excerpt, suggestion
-from subtools.installation import bundled
-from subtools.text import read_lines
+from subtools.files.text import read_lines
+from subtools.system.installation import bundled
 
 T = TypeVar("T")
 

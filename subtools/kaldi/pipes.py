@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from subtools.errors import DataError, SubtoolsError
-from subtools.files import write_text
+from subtools.files.atomic import write_text
+from subtools.files.guard import named_scps
 from subtools.kaldi.tables import read_rows
-from subtools.outputs import named_scps
 
 log = logging.getLogger(__name__)
 

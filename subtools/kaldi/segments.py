@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from subtools.errors import DataError, excerpt
-from subtools.text import fields
+from subtools.files.text import fields
 
 _CHANNELS = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 

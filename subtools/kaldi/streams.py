@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import IO, NamedTuple, cast
 
 from subtools.errors import DataError, SubtoolsError
-from subtools.files import absolute, atomic_write
+from subtools.files import absolute
+from subtools.files.atomic import atomic_write
+from subtools.files.guard import is_named, note_input
 from subtools.kaldi.pipes import Patience, WatchedPipe, open_command
-from subtools.outputs import is_named, note_input
 
 # In the environment, so that jobs and loader workers inherit the choice.
 ALLOW_PIPES = "SUBTOOLS_ALLOW_PIPES"

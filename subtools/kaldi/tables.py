@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from subtools.errors import SubtoolsError, excerpt
-from subtools.files import atomic_write
+from subtools.files.atomic import atomic_write
+from subtools.files.guard import note_input
+from subtools.files.text import fields, read_lines, to_bytes
 from subtools.kaldi.plain import NotPlain, plain_blocks
-from subtools.outputs import note_input
-from subtools.text import fields, read_lines, to_bytes
 
 
 def read_rows(path: Path) -> Iterator[tuple[int, str, str]]:

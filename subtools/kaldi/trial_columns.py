@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from subtools.errors import SubtoolsError, excerpt
-from subtools.sheets import Row, column_name, parse_number
+from subtools.files.sheets import Row, column_name, parse_number
 
 Noun = Literal["label", "score"]  # what the list gives for each pair
 

@@ -14,11 +14,11 @@ import numpy as np
 
 from subtools.arrays import Array
 from subtools.errors import SubtoolsError, counted, excerpt
+from subtools.files.sheets import Row, read_sheet
+from subtools.files.text import decode, to_bytes
 from subtools.kaldi import plain
 from subtools.kaldi.streams import open_output
 from subtools.kaldi.trial_columns import LABELS, SPOOF, Columns, Noun, find_columns, parse_label, parse_score, with_side
-from subtools.sheets import Row, read_sheet
-from subtools.text import decode, to_bytes
 
 log = logging.getLogger(__name__)
 

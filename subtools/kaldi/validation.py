@@ -7,7 +7,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from subtools.errors import DataError, SubtoolsError, excerpt
-from subtools.files import scratch_directory
+from subtools.files.atomic import scratch_directory
+from subtools.files.text import fields, to_bytes
 from subtools.kaldi.datadir import DataDir, Kind, install_tables, parse_length, write_speakers
 from subtools.kaldi.dataops import write_sorted
 from subtools.kaldi.matrices import parse_ranges
@@ -15,7 +16,6 @@ from subtools.kaldi.segments import Segment, parse_channel
 from subtools.kaldi.skips import known_skips, skip_list, write_skips
 from subtools.kaldi.streams import Location
 from subtools.kaldi.tables import c_sorted, read_rows, write_table
-from subtools.text import fields, to_bytes
 
 # An utterance that one of these lacks is unusable. The others may be partial.
 _ESSENTIAL = ("utt2spk", "segments", "wav.scp", "feats.scp", "vad.scp")

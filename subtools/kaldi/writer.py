@@ -14,10 +14,10 @@ import numpy as np
 from subtools.arrays import Array
 from subtools.errors import DataError, SubtoolsError
 from subtools.files import absolute
+from subtools.files.guard import refuse_input
+from subtools.files.text import fields, to_bytes
 from subtools.kaldi.archives import Specifier
 from subtools.kaldi.streams import open_output
-from subtools.outputs import refuse_input
-from subtools.text import fields, to_bytes
 
 # Kaldi's numbers for its compression methods. `auto` is CM, or CM2 for 8 rows or fewer.
 COMPRESSION = {"auto": 1, "CM": 2, "CM2": 3, "CM3": 5}

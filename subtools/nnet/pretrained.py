@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from subtools.errors import SubtoolsError
-from subtools.hub import from_hub
+from subtools.models.hub import from_hub
 from subtools.nnet.embedding import EmbeddingNet
 from subtools.nnet.encoders.registry import ENCODERS
 from subtools.nnet.settings import ModelSettings, PretrainedSettings

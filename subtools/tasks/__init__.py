@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from subtools.errors import SubtoolsError, suggestion
-from subtools.installation import EXTRAS, require
+from subtools.system.installation import EXTRAS, require
 
 if TYPE_CHECKING:
     from subtools.training.experiment import BaseExperiment

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from subtools.arrays import Array
-from subtools.files import atomic_write
+from subtools.files.atomic import atomic_write
 
 _TITLES = {"loss": "loss", "acc": "accuracy (%)", "dev_eer": "EER on development trials (%)"}
 _POINTS = 300

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from subtools.errors import SubtoolsError, describe
-from subtools.jobs.ranks import Place
+from subtools.system.ranks import Place
 
 log = logging.getLogger(__name__)
 

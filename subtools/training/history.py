@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from subtools.arrays import Array
-from subtools.files import atomic_write
-from subtools.installation import require
+from subtools.files.atomic import atomic_write
+from subtools.system.installation import require
 from subtools.training.task import Progress
 
 _DECIMALS = {"lr": 8, "loss": 6, "norm": 4, "seconds": 4, "wait": 4}  # by a name's last word

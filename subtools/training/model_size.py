@@ -10,7 +10,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from subtools.errors import SubtoolsError
-from subtools.jobs.memory import memory_limit
+from subtools.system.memory import memory_limit
 
 T = TypeVar("T")
 

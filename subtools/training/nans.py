@@ -7,7 +7,7 @@ from torch import nn
 
 from subtools.egs.loader import Batch
 from subtools.errors import SubtoolsError, first_few
-from subtools.training import weights
+from subtools.models import weights
 from subtools.training.group import Group
 
 log = logging.getLogger(__name__)

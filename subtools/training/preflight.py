@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from subtools.errors import SubtoolsError, describe
-from subtools.installation import require
 from subtools.jobs.launching import own_submission
+from subtools.models.directory import ModelDir
+from subtools.system.installation import require
 from subtools.training.experiment import BaseExperiment
-from subtools.training.modeldir import ModelDir
 
 log = logging.getLogger(__name__)
 
@@ -118,6 +118,6 @@ def _device(experiment: BaseExperiment, plan: RunPlan) -> None:
     submission = own_submission(plan.cmd)
     is_here = submission is not None and submission.engine == "local"
     if plan.will_wait_for_training and is_here and (plan.use_gpu or plan.gpu_id):
-        from subtools.training.devices import choose_device
+        from subtools.nnet.devices import choose_device
 
         choose_device(plan.use_gpu, max(plan.gpu_id, default=0))

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from subtools.errors import SubtoolsError, first_few
-from subtools.files import remove_leftovers, write_text
-from subtools.jobs.ranks import job_identity
+from subtools.files.atomic import remove_leftovers, write_text
+from subtools.models import weights
+from subtools.models.directory import ModelDir
 from subtools.settings import under
-from subtools.training import weights
-from subtools.training.modeldir import ModelDir
+from subtools.system.ranks import job_identity
 from subtools.training.settings import FREE_ON_RESUME, StartSettings
 from subtools.training.task import Task
 from subtools.training.trainer import Trainer

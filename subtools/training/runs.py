@@ -13,17 +13,20 @@ import torch
 from subtools.egs.mixing import loaders_in
 from subtools.egs.record import read_record
 from subtools.errors import SubtoolsError
-from subtools.files import digest, file_digest, locked, write_text
-from subtools.installation import __version__
-from subtools.jobs.memory import memory_errors
-from subtools.jobs.run_records import RunRecord, corpus_facts
+from subtools.files import digest, file_digest
+from subtools.files.atomic import write_text
+from subtools.files.locks import locked
+from subtools.models import weights
+from subtools.models.directory import ModelDir
+from subtools.recipes.run_records import RunRecord, corpus_facts
 from subtools.settings import flattened, to_yaml, under, validated
-from subtools.training import resume, weights
+from subtools.system.installation import __version__
+from subtools.system.memory import memory_errors
+from subtools.training import resume
 from subtools.training.experiment import BaseExperiment
 from subtools.training.group import Group
 from subtools.training.lr_finder import find_rate
 from subtools.training.model_size import built_if_it_fits
-from subtools.training.modeldir import ModelDir
 from subtools.training.task import Task
 from subtools.training.trainer import Trainer
 from subtools.training.updates import Updater

@@ -16,19 +16,19 @@ from tqdm import tqdm
 
 from subtools.egs.loader import Batch, Batches
 from subtools.errors import SubtoolsError, counted
-from subtools.files import atomic_write
+from subtools.files.atomic import atomic_write
 from subtools.kaldi.skips import skip_list
-from subtools.training import weights
+from subtools.models import weights
+from subtools.models.directory import FORMAT_VERSION, ModelDir
 from subtools.training.bad_examples import BadExamples
+from subtools.training.data_stalls import DataWaits
 from subtools.training.history import History
-from subtools.training.modeldir import FORMAT_VERSION, ModelDir
 from subtools.training.nans import NanSteps
 from subtools.training.schedules import Plateau, Schedule
 from subtools.training.settings import OptimizerSettings, SchedulerSettings, TrainSettings
 from subtools.training.stopping import StopRequest
 from subtools.training.task import Progress, Task
 from subtools.training.updates import Updater
-from subtools.training.waiting import DataWaits
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from subtools.egs.loader import Batch
 from subtools.errors import SubtoolsError, suggestion
+from subtools.nnet.tf32 import tf32_products
 from subtools.training.optimizers import OPTIMIZERS
 from subtools.training.settings import OptimizerSettings
 from subtools.training.task import Task
-from subtools.training.tf32 import tf32_products
 
 _PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16}
 

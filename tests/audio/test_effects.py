@@ -36,7 +36,8 @@ def test_sounds_are_looped_or_cut_and_never_silent():
     bank = SoundBank([Clip(str(path)) for path in (silent, short, long)], 16000)
     for seed in range(20):
         sound = bank.sound(np.random.default_rng(seed), 16000)
-        assert len(sound) == 16000 and sound[-100:].any()
+        assert len(sound) == 16000
+        assert sound[-100:].any()
     with pytest.raises(DataError, match="only silence"):
         SoundBank([Clip(str(silent))], 16000).sound(np.random.default_rng(0), 100)
 

@@ -89,7 +89,9 @@ def test_tags_and_padding_are_passed_over(kind):
     ape = b"APETAGEX" + bytes(24) + PICTURE + b"APETAGEX" + bytes(24)
     for odd in (ID3 + data, data + bytes(3000), data + b"TAG" + b"x" * 125, data + ape):
         assert_pitches(read(odd)[0], 300, 900)
-    assert not read(data)[1] and not read(ID3 + data)[1] and not read(data + bytes(3000))[1]
+    assert not read(data)[1]
+    assert not read(ID3 + data)[1]
+    assert not read(data + bytes(3000))[1]
 
 
 @pytest.mark.parametrize(
@@ -190,7 +192,8 @@ def test_tracks_are_channels():
     data = encoded("matroska", "flac", tones(300), tones(900, 900))
     samples, said = read(data)
     assert_pitches(samples, 300, 0)
-    assert "channel 0 of several audio tracks" in said and "--channel" in said
+    assert "channel 0 of several audio tracks" in said
+    assert "--channel" in said
     assert_pitches(read(data, 1)[0], 900, 900)
     assert not read(data, 1)[1]
     with pytest.raises(DataError, match="no channel 2"):
@@ -214,7 +217,8 @@ def test_a_wav_header_with_wrong_sizes(subtype):
         np.testing.assert_array_equal(samples, expected)
         assert warning in said
     samples, said = read(data + b"LIST" + struct.pack("<I", 999) + PICTURE[:999] + b"\0id3 \0\1\0\0" + PICTURE[:256])
-    assert len(samples) == 16000 and not said
+    assert len(samples) == 16000
+    assert not said
 
 
 def test_other_headers_that_count_too_few_samples():
@@ -257,5 +261,7 @@ def test_a_tool_warns_once_and_names_a_file():
     for name in "ab":
         Path(name).write_bytes(encoded("webm", "libopus", tones(300, 900), stamp=lambda time: time + (time >= 1)))
     said = run_tool("compute-durations", "--nj", 1, audio_dir("data", {"a": "a", "b": "b"})).err
-    assert said.count("gaps") == 1 and "warning: 2 utterances" in said and "(first in a)" in said
+    assert said.count("gaps") == 1
+    assert "warning: 2 utterances" in said
+    assert "(first in a)" in said
     assert float(table("data/utt2dur")["b"]) == pytest.approx(3, abs=0.03)

@@ -88,7 +88,8 @@ def test_a_cohort_of_speaker_means_from_a_data_directory():
     write_lines("data/utt2spk", lines("train.utt2spk")[:40])
     said = run_tool("train-backend", "--transforms", "none", "--cohort", "data", *TRAIN).err
     cohort, vectors = Backend.load(Path("b")).cohort, arrays("train.scp")
-    assert "capped" in said and cohort.top_n == len(cohort.vectors) == len(set(table("data/utt2spk").values()))
+    assert "capped" in said
+    assert cohort.top_n == len(cohort.vectors) == len(set(table("data/utt2spk").values()))
     np.testing.assert_allclose(
         cohort.vectors[0], np.mean([x for key, x in vectors.items() if "000-" in key], 0), atol=1e-6
     )
@@ -97,9 +98,9 @@ def test_a_cohort_of_speaker_means_from_a_data_directory():
 def test_a_cohort_of_identical_vectors_gives_finite_scores():
     said = run_tool("train-backend", "--cohort", save_arrays("same", dict.fromkeys("abcde", np.ones(20))), *TRAIN).err
     run_tool("score", "--backend", "b", *TEST, "scores")
-    assert (
-        "top 300 are capped" in said and "all the same" in said and np.isfinite(list(scores("scores").values())).all()
-    )
+    assert "top 300 are capped" in said
+    assert "all the same" in said
+    assert np.isfinite(list(scores("scores").values())).all()
 
 
 @pytest.mark.parametrize(
@@ -123,7 +124,8 @@ def test_three_speakers_in_192_dimensions(options, explained):
     assert explained in run_tool("train-backend", *options, "few.scp", "few.utt2spk", "b").err
     run_tool("score", "--backend", "b", write_lines("pairs", ["a0 a1", "a0 b1"]), "few.scp", "few.scp", "scores")
     same, different = scores("scores").values()
-    assert np.isfinite([same, different]).all() and same > different
+    assert np.isfinite([same, different]).all()
+    assert same > different
 
 
 def labelled(labels):
@@ -150,7 +152,8 @@ def test_calibration_finds_the_true_ratio_and_the_optimum(prior):
 def test_separable_trials_give_a_finite_calibration():
     labels = np.arange(20) >= 10
     ratios = fit_calibration(inputs := np.arange(20.0)[:, None], labelled(labels))(inputs)
-    assert np.isfinite(ratios).all() and ((ratios > 0) == labels).all()
+    assert np.isfinite(ratios).all()
+    assert ((ratios > 0) == labels).all()
 
 
 def test_calibration_and_thresholds_hold_on_other_trials_and_refuse_their_own():
@@ -182,7 +185,8 @@ def test_quality_measures_help_where_quality_varies():
         run_tool("train-backend", "--score-norm=snorm", *DEV, *[f"--quality={quality}"] * bool(quality), *TRAIN)
         run_tool("score", "--backend", "b", *TEST, "scores")
         found[quality] = measured()["cllr"]
-    assert max(found["duration"], found["norm"]) < found[""] - 0.01 and found["cohort"] != found[""]
+    assert max(found["duration"], found["norm"]) < found[""] - 0.01
+    assert found["cohort"] != found[""]
 
 
 def test_fusion_beats_each_system():
@@ -232,7 +236,9 @@ def test_identification_ranks_as_scoring_does():
 def test_unknown_ids_and_bad_vectors():
     write_lines("pairs", [*lines("test.pairs")[:5], "test000-0 ghost", "phantom test000-0"])
     error = refusal("score", "pairs", *TEST[1:], "scores")
-    assert "2 of 7 trials" in error and "ghost" in error and "phantom" in error
+    assert "2 of 7 trials" in error
+    assert "ghost" in error
+    assert "phantom" in error
     run_tool("score", "--allow-missing", "pairs", *TEST[1:], "scores")
     assert len(lines("scores")) == 5
     assert "also an input" in refusal("score", *TEST, "test.trials")

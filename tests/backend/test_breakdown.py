@@ -4,8 +4,8 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from subtools.backend import breakdown
 from subtools.kaldi.trials import Pairs
+from subtools.metrics import breakdown
 
 IDS = [f"s{speaker}-{take}" for speaker in range(14) for take in range(5)]
 SPEAKER = {key: key.split("-")[0] for key in IDS}
@@ -54,5 +54,7 @@ def test_a_bad_speaker_comes_first_and_a_bad_file_only_once():
     assert next(iter(errors(breakdown.worst_speakers(TRIALS, scores, 1.0, SPEAKER), scores))) == "s9"
     scores = SCORES + 9 * np.array(["s3-1" in pair for pair in PAIRS])
     rows = breakdown.worst_trials(TRIALS, scores, SPEAKER, 8, targets=False)
-    assert scores[rows[0]] == scores[~LABELS].max() and len(rows) == 8 and not LABELS[rows].any()
+    assert scores[rows[0]] == scores[~LABELS].max()
+    assert len(rows) == 8
+    assert not LABELS[rows].any()
     assert set(Counter(key for row in rows for key in PAIRS[row]).values()) == {1}

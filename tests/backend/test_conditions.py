@@ -48,7 +48,8 @@ def test_one_threshold_holds_for_each_pair_of_conditions():
     assert false_accepts("phone") > 0.5
     fit("--quality=conditions")
     assert "warning" not in score()
-    assert max(false_accepts("phone"), false_accepts("wide")) < 0.02 and false_accepts("phone", "wide") < 0.1
+    assert max(false_accepts("phone"), false_accepts("wide")) < 0.02
+    assert false_accepts("phone", "wide") < 0.1
     forwards = scores("scores")
     score(write_lines("backwards", [f"{b} {a}" for a, b in forwards]))
     assert list(scores("scores").values()) == pytest.approx(list(forwards.values()), abs=1e-4)
@@ -90,7 +91,8 @@ def test_unlike_audio_draws_one_warning_that_says_how(row, said):
     fit()
     write_lines("test/utt2conditions", [f"test00-0-wide {row}", *lines("test/utt2conditions")[1:]])
     warned = score()
-    assert warned.count("was fitted on") == bool(said) and (not said or f"test00-0-wide has {said}" in warned)
+    assert warned.count("was fitted on") == bool(said)
+    assert not said or f"test00-0-wide has {said}" in warned
     assert "was fitted on" not in score(write_lines("others", ["test01-0-wide test02-0-wide"]))
 
 
@@ -100,10 +102,13 @@ def test_doubtful_thresholds_are_said_once_at_use(monkeypatch):
     backend = Backend.load(Path("backend"))
     said = []
     monkeypatch.setattr(logging.getLogger("subtools.backend.backend"), "warning", lambda _, text: said.append(text))
-    assert backend.threshold(0.5, "eer") == 0.5 and not said
+    assert backend.threshold(0.5, "eer") == 0.5
+    assert not said
     for wanted in (None, "eer", "far", "far"):
         backend.threshold(wanted, "eer")
-    assert len(said) == 2 and "too few" in said[0] and "looser than eer" in said[1]
+    assert len(said) == 2
+    assert "too few" in said[0]
+    assert "looser than eer" in said[1]
 
 
 def test_a_cost_of_false_accepts_sets_the_default_threshold():
@@ -120,7 +125,8 @@ def test_a_back_end_without_conditions_or_cautions_keeps_the_first_format():
     fit()
     record = json.loads(Path("backend/backend.json").read_text())
     first = json.loads((ROOT / "tests/fixtures/format1/model/backend/backend.json").read_text())
-    assert record.keys() == first.keys() and record["calibration"].keys() == first["calibration"].keys()
+    assert record.keys() == first.keys()
+    assert record["calibration"].keys() == first["calibration"].keys()
     assert record["format_version"] == 1
     assert "--source audio" in refusal("train-backend", "--dev=dev", "--quality=conditions", "dev", "dev/utt2spk", "b")
 

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from subtools.backend.intervals import bootstrap, speakers_of
-from subtools.backend.measures import average_cost
-from subtools.backend.metrics import Costs, Roc
 from subtools.kaldi.trials import Pairs
+from subtools.metrics.intervals import bootstrap, speakers_of
+from subtools.metrics.measures import average_cost
+from subtools.metrics.roc import Costs, Roc
 from tests.support import refusal, run_tool, write_lines
 
 tied = st.lists(st.integers(-6, 6).map(lambda n: n / 2), min_size=1, max_size=25)
@@ -38,7 +38,8 @@ def test_against_brute_force(targets, nontargets, cost):
     bits = np.mean([np.log2(1 + np.exp(-s)) for s in targets]) + np.mean([np.log2(1 + np.exp(s)) for s in nontargets])
     assert roc.cllr() == pytest.approx(bits / 2)
     miss, false_accept = rates(targets, nontargets, roc.far_threshold(0.2))
-    assert false_accept <= 0.2 and miss == min(m for m, f in points if f <= 0.2)
+    assert false_accept <= 0.2
+    assert miss == min(m for m, f in points if f <= 0.2)
     miss, false_accept = rates(targets, nontargets, roc.eer_threshold())
     assert abs(miss - false_accept) == pytest.approx(min(abs(m - f) for m, f in points), abs=1e-9)
 
@@ -119,7 +120,8 @@ def test_equal_scores_give_50_percent_in_any_order(order):
 def test_scores_are_joined_by_key_and_costs_are_printed():
     trials, scores = ["a b target", "a c nontarget", "a b target"], ["x y 9", "a c 0.1", "a b 0.9"]
     printed = metrics(trials, scores, "--p-target", 0.05, "--c-miss", 10).out
-    assert "EER %    0.000" in printed and "minDCF   0.0000  (p_target 0.05, c_miss 10, c_fa 1)" in printed
+    assert "EER %    0.000" in printed
+    assert "minDCF   0.0000  (p_target 0.05, c_miss 10, c_fa 1)" in printed
 
 
 @pytest.mark.parametrize(

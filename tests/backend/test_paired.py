@@ -3,10 +3,10 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from subtools.backend.intervals import bootstrap
-from subtools.backend.metrics import Costs, Roc
-from subtools.backend.paired import paired_bootstrap
 from subtools.kaldi.trials import Pairs
+from subtools.metrics.intervals import bootstrap
+from subtools.metrics.paired import paired_bootstrap
+from subtools.metrics.roc import Costs, Roc
 
 
 def all_pairs(count, takes):
@@ -62,7 +62,9 @@ def test_pairing_finds_a_difference_that_separate_intervals_hide():
     better = baseline + 0.4 * trials.values
     found, same = paired_bootstrap(trials, baseline, [better, 2 * baseline + 1], speaker, Costs(), 200)
     eers = [Roc(scores, trials.values == 1).eer() for scores in (baseline, better)]
-    assert found["eer"].value == pytest.approx(eers[1] - eers[0]) and found["eer"].verdict == "better"
-    assert found["eer"].p < 0.05 and bootstrap(trials, baseline, speaker, [Costs()], 200)["eer"][0] < eers[1]
+    assert found["eer"].value == pytest.approx(eers[1] - eers[0])
+    assert found["eer"].verdict == "better"
+    assert found["eer"].p < 0.05
+    assert bootstrap(trials, baseline, speaker, [Costs()], 200)["eer"][0] < eers[1]
     assert [(one.value, one.p, one.verdict) for one in same.values()] == [(0, 1, "not clearly different")] * 2
     assert paired_bootstrap(trials, baseline, [better], speaker % 3, Costs(), 20) is None

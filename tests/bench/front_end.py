@@ -3,7 +3,7 @@
 import kaldiio
 import numpy as np
 
-from subtools.installation import bundled
+from subtools.system.installation import bundled
 from tests.bench.measuring import in_child, shell_lines, show
 from tests.bench.speech import two_hours
 
@@ -18,7 +18,8 @@ def compare(ours, theirs):
     pairs = list(zip(*(kaldiio.load_scp_sequential(str(scp)) for scp in (ours, theirs)), strict=True))
     # A frame whose energy rounds to the other side of the VAD's threshold changes an utterance's length.
     errors = [np.abs(a - b).mean() for (key, a), (same, b) in pairs if key == same and a.shape == b.shape]
-    assert len(errors) >= 0.995 * len(pairs) and np.mean(errors) < 1e-4, (len(errors), len(pairs), np.mean(errors))
+    assert len(errors) >= 0.995 * len(pairs), (len(errors), len(pairs), np.mean(errors))
+    assert np.mean(errors) < 1e-4, (len(errors), len(pairs), np.mean(errors))
 
 
 def run(folder, options):

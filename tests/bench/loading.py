@@ -53,7 +53,7 @@ def worker(egs, on_device, changes):
     from subtools.audio.effects import SoundBank
     from subtools.egs.table import EgsDir
     from subtools.tasks.speaker.experiment import load_experiment
-    from subtools.tasks.speaker.task import SpeakerTask
+    from subtools.tasks.speaker.training.task import SpeakerTask
 
     SoundBank.BUDGET = 0  # few of a real corpus's 40,000 rooms would be in memory
     settings = f"loader={{num_workers: 1, random_offset: true, on_device: {on_device}}}"

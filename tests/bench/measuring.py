@@ -12,7 +12,7 @@ from statistics import median
 from typing import NamedTuple
 from unittest.mock import patch
 
-from subtools.jobs.processes import reuse_freed_memory
+from subtools.system.processes import reuse_freed_memory
 
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 ENVIRONMENT = os.environ | {

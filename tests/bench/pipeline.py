@@ -9,7 +9,7 @@ from itertools import islice
 
 import numpy as np
 
-from subtools.jobs.processes import core_count
+from subtools.system.processes import core_count
 from tests.bench.measuring import in_child, measure
 
 # By device: the recordings of 8 s, a batch, and the steps that are timed after as many to warm up.
@@ -93,7 +93,7 @@ def plain_extraction(folder, name, device):
     import soundfile
     import torch
 
-    from subtools.tasks.speaker.description import ModelDescription
+    from subtools.tasks.speaker.model.description import ModelDescription
     from tests.bench.rivals import plain
 
     model = ModelDescription(folder / ENCODERS[name])

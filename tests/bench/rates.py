@@ -15,7 +15,7 @@ def loading(egs, data):
 
     from subtools.egs.table import EgsDir
     from subtools.tasks.speaker.experiment import load_experiment
-    from subtools.tasks.speaker.task import SpeakerTask
+    from subtools.tasks.speaker.training.task import SpeakerTask
 
     changes = [
         f"loader={{num_workers: 0, batch_size: {EXAMPLES // 8}, random_offset: true}}",

@@ -43,7 +43,8 @@ def generate(folder):
 
 def compare(folder, tolerance):
     ours, theirs = (np.loadtxt(folder / name, usecols=2) for name in ("ours", "theirs"))
-    assert len(ours) == TRIALS and np.abs(ours - theirs).max() < tolerance, np.abs(ours - theirs).max()
+    assert len(ours) == TRIALS, np.abs(ours - theirs).max()
+    assert np.abs(ours - theirs).max() < tolerance, np.abs(ours - theirs).max()
 
 
 def run(folder, options):

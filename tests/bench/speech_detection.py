@@ -13,7 +13,7 @@ import soxr
 
 import subtools
 from subtools.features.trimming import trimmed
-from subtools.tasks.speaker.embedding import MIN_SPEECH
+from subtools.tasks.speaker.model.embedding import MIN_SPEECH
 from tests.bench.measuring import functions, measure
 
 

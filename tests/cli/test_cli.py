@@ -36,7 +36,8 @@ def assert_parses(text, monkeypatch):
 @pytest.mark.parametrize("tool", NAMES)
 def test_help_has_an_example_that_the_tool_accepts(tool, monkeypatch):
     example = run_tool(tool, "--help").out.partition("\nexample:\n")[2]
-    assert re.search(rf"subtools {tool}\s", example) and assert_parses(example, monkeypatch)
+    assert re.search(rf"subtools {tool}\s", example)
+    assert assert_parses(example, monkeypatch)
 
 
 def test_the_manuals_commands_are_accepted(monkeypatch):

@@ -48,16 +48,19 @@ def test_a_large_array_is_split_and_a_rerun_does_only_what_failed(queue, monkeyp
     ]
     call = (*queue.submit, f"JOB=3:{count + 2}", "new/a.JOB.log", "echo", "JOB", *command)
     error = queue.run(*call, fails=True).stderr
-    assert (
-        f"1 of {count} jobs failed" in error and "new/a.7.log" in error and "trouble 7" in error and "code 99" in error
-    )
+    assert f"1 of {count} jobs failed" in error
+    assert "new/a.7.log" in error
+    assert "trouble 7" in error
+    assert "code 99" in error
     assert error.count("; the first log is") == 2
     Path("mended").touch()
     assert f"{count - 1} of {count} tasks had finished" in queue.run(*call).stderr
     assert sorted(map(int, lines("ran"))) == sorted([*range(3, count + 3), 7])
     assert sorted(os.listdir("new")) == [f"a.{number}.log" for number in range(3, count + 3)]
     log = lines("new/a.8.log")
-    assert log[0].startswith("# echo 8 >> ran;") and log[1].startswith("# Started on ") and "(code 0)" in log[-1]
+    assert log[0].startswith("# echo 8 >> ran;")
+    assert log[1].startswith("# Started on ")
+    assert "(code 0)" in log[-1]
 
 
 def test_only_so_many_tasks_run_at_once(queue):
@@ -73,7 +76,9 @@ def test_a_cancelled_task_is_noticed(queue, started):
         wait_until(Path("a.log").exists if started else queue.jobs, submitter)
         queue.run(*CANCEL[queue.engine])
         error = submitter.communicate(timeout=120)[1]
-    assert submitter.returncode == 1 and "was cancelled" in error and "a.log" in error
+    assert submitter.returncode == 1
+    assert "was cancelled" in error
+    assert "a.log" in error
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
@@ -137,14 +142,16 @@ def test_the_quickstart_through_slurm_with_training_on_two_nodes(slurm):
     assert done.stderr.count("; the first log is") == 5  # features and x-vectors of two sets, and training
     run_tool("extract", "--nj", 1, "mine/exp/model", "mine/data/test", "alone")
     queued, alone = arrays("mine/exp/model/near_epoch_2/test/xvector.scp"), arrays("alone/xvector.scp")
-    assert list(queued) == list(alone) and all((queued[key] == alone[key]).all() for key in alone)
+    assert list(queued) == list(alone)
+    assert all((queued[key] == alone[key]).all() for key in alone)
 
 
 def test_features_through_grid_engine(sge, tiny):
     run_tool("subset-data", tiny / "test", "data")
     sge.run("subtools", "make-features", "--config", tiny / "tiny.yaml", "--nj", 3, "--cmd", "sge -q all.q", "data")
     queued, alone = arrays("data/feats.scp"), arrays(tiny / "test/feats.scp")
-    assert list(queued) == list(alone) and all((queued[key] == alone[key]).all() for key in alone)
+    assert list(queued) == list(alone)
+    assert all((queued[key] == alone[key]).all() for key in alone)
     assert len(list(Path("data/log").glob("make-features.*.log"))) == 3
 
 
@@ -157,5 +164,7 @@ def test_a_pre_empted_restart_resumes(slurm, tiny):
         slurm.run("scontrol", "requeue", slurm.run("squeue", "--noheader", "--format=%i").stdout.strip())
         assert submitter.wait(300) == 0
     said = Path("model.train.log").read_text()
-    assert "stopped after step" in said and "resuming at epoch" in said
-    assert Path("model/final.params").exists() and not Path("model.old.1").exists()
+    assert "stopped after step" in said
+    assert "resuming at epoch" in said
+    assert Path("model/final.params").exists()
+    assert not Path("model.old.1").exists()

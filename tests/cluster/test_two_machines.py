@@ -38,13 +38,16 @@ def test_two_machines_train_notice_a_loss_and_resume(two_hosts, tiny):
     second.run("ip", "link", "set", "wire", "down")  # as with a power cut, no connection is closed
     second.kill_all()
     said = [node.communicate(timeout=120)[1] for node in nodes]
-    assert nodes[0].returncode and "no word from rank 1" in said[0]
+    assert nodes[0].returncode
+    assert "no word from rank 1" in said[0]
     wait_until(lambda: not first.pids())
 
     second.run("ip", "link", "set", "wire", "up")
     state = torch.load("model0/state/latest.pt")
     nodes = start(epochs := state["position"] // state["steps_per_epoch"] + 2)
     said = [node.communicate(timeout=300)[1] for node in nodes]
-    assert [node.returncode for node in nodes] == [0, 0] and "resuming at epoch" in said[0], said
+    assert [node.returncode for node in nodes] == [0, 0], said
+    assert "resuming at epoch" in said[0], said
     assert [int(row["position"]) for row in log_rows("model0")] == list(range(1, epochs * state["steps_per_epoch"] + 1))
-    assert Path("model0/final.params").exists() and not Path("model1").exists()
+    assert Path("model0/final.params").exists()
+    assert not Path("model1").exists()

@@ -20,10 +20,12 @@ def test_a_corpus_with_its_own_parts_spares_development_speakers_unless_told_not
     corpus("corpus/test", (20, 21))
     for _ in range(2):
         run_tool("prepare-data", "corpus", "data")
-        assert len(speakers("dev")) == 3 and speakers("train") == {f"s{at}" for at in range(12)} - speakers("dev")
+        assert len(speakers("dev")) == 3
+        assert speakers("train") == {f"s{at}" for at in range(12)} - speakers("dev")
         assert len(lines("data/dev/trials")) == 15
     assert "too small" not in run_tool("prepare-data", "--set=corpus.dev_speakers=0", "corpus", "data").err
-    assert len(speakers("train")) == 12 and not Path("data/dev/trials").exists()
+    assert len(speakers("train")) == 12
+    assert not Path("data/dev/trials").exists()
 
 
 @pytest.mark.parametrize(("count", "spared"), [(9, 0), (10, 2)])
@@ -47,4 +49,5 @@ def test_a_users_own_development_set_stays():
     corpus("corpus", range(10))
     write_lines("data/dev/utt2spk", ["mine me"])
     run_tool("prepare-data", "corpus", "data")
-    assert speakers("dev") == {"me"} and len(speakers("train")) == 8
+    assert speakers("dev") == {"me"}
+    assert len(speakers("train")) == 8

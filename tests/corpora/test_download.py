@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from subtools.corpora import download, librispeech
+from subtools.corpora import librispeech
 from subtools.errors import SubtoolsError
+from subtools.files import fetching
 from tests.support import lines, noise, refusal, run_tool, table, write_audio
 
 
@@ -98,16 +99,18 @@ def test_offline(server):
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}"
         error = refusal("download-corpus", "--url", url, "mini-librispeech", "dl")
-    assert "offline" in error and "dl/train-clean-5.tar.gz" in error and "--corpus" in error
+    assert "offline" in error
+    assert "dl/train-clean-5.tar.gz" in error
+    assert "--corpus" in error
 
 
 def test_a_sha256_and_a_zip_archive(server):
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         archive.writestr("folder/a.txt", "words")
     server.files["a.zip"] = data = buffer.getvalue()
-    download.fetch(f"{server.command[2]}/a.zip", hashlib.sha256(data).hexdigest(), Path("a.zip"))
-    download.unpack(Path("a.zip"), Path("out"))
+    fetching.fetch(f"{server.command[2]}/a.zip", hashlib.sha256(data).hexdigest(), Path("a.zip"))
+    fetching.unpack(Path("a.zip"), Path("out"))
     assert Path("out/folder/a.txt").read_text() == "words"
     Path("a.zip").write_bytes(data[:-30])
     with pytest.raises(SubtoolsError, match="damaged"):
-        download.unpack(Path("a.zip"), Path("out"))
+        fetching.unpack(Path("a.zip"), Path("out"))

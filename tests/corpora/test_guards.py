@@ -4,11 +4,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from subtools.backend.ranking import recalls
 from subtools.corpora.divisions import own_parts
 from subtools.corpora.guards import keep_data_apart, official_parts, require_classes
 from subtools.errors import SubtoolsError
 from subtools.kaldi.datadir import DataDir
+from subtools.metrics.ranking import recalls
 from tests.support import audio_dir, noise, refusal, run_tool, table, write_audio, write_lines
 
 

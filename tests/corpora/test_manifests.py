@@ -92,7 +92,8 @@ def test_a_manifests_own_column_names():
     assert "--columns" in refusal("import-corpus", "auto", "list", "data")
     assert "did you mean speaker" in refusal("import-corpus", "auto", "--columns", "speakr=actor", "list", "data")
     run_tool("import-corpus", "auto", "--columns", "path=clip,speaker=Actor,start=In,end=Out", "list", "all")
-    assert list(table("all/spk2utt")) == list("wxyz") and list(table("all/segments").values())[1] == "a 1 2"
+    assert list(table("all/spk2utt")) == list("wxyz")
+    assert list(table("all/segments").values())[1] == "a 1 2"
     run_tool(
         "prepare-data", "--set", "corpus.columns={path: clip, speaker: Actor, start: In, end: Out}", "list", "data"
     )

@@ -7,14 +7,14 @@ import pytest
 import soundfile
 import torch
 
-from subtools.backend.metrics import Roc
 from subtools.backend.transforms import unit_length
 from subtools.features.sources import NetworkInput
 from subtools.kaldi.datadir import DataDir
 from subtools.kaldi.trials import read_trials
+from subtools.metrics.roc import Roc
 from subtools.nnet.encoders import build_network
 from subtools.tasks.speaker.experiment import load_experiment
-from subtools.tasks.speaker.network import TorchEmbedder
+from subtools.tasks.speaker.model.network import TorchEmbedder
 from tests.support import ROOT, lines, make_dir, refusal, run_tool, table, write_audio, write_lines
 
 KEYS = [f"{speaker}-{session}-{take}" for speaker in "abcde" for session in range(3) for take in range(2)]
@@ -126,4 +126,5 @@ def test_development_speakers_come_from_neither_test_nor_training(own_parts):
             write_audio(Path("corpus", part, f"s{number}", f"{take}.wav"))
     run_tool("prepare-data", *["--set=corpus.dev_speakers=4"] * own_parts, "corpus", "data")
     speakers = [set(table(f"data/{part}/utt2spk").values()) for part in ("train", "dev", "test")]
-    assert [*map(len, speakers), len(set.union(*speakers))] == [28, 4, 8, 40] and Path("data/dev/trials").exists()
+    assert [*map(len, speakers), len(set.union(*speakers))] == [28, 4, 8, 40]
+    assert Path("data/dev/trials").exists()

@@ -42,7 +42,8 @@ def test_counts_are_obeyed_or_a_warning_says_why_not(method):
     pieces, _ = talk(3)
     for name, count in (("num_speakers", 1), ("num_speakers", 5), ("min_speakers", 4), ("max_speakers", 2)):
         labels, warnings = cluster(pieces, ClusterOptions(method=method, **{name: count}))
-        assert len(set(labels)) == count and bool(warnings) == (name == "max_speakers")
+        assert len(set(labels)) == count
+        assert bool(warnings) == (name == "max_speakers")
     for size in (1, 2):
         few = Pieces(pieces.spans[:size], pieces.embeddings[:size])
         assert cluster(few, ClusterOptions(method=method)).labels.tolist() == [0] * size

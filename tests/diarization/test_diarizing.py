@@ -21,9 +21,12 @@ def test_without_the_segmentation_model_windows_are_used(model, shared):
     write_audio("in/silent.wav", np.zeros(16000))
     write_audio("in/empty.wav", np.zeros(0))
     result = run_tool("diarize", "--nj=1", "--num-speakers=2", "--data-dir=turns", model, "in", "out.rttm")
-    assert "windows are used" in result.err and "silent: no speech" in result.err and "empty: no speech" in result.err
+    assert "windows are used" in result.err
+    assert "silent: no speech" in result.err
+    assert "empty: no speech" in result.err
     [(name, turns)] = read_rttm(Path("out.rttm")).items()
-    assert name == "my_call" and list(dict.fromkeys(turn.speaker for turn in turns)) == ["speaker1", "speaker2"]
+    assert name == "my_call"
+    assert list(dict.fromkeys(turn.speaker for turn in turns)) == ["speaker1", "speaker2"]
     assert "is valid" in run_tool("validate-data", "turns").out
     loaded = subtools.load_model(model)
     assert loaded.diarize("in/my call.wav", num_speakers=2).rttm(name).splitlines() == lines("out.rttm")
@@ -51,7 +54,8 @@ def test_real_conversations(campplus, shared, monkeypatch):
     run_tool("diarize", "--segmentation=local", campplus, folder, "out.rttm")
     scored = run_tool("score-diarization", "--json", "--uem", folder / "all.uem", "--report=r.html", folder, "out.rttm")
     record = json.loads(scored.out)
-    assert record["der"] <= 22 and record["recordings"]["vox_abjxc"]["system_speakers"] == 1
+    assert record["der"] <= 22
+    assert record["recordings"]["vox_abjxc"]["system_speakers"] == 1
     assert Path("r.html").read_text().count("<img") == 17
 
     model, files = subtools.load_model(campplus), sorted((shared / "data/librispeech/test").rglob("*.flac"))
@@ -60,7 +64,8 @@ def test_real_conversations(campplus, shared, monkeypatch):
     store.enroll("Absent", files[100])
     samples = np.concatenate([soundfile.read(file)[0] for file in (files[-1], files[0], files[-2], files[1])])
     assert model.diarize(samples / 100, 16000, store=store).speakers == ["speaker1", "Ann Lee"]
-    assert not model.diarize(np.zeros(0), 16000).turns and not model.diarize(np.zeros(16000), 16000).turns
+    assert not model.diarize(np.zeros(0), 16000).turns
+    assert not model.diarize(np.zeros(16000), 16000).turns
 
 
 @pytest.mark.slow
@@ -71,8 +76,10 @@ def test_the_recipe_tunes_on_one_conversation_and_scores_another(campplus, share
         for file in shared.glob(f"data/diarization/conversations/{name}.*"):
             shutil.copy(file, Path("corpus", part))
     _, results = recipe("diarization", "--corpus=corpus", "--model", campplus)
-    assert list(read_rttm(Path("exp/test.rttm"))) == ["phone_sample"] and "threshold" in lines("exp/tuned.conf")[-1]
-    assert results["results"]["full"]["der"] < 25 and "<img" in Path("exp/report.html").read_text()
+    assert list(read_rttm(Path("exp/test.rttm"))) == ["phone_sample"]
+    assert "threshold" in lines("exp/tuned.conf")[-1]
+    assert results["results"]["full"]["der"] < 25
+    assert "<img" in Path("exp/report.html").read_text()
 
 
 @pytest.mark.slow
@@ -81,5 +88,6 @@ def test_clustering_real_recordings(campplus, shared):
     clusters = {}
     for key, speaker in table("out/utt2spk").items():
         clusters.setdefault(speaker, Counter())[key.split("-")[0]] += 1
-    assert 15 <= len(clusters) <= 17 and sum(max(own.values()) for own in clusters.values()) >= 0.98 * 245
+    assert 15 <= len(clusters) <= 17
+    assert sum(max(own.values()) for own in clusters.values()) >= 0.98 * 245
     assert "is valid" in run_tool("validate-data", "out").out

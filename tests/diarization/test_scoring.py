@@ -26,7 +26,8 @@ def test_recordings_that_do_not_match_are_named_and_counted():
     reference = rttm("ref", ("a", 0, 10, "x"), ("lost", 0, 10, "x"))
     result = run_tool("score-diarization", reference, rttm("sys", ("a", 0, 12, "y"), ("extra", 0, 3, "y")))
     assert "DER 75.00%. Convention: full" in result.out
-    assert "all missed: lost" in result.err and "all false alarm: extra" in result.err
+    assert "all missed: lost" in result.err
+    assert "all false alarm: extra" in result.err
 
 
 def test_rttm_as_people_save_it(tmp_path):

@@ -46,7 +46,8 @@ def test_no_batch_of_one(count, drop_last, sizes):
 def test_each_epoch_has_its_own_order_and_can_start_anywhere():
     numbers = loader(Numbers(40), batch_size=4)
     first, second, rest = ([batch.keys for batch in numbers.batches(*at)] for at in ((0,), (1,), (1, 6)))
-    assert first != second and rest == second[6:]
+    assert first != second
+    assert rest == second[6:]
     assert sorted(int(key) for keys in second for key in keys) == list(range(40))
 
 
@@ -145,9 +146,11 @@ def test_a_frequency_mask_keeps_the_sum_and_works_without_time_masks():
 
 def test_time_masks_and_cutout_do_not_rescale():
     spans = masked(spec_augment, frequency=0, frame=0.1, cols=3, random_cols=False)
-    assert set(np.unique(spans)) == {0, 1} and 20 < (spans == 0).all(2).sum(1).max() <= 30
+    assert set(np.unique(spans)) == {0, 1}
+    assert 20 < (spans == 0).all(2).sum(1).max() <= 30
     holes = masked(cutout, frequency=0.25, frame=0.2) == 0
-    assert holes.any(1).sum(1).max() == 10 and holes.any(2).sum(1).max() == 20
+    assert holes.any(1).sum(1).max() == 10
+    assert holes.any(2).sum(1).max() == 20
     np.testing.assert_array_equal(holes.sum((1, 2)), holes.any(1).sum(1) * holes.any(2).sum(1))
 
 

@@ -13,7 +13,7 @@ from subtools.egs.table import EgsDir
 from subtools.features.extractors.kaldi import FbankOptions
 from subtools.nnet import audio_chain, frontend
 from subtools.tasks.speaker.experiment import load_experiment
-from subtools.tasks.speaker.task import SpeakerTask
+from subtools.tasks.speaker.training.task import SpeakerTask
 from subtools.training.trainer import Trainer
 from tests.support import audio_dir, log_rows, noise, refusal, run_tool, sets, write_audio
 
@@ -42,11 +42,14 @@ def batches(tiny, egs, *changes):
 def assert_same_examples(tiny, egs, *changes):
     pairs = zip(*(batches(tiny, egs, *changes, f"loader.on_device={on}") for on in ("true", "false")), strict=True)
     for found, expected in pairs:
-        assert found.keys == expected.keys and found.computing > 0 == expected.computing
+        assert found.keys == expected.keys
+        assert found.computing > 0 == expected.computing
         assert torch.equal(found.tensors["labels"], expected.tensors["labels"])
         errors = (found.tensors["features"] - expected.tensors["features"]).abs()
         # The largest are in the weakest bins, and in the first frame, where soxr starts its filters.
-        assert errors.mean() < 2e-4 and errors[:, 1:].max() < 0.1 and errors.max() < 0.5
+        assert errors.mean() < 2e-4
+        assert errors[:, 1:].max() < 0.1
+        assert errors.max() < 0.5
 
 
 @pytest.mark.parametrize("changes", [[], EVERYTHING, ["augment={aug: cutout, babble: noises, babble_prob: 1}"]])

@@ -33,7 +33,8 @@ def test_buckets_hold_every_example_once_with_little_padding():
     lengths = np.random.default_rng(0).integers(10, 1000, 1003)
     bucketed = loader(1003, 10, Bucketed(lengths, 20), drop_last=False)
     first, second = ([batch.keys for batch in bucketed.batches(epoch)] for epoch in (0, 1))
-    assert sorted(row for rows in first for row in rows) == list(range(1003)) and first != second
+    assert sorted(row for rows in first for row in rows) == list(range(1003))
+    assert first != second
     assert sum(lengths[rows].max() * len(rows) for rows in first) < 1.1 * lengths.sum()
     longest = [lengths[rows].max() for rows in first[:20]]
     assert longest != sorted(longest)
@@ -45,7 +46,8 @@ def test_balanced_classes_are_drawn_equally_and_without_repeats_while_they_last(
         for batch in loader(60, 6, Balanced([np.arange(58), np.array([58]), np.array([59])], 60)).batches()
         for row in batch.keys
     )
-    assert (drawn.pop(58), drawn.pop(59)) == (20, 20) and set(drawn.values()) == {1}
+    assert (drawn.pop(58), drawn.pop(59)) == (20, 20)
+    assert set(drawn.values()) == {1}
 
 
 @pytest.mark.parametrize("run", [1, 2])

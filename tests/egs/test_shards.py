@@ -16,9 +16,9 @@ from subtools.egs.shards import ShardList, read_shard
 from subtools.egs.streaming import ShardSource
 from subtools.egs.table import EgsDir
 from subtools.errors import DataError, SubtoolsError
-from subtools.jobs.ranks import Place
+from subtools.system.ranks import Place
 from subtools.tasks.speaker.experiment import load_experiment
-from subtools.tasks.speaker.task import SpeakerTask
+from subtools.tasks.speaker.training.task import SpeakerTask
 from tests.support import audio_dir, lines, noise, refusal, run_tool, sets, table, write_audio, write_lines
 
 SIZES = [23, 0, 40, 7, 31]
@@ -63,9 +63,8 @@ def test_ranks_share_every_sample_once_in_equal_steps(shards, ranks):
         parts = [batches(shards, place=Place(rank, ranks), training=training) for rank in range(ranks)]
         assert sorted(int(n) for part in parts for batch in values(part) for n, _ in batch) == list(range(sum(SIZES)))
         if training:
-            assert (
-                len({len(part) for part in parts}) == 1 and min(len(batch.keys) for part in parts for batch in part) > 1
-            )
+            assert len({len(part) for part in parts}) == 1
+            assert min(len(batch.keys) for part in parts for batch in part) > 1
 
 
 def test_order_and_randomness_depend_on_the_epoch_alone(shards):
@@ -127,9 +126,8 @@ def test_webdataset_reads_our_shards_which_do_not_depend_on_the_jobs():
             f"egs{nj}",
         )
     sizes = json.loads(Path("egs1/train/sizes.json").read_text())
-    assert len(sizes) > 1 and all(
-        Path("egs1/train", n).read_bytes() == Path("egs2/train", n).read_bytes() for n in sizes
-    )
+    assert len(sizes) > 1
+    assert all(Path("egs1/train", n).read_bytes() == Path("egs2/train", n).read_bytes() for n in sizes)
     samples = list(webdataset.WebDataset(f"egs1/{lines('egs1/train.shards')[0]}", shardshuffle=False))
     assert Counter(Path(sample["__url__"]).name for sample in samples) == sizes
     assert Counter(json.loads(sample["json"])["speaker"] for sample in samples) == {"a.1": 1, "b/2": 1, "c": 1, "dé": 3}
@@ -158,7 +156,8 @@ def test_training_on_shards_without_the_corpus_and_with_damage(tiny):
     lost = len(list(read_shard("egs/train/000003.tar")))
     Path("egs/train/000003.tar").write_bytes(b"")
     said = run_tool("train", *options, *sets("train.epochs=3"), "egs", "model").err
-    assert f"{lost} of 28 examples" in said and "1 damaged shard" in said
+    assert f"{lost} of 28 examples" in said
+    assert "1 damaged shard" in said
     assert list(table("model/log/train.skipped")) == [str(Path("egs/train/000003.tar").absolute())]
     strict = sets("train.epochs=4", "max_bad=0.05", "train.checkpoint_steps=1")
     for _ in range(2):  # resuming does not get round it

@@ -18,7 +18,7 @@ from subtools.egs.settings import BatchSettings
 from subtools.egs.shards import Sample, ShardList, write_shard
 from subtools.egs.streaming import ShardSource
 from subtools.errors import DataError, SubtoolsError
-from subtools.jobs.ranks import Place
+from subtools.system.ranks import Place
 from tests.support import ROOT, write_lines
 
 
@@ -100,7 +100,9 @@ def test_an_error_ends_the_workers_even_if_one_is_stuck():
 def test_a_program_that_never_closes_its_loader_exits():
     code = "from tests.egs.test_workers import *; batches = loader(Rows(), 2).batches(); next(batches); 1 / 0"
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, timeout=200)
-    assert done.returncode == 1 and done.stderr.count("Traceback") == 1 and "ZeroDivisionError" in done.stderr
+    assert done.returncode == 1
+    assert done.stderr.count("Traceback") == 1
+    assert "ZeroDivisionError" in done.stderr
 
 
 def test_stand_ins_are_the_same_for_any_workers_ranks_and_start():

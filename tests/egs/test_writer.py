@@ -27,7 +27,8 @@ def test_the_filter_drops_short_utterances_then_small_speakers():
     assert "2 utterances: 1 utterance, 0.10 h, 1 speaker" in report
     assert set(table("out/log/filter-data.dropped")) == {"b1", "b2", "c1"}
     assert len(lines("data/utt2spk")) == 5
-    assert "leaves nothing" in (error := refusal("filter-data", data, "out")) and "egs.limit_utts" in error
+    assert "leaves nothing" in (error := refusal("filter-data", data, "out"))
+    assert "egs.limit_utts" in error
     for tool in ("filter-data", "make-egs"):
         assert "the longest has 360.00 s. Lower egs.chunk_size" in refusal(tool, "--chunk-size", 40000, data, "other")
 
@@ -64,9 +65,11 @@ def test_speaker_balance(chunk_num, each):
     pool = chunks.sequential(np.arange(4), lengths, 10, 0)  # 13, 1 and 5 chunks a speaker
     drawn = chunks.speaker_balance(pool, labels, lengths, 10, chunk_num, 1.5, np.random.default_rng(0))
     assert np.bincount(labels[drawn.utterance]).tolist() == [each] * 3
-    assert (drawn.start >= 0).all() and (drawn.start + 10 <= lengths[drawn.utterance]).all()
+    assert (drawn.start >= 0).all()
+    assert (drawn.start + 10 <= lengths[drawn.utterance]).all()
     rich = [chunk for chunk in zip(*drawn, strict=True) if labels[chunk[0]] == 0]
-    assert len(set(rich)) == each and set(rich) <= set(zip(*pool, strict=True))
+    assert len(set(rich)) == each
+    assert set(rich) <= set(zip(*pool, strict=True))
 
 
 @given(
@@ -100,7 +103,9 @@ def test_validation_chunks_are_held_out_and_paths_are_quoted():
     run_tool("make-egs", "--valid-utts", 3, "--valid-chunk-num-every-utt", 4, data, "egs")
     egs = EgsDir(Path("egs"))
     train, valid = (Counter(part[row].key[:2] for row in range(len(part))) for part in (egs.train, egs.valid))
-    assert list(valid.values()) == [4, 4, 4] and len(train) == 9 and not train & valid
+    assert list(valid.values()) == [4, 4, 4]
+    assert len(train) == 9
+    assert not train & valid
     assert egs.train[0].location in table(data / "feats.scp").values()
 
 

@@ -21,7 +21,8 @@ def test_an_extractor_keeps_its_promises(name):
     frontend.save(Path())
     assert Frontend.load(Path()) == frontend
     frames = frontend.extract([samples[: frontend.num_samples(50)]])
-    assert frames.features.shape == (50, frontend.dim) and frames.features.dtype == np.float32
+    assert frames.features.shape == (50, frontend.dim)
+    assert frames.features.dtype == np.float32
     assert len(frontend.extract([samples[: frontend.num_samples(50) - 1]]).features) == 49
     assert frontend.extract([]).features.shape == (0, frontend.dim)
     np.testing.assert_allclose(frontend.extract(np.split(samples, 8)).features, frontend.apply(samples), atol=1e-3)
@@ -61,7 +62,8 @@ def test_make_features_says_what_it_makes_and_knows_mfcc_options():
     assert "80 columns of mfcc" in run_tool("make-features", "--nj=1", *sets("features.config=mfcc80.conf"), data).out
     Path("mfcc.conf").write_text("--use-energy=false  # not --num-ceps\n")
     said = run_tool("make-features", "--nj=1", "--config", "mfcc.conf", data)
-    assert "23 columns of fbank" in said.out and "--type mfcc" in said.err
+    assert "23 columns of fbank" in said.out
+    assert "--type mfcc" in said.err
     run_tool("make-features", "--nj=1", "--type", "waveform", data)
     np.testing.assert_array_equal(arrays("data/feats.scp")["a"].ravel(), soundfile.read("a.wav")[0])
 

@@ -32,7 +32,9 @@ def test_odd_audio_gives_finite_features_or_a_listed_skip():
     files["nan"] = write_audio("nan.wav", np.full(8000, np.nan), subtype="FLOAT")
     data = audio_dir("data", files | {"gone": "gone.wav", "fine": write_audio("fine.wav")})
     error = refusal("make-features", data)
-    assert "5 of 8 utterances" in error and "--max-bad" in error and "gone.wav" in error
+    assert "5 of 8 utterances" in error
+    assert "--max-bad" in error
+    assert "gone.wav" in error
     assert not Path("data/feats.scp").exists()
     assert "skipped 5 of 8" in run_tool("make-features", "--with-vad", "--max-bad", 0.7, data).err
     assert set(arrays("data/feats.scp")) == {"n400", "zeros", "fine"}
@@ -40,7 +42,8 @@ def test_odd_audio_gives_finite_features_or_a_listed_skip():
     run_tool("normalize-features", "--max-bad", 0.8, data, "out")
     reasons = table("out/log/normalize-features.skipped")
     assert set(table("out/utt2spk")) == {"n400", "fine"}
-    assert "no voiced frame" in reasons["zeros"] and "7 samples" in reasons["n7"]
+    assert "no voiced frame" in reasons["zeros"]
+    assert "7 samples" in reasons["n7"]
     write_audio("gone.wav")
     run_tool("make-features", "--max-bad", 0.7, data)
     assert "gone" not in table("data/log/make-features.skipped")
@@ -74,7 +77,8 @@ def test_one_pass_stores_what_the_separate_tools_do(changes):
     run_tool("normalize-features", *options, "apart", "apart_nosil")
     audio_dir("once", files, utt2gender=[f"{key} f" for key in files])
     run_tool("make-features", *options, "--normalized", "once_nosil", "once")
-    assert stored("once") == stored("apart") and stored("once_nosil") == stored("apart_nosil")
+    assert stored("once") == stored("apart")
+    assert stored("once_nosil") == stored("apart_nosil")
     assert ("zeros" in table("once_nosil/utt2gender")) == ("features.vad=false" in changes)
     assert sorted(os.listdir("once/data")) == sorted(os.listdir("apart/data"))  # so that neither is stored twice
     assert all(place.startswith(f"{Path.cwd()}/once_nosil/") for place in table("once_nosil/feats.scp").values())
@@ -86,7 +90,8 @@ def test_one_pass_keeps_the_raw_features_if_the_rest_is_refused():
     write_lines("notes/plan.txt", ["mine"])
     assert "holds other files" in refusal("make-features", "--normalized", "notes", data)
     assert "no voiced frame" in refusal("make-features", "--nj", 1, "--normalized", "out", data)
-    assert len(table("data/vad.scp")) == 2 and not Path("out/feats.scp").exists()
+    assert len(table("data/vad.scp")) == 2
+    assert not Path("out/feats.scp").exists()
     run_tool("normalize-features", "--nj", 1, "--max-bad", 0.5, data, "out")
 
 
@@ -94,7 +99,8 @@ def test_new_features_retire_what_described_the_old(data):
     run_tool("make-features", "--with-vad", "--nj", 1, data)
     run_tool("subset-data", data, "copy")
     run_tool("make-features", "--num-mel-bins", 30, "--nj", 1, data)
-    assert not Path("data/vad.scp").exists() and Path("data/.backup/1/vad.scp").exists()
+    assert not Path("data/vad.scp").exists()
+    assert Path("data/.backup/1/vad.scp").exists()
     assert json.loads(Path("data/frontend.json").read_text())["features"]["num_mel_bins"] == 30
     assert {x.shape[1] for x in arrays("copy/feats.scp").values()} == {23}
 
@@ -119,5 +125,6 @@ def test_picture_shows_the_vad(tiny):
     green = [
         (np.abs(imread(name)[..., :3] * 255 - (42, 127, 98)).max(2) < 2).sum() for name in ("with.png", "without.png")
     ]
-    assert green[0] > 1000 and green[1] == 0
+    assert green[0] > 1000
+    assert green[1] == 0
     assert "has no nobody" in refusal("plot-features", tiny / "test", "nobody", "x.png")

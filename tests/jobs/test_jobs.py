@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from subtools.errors import SubtoolsError
 from subtools.jobs.job_array import ArrayTask, inert, kaldi_tasks
-from subtools.jobs.queueconf import QueueConf
-from subtools.jobs.queued import Queue
-from subtools.jobs.schedulers import Slurm
+from subtools.jobs.queues.queueconf import QueueConf
+from subtools.jobs.queues.queued import Queue
+from subtools.jobs.queues.schedulers import Slurm
 from tests.support import arrays, audio_dir, lines, refusal, run_tool, wait_until, write_audio, write_lines
 
 
@@ -34,13 +34,16 @@ def test_an_array_with_kaldis_conventions():
     )
     log = lines("log/a.3.log")
     assert log[0] == '# echo "task  3" --flag | tr a-z A-Z'
-    assert log[3] == "TASK  3 --FLAG" and log[4].startswith("# Ended (code 0)")
+    assert log[3] == "TASK  3 --FLAG"
+    assert log[4].startswith("# Ended (code 0)")
     assert sorted(os.listdir("log")) == ["a.2.log", "a.3.log"]
 
 
 def test_a_failure_names_its_log_and_shows_its_end():
     error = refusal("submit", "local", "JOB=1:3", "JOB.log", "echo", "trouble", "JOB;", "test", "JOB", "!=", "2")
-    assert "1 of 3 jobs failed" in error and "2.log" in error and "trouble 2" in error
+    assert "1 of 3 jobs failed" in error
+    assert "2.log" in error
+    assert "trouble 2" in error
     assert "must contain JOB" in refusal("submit", "local", "JOB=1:3", "one.log", "true")
 
 
@@ -71,7 +74,8 @@ def test_a_killed_tool_leaves_no_job_and_a_rerun_does_only_what_is_left(number):
     assert not Path("data/feats.scp").exists()
     Path("go").touch()
     assert "1 of 2 jobs had finished" in run_tool("make-features", "--nj", 2, data).err
-    assert list(arrays("data/feats.scp")) == ["fast", "slow"] and lines("runs") == ["ran"]
+    assert list(arrays("data/feats.scp")) == ["fast", "slow"]
+    assert lines("runs") == ["ran"]
 
 
 def test_a_rerun_does_the_unfinished_tasks_and_a_finished_array_runs_anew():

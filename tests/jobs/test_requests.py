@@ -68,7 +68,8 @@ def test_slurms_cluster_reaches_all_its_commands(program, options, in_conf, clus
     for name in ("scancel", "scontrol"):
         program(name, f'echo "$*" >> {name}')
     assert "time limit" in refusal("submit", "slurm", *options, "JOB=1:2", "JOB.log", "true")
-    assert lines("squeue")[0].startswith("-M far ") and "--jobs=12 " in lines("squeue")[0]
+    assert lines("squeue")[0].startswith("-M far ")
+    assert "--jobs=12 " in lines("squeue")[0]
     assert lines("scancel")[0].startswith(f"-M {clusters} ")
     assert lines("scontrol") == [f"-M {name} show config" for name in clusters.split(",")]
 
@@ -79,4 +80,5 @@ def test_the_script_that_a_scheduler_gets_runs_each_task(program):
     for name in ("scontrol", "squeue", "scancel"):
         program(name)
     run_tool("submit", "slurm", "JOB=3:4", "my log/JOB.log", "echo", "it's task JOB")
-    assert "it's task 3" in lines("my log/3.log") and "it's task 4" in lines("my log/4.log")
+    assert "it's task 3" in lines("my log/3.log")
+    assert "it's task 4" in lines("my log/4.log")

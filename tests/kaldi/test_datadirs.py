@@ -87,7 +87,8 @@ def test_splits(data):
 def test_parts_cover_everything_and_are_balanced(lengths, count):
     parts = balanced_parts(range(len(lengths)), lengths, count)
     assert [key for part in parts for key in part] == list(range(len(lengths)))
-    assert len(parts) == min(count, len(lengths)) and all(parts)
+    assert len(parts) == min(count, len(lengths))
+    assert all(parts)
     assert max(sum(lengths[key] for key in part) for part in parts) <= sum(lengths) / len(parts) + 2 * max(lengths)
 
 

@@ -27,7 +27,9 @@ def test_a_silent_command_is_given_up_with_all_that_it_started(command, monkeypa
     Path("one.mat").write_bytes(encode(np.eye(2)))
     write_lines("p.scp", [f"a {command} |"])
     said = refusal("show-archive", "p.scp")
-    assert "a: " in said and "was silent for 1 s" in said and "SUBTOOLS_PIPE_TIMEOUT" in said
+    assert "a: " in said
+    assert "was silent for 1 s" in said
+    assert "SUBTOOLS_PIPE_TIMEOUT" in said
     wait_until(lambda: has_ended("pid"))
 
 
@@ -36,7 +38,8 @@ def test_a_slow_command_is_named_and_waited_for(monkeypatch):
     Path("one.mat").write_bytes(encode(np.eye(2)))
     write_lines("p.scp", ["slow sleep 0.5; cat one.mat |"])
     result = run_tool("show-archive", "p.scp")
-    assert result.out.startswith("slow 2x2") and "slow: `sleep 0.5; cat one.mat |` has been silent" in result.err
+    assert result.out.startswith("slow 2x2")
+    assert "slow: `sleep 0.5; cat one.mat |` has been silent" in result.err
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, opening a named pipe waits for its writer")
@@ -65,7 +68,8 @@ def test_a_jobs_silent_pipe_is_named_on_the_terminal_and_in_its_log():
         said = tool.stderr.readline()
         Path("go").touch()
         tool.stderr.read()
-    assert "job 1: held: `until" in said and "held: `until" in Path("d/log/compute-durations.1.log").read_text()
+    assert "job 1: held: `until" in said
+    assert "held: `until" in Path("d/log/compute-durations.1.log").read_text()
     assert list(table("d/utt2dur")) == ["held", "plain"]
 
 

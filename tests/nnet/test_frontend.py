@@ -34,7 +34,8 @@ def test_the_twin_gives_the_features_of_numpy(signals, name, options, cmn):
     frontend = Frontend(EXTRACTORS[name](**options), cmn)
     expected = np.stack([frontend.apply(signal) for signal in signals])
     found = TorchFrontend(frontend)(torch.from_numpy(signals)).numpy()
-    assert found.shape == expected.shape and found.dtype == np.float32
+    assert found.shape == expected.shape
+    assert found.dtype == np.float32
     assert np.abs(found - expected).max() < 2e-3 * expected.std()
 
 

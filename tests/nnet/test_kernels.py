@@ -9,8 +9,9 @@ import torch
 import torch.nn.functional as F
 
 from subtools.inference.torch_runner import TorchEmbedder
-from subtools.nnet import kernels, winograd
-from subtools.nnet.panels import Panels
+from subtools.nnet import kernels
+from subtools.nnet.kernels import winograd
+from subtools.nnet.kernels.panels import Panels
 from tests.bench.rivals import NETWORKS, plain, untrained
 
 pytestmark = pytest.mark.skipif(not kernels.can_take(torch.zeros(1)), reason="needs an x86 processor with AVX2")
@@ -29,7 +30,8 @@ def image(channels, height, width):
 
 
 def assert_near(found, expected):
-    assert found.shape == expected.shape and (found - expected).norm() < 1e-5 * expected.norm()
+    assert found.shape == expected.shape
+    assert (found - expected).norm() < 1e-5 * expected.norm()
 
 
 @pytest.mark.parametrize(("count", "inputs", "outputs"), [(1, 5, 3), (49, 300, 64), (101, 1302, 200), (96, 26, 130)])
@@ -83,6 +85,7 @@ def full_size(request):
 def test_a_frozen_network_of_full_size_gives_the_plain_ones_embedding(full_size, each_route):
     network, x, expected = full_size
     frozen, before = copy.deepcopy(network).frozen(), x.clone()
-    assert (frozen(x) - expected).norm() < 1e-4 * expected.norm() and torch.equal(x, before)
+    assert (frozen(x) - expected).norm() < 1e-4 * expected.norm()
+    assert torch.equal(x, before)
     before[0, 20, 3] = torch.nan
     assert np.isnan(TorchEmbedder(frozen, "near")([before[0, :60].numpy()])).all()

@@ -104,7 +104,8 @@ def test_aam_grows_with_the_angle_all_the_way_round():
     head.weight.data = torch.tensor([[1.0, 0, 0], [0, 0, 1]]).double()[:, :, None]
     angles = torch.linspace(0, math.pi, 400).double()
     losses = np.array([head(torch.stack([a.cos(), a.sin(), 0 * a])[None], torch.tensor([0]))[0].item() for a in angles])
-    assert (np.diff(losses) > 0).all() and np.diff(losses).max() < 0.04
+    assert (np.diff(losses) > 0).all()
+    assert np.diff(losses).max() < 0.04
 
 
 @pytest.mark.parametrize("method", PSI)
@@ -116,4 +117,5 @@ def test_an_embedding_on_its_class_weight_has_finite_gradients(method, dtype):
     with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
         loss, _ = head(x, torch.tensor([0, 0, 0, 0]))
     loss.backward()
-    assert loss.dtype == torch.float32 and all(t.isfinite().all() for t in (loss, x.grad, head.weight.grad))
+    assert loss.dtype == torch.float32
+    assert all(t.isfinite().all() for t in (loss, x.grad, head.weight.grad))

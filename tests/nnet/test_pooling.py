@@ -79,4 +79,6 @@ def test_a_constant_chunk_has_finite_gradients_in_any_precision(name, dtype):
     with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
         result = pooling(x)
     result.mean().backward()
-    assert result.dtype == torch.float32 and result.isfinite().all() and x.grad.isfinite().all()
+    assert result.dtype == torch.float32
+    assert result.isfinite().all()
+    assert x.grad.isfinite().all()

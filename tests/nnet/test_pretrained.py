@@ -53,7 +53,8 @@ def assert_mixes_the_layers_of_transformers(name, seconds):
     layers = (model.encoder if model.config.is_encoder_decoder else model)(**inputs, output_hidden_states=True)
     expected = torch.stack(layers.hidden_states, -1) @ shares
     found = network.mixed(torch.from_numpy(samples).view(1, -1, 160))
-    assert found.shape == expected.shape and (found - expected).norm() < 1e-3 * expected.norm()
+    assert found.shape == expected.shape
+    assert (found - expected).norm() < 1e-3 * expected.norm()
     assert network(torch.zeros(1, 1, 160)).isfinite().all()
     return network
 
@@ -80,7 +81,9 @@ def test_it_is_frozen_and_then_tuned_and_its_model_stands_alone(tiny):
     run_tool("train", *options, "egs", "model")
     first, second = (torch.load(f"model/{epoch}.params") for epoch in (1, 2))
     name = "pretrained.network.encoder.layers.0.feed_forward.output_dense.weight"
-    assert torch.equal(first[name], start) and not torch.equal(second[name], start) and first["mix.weight"].std() > 0
+    assert torch.equal(first[name], start)
+    assert not torch.equal(second[name], start)
+    assert first["mix.weight"].std() > 0
     shutil.rmtree("published")
     shutil.move("model", "moved")
     run_tool("extract", "--nj=1", "--source=audio", "moved", tiny / "test", "out")

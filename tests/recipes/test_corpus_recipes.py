@@ -30,7 +30,8 @@ def test_librispeech_on_real_speech(shared):
     _, results = recipe("librispeech", "--corpus", corpus, *sounds, *brief)
     assert lines("data/test/trials") == lines(corpus / "trials")
     assert len(lines("exp/model/config/classes")) == 5 * len(lines("data/train_filtered/spk2utt"))
-    assert [len(lines(f"data/{part}/spk2utt")) for part in ("train", "dev")] == [243, 8] and not results["synthetic"]
+    assert [len(lines(f"data/{part}/spk2utt")) for part in ("train", "dev")] == [243, 8]
+    assert not results["synthetic"]
     assert results["results"][0]["calibrated"]
     assert [result["targets"] for result in results["results"]] == [1058] * 7
     assert results["eer"] < 13  # about 9; untrained, this network gives 25
@@ -42,11 +43,13 @@ def test_finetune_on_six_speakers_at_8_khz(shared, model):
         for file in sorted(speaker.rglob("*.flac"))[::3]:
             write_audio(f"calls/{speaker.name}/{file.stem}.wav", soundfile.read(file, 64000)[0][::2], 8000)
     _, results = recipe("finetune", "--corpus=calls", "--config=telephone.yaml", "--model", model)
-    assert results["results"][0]["calibrated"] and "so that choice and the calibration are rough" in results["notes"][1]
+    assert results["results"][0]["calibrated"]
+    assert "so that choice and the calibration are rough" in results["notes"][1]
     assert "helped" not in results["notes"][2]  # two test speakers cannot show that
     before, after = torch.load(model / "final.params"), torch.load("exp/model/final.params")
     moved = {name for name in before if not name.startswith("loss.") and not torch.equal(before[name], after[name])}
-    assert moved and not any("running" in name for name in moved)
+    assert moved
+    assert not any("running" in name for name in moved)
 
 
 @pytest.fixture
@@ -79,7 +82,8 @@ def voxceleb(tiny):
 @pytest.mark.slow
 def test_voxceleb_as_the_launcher_runs_it(voxceleb):
     _, results = recipe("voxceleb", *voxceleb, *sets("train.epochs=1", "model.channels=16"))
-    assert len(lines("data/train_aug/utt2spk")) == 6 * 16 and len(lines("data/train_aug/spk2utt")) == 4
+    assert len(lines("data/train_aug/utt2spk")) == 6 * 16
+    assert len(lines("data/train_aug/spk2utt")) == 4
     assert json.loads(Path("exp/model/config/frontend.json").read_text())["features"]["num_ceps"] == 80
     assert list(dict.fromkeys(result["trials"] for result in results["results"])) == [
         f"test/trials_{name}" for name in "oeh"
@@ -108,7 +112,8 @@ def test_voxceleb_with_large_margin_fine_tuning(voxceleb):
     )
     tuning = ["--config", "resnet34_lm.yaml", "--model-dir", "exp/lm", "--set", "transfer.exist_model=exp/model"]
     said, results = recipe("voxceleb", *tuning, *small, "--set", "egs.chunk_size=100")
-    assert "head: loaded for all 4 classes" in said and results["model"].endswith("exp/lm")
+    assert "head: loaded for all 4 classes" in said
+    assert results["model"].endswith("exp/lm")
     torch.testing.assert_close(
         *(torch.load(f"exp/{m}/final.params")["loss.weight"][:4] for m in ("lm", "model")), atol=0.02, rtol=0
     )

@@ -17,11 +17,13 @@ def test_accuracy_confusions_and_cavg_of_a_worked_example():
     truth = {"a": "de", "b": "de", "c": "en", "d": "en", "e": "fr"}
     data = make_dir("data", utt2spk=[f"{key} {name}" for key, name in truth.items()])
     run_tool("make-trials", "--classes", write_lines("spk2utt", ["de x", "en y"]), data, "trials")
-    assert len(lines("trials")) == 10 and {"de a target", "en a nontarget", "de e nontarget"} < set(lines("trials"))
+    assert len(lines("trials")) == 10
+    assert {"de a target", "en a nontarget", "de e nontarget"} < set(lines("trials"))
     scores = {"de": [2, -1, -2, -2, 1], "en": [-2, 1, 2, 2, -1]}
     write_lines("scores", [f"{name} {key} {x}" for name in scores for key, x in zip(truth, scores[name], strict=True)])
     record = json.loads(run_tool("metrics", "--json", "--cavg=true", "trials", "scores").out)
-    assert record["accuracy"] == 75 and record["confusion"] == {"de": {"de": 1, "en": 1}, "en": {"de": 0, "en": 2}}
+    assert record["accuracy"] == 75
+    assert record["confusion"] == {"de": {"de": 1, "en": 1}, "en": {"de": 0, "en": 2}}
     assert record["cavg"] == pytest.approx((0.5 * 0.5 + 0.25 * 1 + 0.25 * 0.5) / 2)
     assert re.search(r"\nen +0 +2\n", run_tool("metrics", "--cavg=true", "trials", "scores").out)
     assert "two classes" in refusal("make-trials", "--classes", write_lines("one", ["de x"]), data, "trials")

@@ -33,7 +33,8 @@ def begin(*options, first=-1, fails=False):
 )
 def test_settings_that_cannot_work_together_stop_a_recipe_at_once(change, message):
     assert message in begin(*sets(change), fails=True)
-    assert not Path("w/exp/runs").exists() and not list(Path("w/exp/stages").glob("*.running"))
+    assert not Path("w/exp/runs").exists()
+    assert not list(Path("w/exp/stages").glob("*.running"))
 
 
 def test_the_corpus_and_the_model_to_tune_are_checked_too(tiny, model):
@@ -50,7 +51,8 @@ def test_training_is_recorded_and_repeats_without_its_settings_file(tiny, monkey
     write_lines("mine.yaml", ["seed: 7"])
     (file,) = Path("first/log/runs").glob("*.json")
     record = json.loads(file.read_text())
-    assert record["packages"]["numpy"] == numpy.__version__ and record["device"] == "cpu"
+    assert record["packages"]["numpy"] == numpy.__version__
+    assert record["device"] == "cpu"
     assert "hunter2" not in file.read_text()
     words = shlex.split(run_tool("repeat-run", "--dry-run", "first", "second").out)
     run_tool(*words[words.index("subtools") + 1 :])
@@ -62,4 +64,6 @@ def test_training_is_recorded_and_repeats_without_its_settings_file(tiny, monkey
 def test_a_stored_record_is_read_and_what_differs_is_said():
     said = run_tool("repeat-run", "--dry-run", ROOT / "tests/fixtures/runs", "again", "--", "--set=seed=2")
     assert f"subtools train --config=experiment.yaml egs {Path('again').absolute()} " in said.out
-    assert said.out.endswith("--set=seed=2\n") and "numpy was 2.0.0" in said.err and "is gone" in said.err
+    assert said.out.endswith("--set=seed=2\n")
+    assert "numpy was 2.0.0" in said.err
+    assert "is gone" in said.err

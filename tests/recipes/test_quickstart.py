@@ -16,7 +16,8 @@ RUN = ["bash", ROOT / "run.sh", "--config", ROOT / "tests" / "tiny.yaml", "--nj"
 
 def recipe(*options, fails=False):
     done = subprocess.run([*RUN, *map(str, options)], capture_output=True, text=True)
-    assert bool(done.returncode) == fails and "Traceback" not in done.stderr, done.stderr
+    assert bool(done.returncode) == fails, done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
     done.stages = {int(number): text for number, text in re.findall(r"== Stage (-?\d) \(.*?\): (.*)", done.stderr)}
     done.ran = [number for number, text in done.stages.items() if text.startswith("running")]
     return done
@@ -26,26 +27,36 @@ def test_stages_run_when_needed_and_say_why():
     work = Path("my work $HOME")
     here = ["--work_dir", work, "--set=synthetic.dev_speakers=0"]
     first = recipe(*here, "--stage", 3)
-    assert first.ran == [-1, 0, 1, 2, 3, 4, 5] and "running it first" in first.stages[2]
+    assert first.ran == [-1, 0, 1, 2, 3, 4, 5]
+    assert "running it first" in first.stages[2]
     results = json.loads((work / "exp/results.json").read_text())
-    assert f"EER {results['eer']:.2f}%" in first.stdout and "synthetic speech" in first.stdout and results["synthetic"]
+    assert f"EER {results['eer']:.2f}%" in first.stdout
+    assert "synthetic speech" in first.stdout
+    assert results["synthetic"]
     by_hand = run_tool("metrics", "--json", work / "data/test/trials", results["results"][0]["scores"])
     assert json.loads(by_hand.out)["eer"] == pytest.approx(results["eer"])
 
     again = recipe(*here, "--nj=2", "--use-gpu", "false")
-    assert again.ran == [] and f"EER {results['eer']:.2f}%" in again.stdout
+    assert again.ran == []
+    assert f"EER {results['eer']:.2f}%" in again.stdout
 
     repeated = run_tool("repeat-run", "--dry-run", work, "elsewhere").out  # the run that did nothing left no record
-    assert repeated.count("\n") == 1 and "--stage=-1 --stop-stage=5" in repeated and "'my work $HOME'" in repeated
+    assert repeated.count("\n") == 1
+    assert "--stage=-1 --stop-stage=5" in repeated
+    assert "'my work $HOME'" in repeated
 
     longer = recipe(*here, "--stage", 3, "--endstage", 3, "--set", "train.epochs=3", "--set", "egs.overlap=0.5")
-    assert longer.ran == [3] and "train.epochs changed" in longer.stages[3] and "resuming at epoch 3" in longer.stderr
+    assert longer.ran == [3]
+    assert "train.epochs changed" in longer.stages[3]
+    assert "resuming at epoch 3" in longer.stderr
     assert "stale, as egs.overlap changed" in longer.stages[2]
 
     write_lines(work / "data/train/utt2spk", lines(work / "data/train/utt2spk")[1:])
     edited = recipe(*here, fails=True)
-    assert edited.ran == [0, 1, 2, 3] and "utt2spk changed" in edited.stages[0]
-    assert "new --model-dir" in edited.stderr and (work / "exp/model/3.params").exists()
+    assert edited.ran == [0, 1, 2, 3]
+    assert "utt2spk changed" in edited.stages[0]
+    assert "new --model-dir" in edited.stderr
+    assert (work / "exp/model/3.params").exists()
 
     shutil.rmtree(work / "data/train_nosil/data")
     assert "is missing" in recipe(*here, "--stop-stage", 0).stages[0]
@@ -106,14 +117,17 @@ def test_a_users_data_directory_with_a_corrupt_file_and_markup_in_its_ids(tiny):
     broken = next(iter(table("data/test/wav.scp")))
     write_lines("mine/wav.scp", [f"{key} {'mine/utt2spk' if key == broken else path}" for key, path in rows.items()])
     done = recipe(*here)
-    assert "not audio" in done.stderr and "Left out: 15 trials" in done.stdout and "synthetic" not in done.stdout
-    assert (
-        len(re.findall(r"near(_affine)?_epoch_2 +(cosine|plda) +\d", done.stdout)) == 4 and "not fitted" in done.stdout
-    )
+    assert "not audio" in done.stderr
+    assert "Left out: 15 trials" in done.stdout
+    assert "synthetic" not in done.stdout
+    assert len(re.findall(r"near(_affine)?_epoch_2 +(cosine|plda) +\d", done.stdout)) == 4
+    assert "not fitted" in done.stdout
     page = Page("exp/report.html")
-    assert "<script>train0" in page.text and "script" not in {tag for tag, _ in page.tags}
+    assert "<script>train0" in page.text
+    assert "script" not in {tag for tag, _ in page.tags}
     sources = [attributes[name] for _, attributes in page.tags for name in ("src", "href") if name in attributes]
-    assert len(sources) == 3 and all(source.startswith("data:image/png") for source in sources)
+    assert len(sources) == 3
+    assert all(source.startswith("data:image/png") for source in sources)
 
 
 @pytest.mark.parametrize(
@@ -137,8 +151,10 @@ def test_mistakes_are_caught_before_any_work(options, message):
 def test_stages_4_and_5_only_test_a_model_from_elsewhere(tiny, model):
     here = ["--work-dir", ".", "--stage", 4, "--model-dir", model]
     assert "give --corpus" in recipe(*here, fails=True).stderr
-    assert "EER" in recipe(*here, "--corpus", tiny / "test").stdout and not Path("data").exists()
-    assert lines("exp/test_data/trials") == lines(tiny / "test/trials") and Path("exp/report.html").exists()
+    assert "EER" in recipe(*here, "--corpus", tiny / "test").stdout
+    assert not Path("data").exists()
+    assert lines("exp/test_data/trials") == lines(tiny / "test/trials")
+    assert Path("exp/report.html").exists()
     run_tool("was-trained-on", tiny / "egs", model)
     run_tool("was-trained-on", tiny / "wav_egs", model, fails=True)
 

@@ -13,8 +13,8 @@ import pytest
 import torch
 import yaml
 
-from subtools.tasks.speaker.description import ModelDescription
-from subtools.tasks.speaker.opening import open_embedder
+from subtools.tasks.speaker.model.description import ModelDescription
+from subtools.tasks.speaker.model.runtime import open_embedder
 from tests.support import write_lines
 
 HYPERPARAMS = """\

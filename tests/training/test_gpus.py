@@ -12,11 +12,11 @@ from torch import nn
 from subtools.errors import SubtoolsError
 from subtools.inference.workers import spread_over_gpus
 from subtools.jobs.utterance_jobs import JobOptions
-from subtools.training import devices
-from subtools.training.ddp import DdpGroup
+from subtools.nnet import devices
+from subtools.nnet.tf32 import exact_float32, tf32_products
+from subtools.training.data_stalls import DataWaits
+from subtools.training.distributed.ddp import DdpGroup
 from subtools.training.group import lost_contact
-from subtools.training.tf32 import exact_float32, tf32_products
-from subtools.training.waiting import DataWaits
 from tests.support import missing, run_tool, write_lines
 
 
@@ -50,7 +50,8 @@ def test_the_last_error_of_nccl_is_kept():
     )
     said = str(lost_contact(error))
     assert "Last error: Error while creating shared memory segment /dev/shm/nccl-x (size 9637888))" in said
-    assert "unhandled system error" in said and "\n" not in said
+    assert "unhandled system error" in said
+    assert "\n" not in said
 
 
 @pytest.mark.parametrize("solution", ["ddp", pytest.param("horovod", marks=pytest.mark.cluster)])
@@ -58,7 +59,7 @@ def test_synchronised_norms_keep_their_hooks_modes_and_frozen_weights(solution):
     group = DdpGroup()
     if solution == "horovod":
         try:
-            from subtools.training.hvd import HorovodGroup
+            from subtools.training.distributed.hvd import HorovodGroup
         except SubtoolsError:
             missing("Horovod is not installed; see utils/install_horovod.sh")
         group = HorovodGroup()
@@ -76,7 +77,9 @@ def test_synchronised_norms_keep_their_hooks_modes_and_frozen_weights(solution):
     assert [type(norm).__name__ for norm in (model[0], model[1][0], model[2])] == ["SyncBatchNorm"] * 2 + ["Halved"]
     assert [part.training for part in model.modules()] == [part.training for part in plain.modules()]
     assert [weight.requires_grad for weight in model.parameters()] == [True, True, False, False, True, True]
-    assert model[0]._forward_hooks and model[1][0]._forward_pre_hooks and model[0].weight is hooked.weight
+    assert model[0]._forward_hooks
+    assert model[1][0]._forward_pre_hooks
+    assert model[0].weight is hooked.weight
     if solution == "ddp":  # Horovod's norm runs only on a GPU
         torch.testing.assert_close(model[:2](x), plain[:2](x))
         torch.testing.assert_close((model.eval()(x), model.state_dict()), (plain.eval()(x), plain.state_dict()))
@@ -87,8 +90,10 @@ def test_the_switches_of_tf32_are_set_and_put_back(monkeypatch):
     with tf32_products():
         with exact_float32():
             assert matmul.fp32_precision == cudnn.conv.fp32_precision == cudnn.rnn.fp32_precision == "ieee"
-        assert matmul.allow_tf32 and matmul.fp32_precision == "tf32"
-    assert cudnn.allow_tf32 and not matmul.allow_tf32
+        assert matmul.allow_tf32
+        assert matmul.fp32_precision == "tf32"
+    assert cudnn.allow_tf32
+    assert not matmul.allow_tf32
     monkeypatch.setattr(cudnn.rnn, "fp32_precision", "ieee")  # as a program that uses a model may have done
     with exact_float32():
         assert cudnn.conv.fp32_precision == "ieee"
@@ -129,4 +134,5 @@ def test_a_run_that_mostly_waits_for_data_says_so_once(caplog):
     assert not caplog.text
     for _ in range(300):
         starved.note(0.8, 1)
-    assert caplog.text.count("80% of") == 1 and "loader.num_workers" in caplog.text
+    assert caplog.text.count("80% of") == 1
+    assert "loader.num_workers" in caplog.text

@@ -15,8 +15,8 @@ import torch
 
 from subtools.errors import SubtoolsError
 from subtools.inference.workers import gpu_for_job
-from subtools.jobs.ranks import Place, find_place
-from subtools.training import devices
+from subtools.nnet import devices
+from subtools.system.ranks import Place, find_place
 from tests.support import (
     arrays,
     lines,
@@ -56,7 +56,8 @@ def call(tiny, model, *options, egs=None):
 
 def run(*command, fails=False):
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert bool(done.returncode) == fails and "Traceback" not in done.stderr, done.stderr
+    assert bool(done.returncode) == fails, done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
     return done.stdout + done.stderr
 
 
@@ -90,7 +91,8 @@ def test_two_ranks_give_the_weights_of_one_process_on_the_joined_batch(tiny, sol
     run_tool(*call(tiny, "one", *changes, *sets("loader.batch_size=14", "optimizer.learn_rate=0.02"), egs=egs))
     halves = [*changes, *sets("loader.batch_size=7", "optimizer.learn_rate=0.01")]
     said = run("subtools", *call(tiny, "own", *halves, "--nproc", 2, "--multi-gpu-solution", solution, egs=egs))
-    assert said.count("epoch 2/2") == 1 and said.count("final.params") == 1
+    assert said.count("epoch 2/2") == 1
+    assert said.count("final.params") == 1
     run(*launcher(solution), *call(tiny, "launched", *halves, egs=egs))
     for model in ("own", "launched"):
         torch.testing.assert_close(
@@ -121,12 +123,15 @@ def test_a_dead_rank_ends_the_job_and_a_restart_changes_nothing(tiny, solution):
             ranks = subprocess.check_output(["pgrep", "-P", str(process.pid)], text=True).split()
             os.kill(int(ranks[1]), number)
             said = process.communicate(timeout=120)[1]
-        assert process.returncode and "the same command resumes" in said and "Traceback" not in said, said
+        assert process.returncode, said
+        assert "the same command resumes" in said, said
+        assert "Traceback" not in said, said
         left = ["ps", "-o", "stat=", "--sid", ",".join(ranks)]
         wait_until(
             lambda left=left: set(subprocess.run(left, capture_output=True, text=True).stdout.split()) <= {"Z", "Zs"}
         )
-    assert process.returncode == 143 and torch.load("model/state/latest.pt")["position"] == len(log_rows("model"))
+    assert process.returncode == 143
+    assert torch.load("model/state/latest.pt")["position"] == len(log_rows("model"))
     assert "resuming at" in run("subtools", *call(tiny, "model", *options))
     torch.testing.assert_close(torch.load("model/final.params"), torch.load("whole/final.params"), atol=0, rtol=0)
     assert log_rows("model") == log_rows("whole")
@@ -143,7 +148,8 @@ def five_examples(tiny, nan=()):
 def test_nan_on_one_rank_is_skipped_by_all_and_then_named(tiny, solution):
     options = [*sets("loader.shuffle=false", "train.epochs=9"), "--nproc", 2, "--multi-gpu-solution", solution]
     said = run("subtools", *call(tiny, "model", *options, egs=five_examples(tiny, nan=[1])), fails=True)  # on rank 1
-    assert said.count("skipped step") == 2 and said.count("with the examples u1-0.") == 1
+    assert said.count("skipped step") == 2
+    assert said.count("with the examples u1-0.") == 1
     assert all(value.isfinite().all() for value in torch.load("model/state/latest.pt")["model"].values())
 
 
@@ -169,7 +175,8 @@ def test_a_file_that_only_one_rank_misses_is_named(tiny):
     rows[2][1] = "/gone.ark:5"
     write_lines("egs/train.egs.csv", map(" ".join, rows))
     said = run("subtools", *call(tiny, "model", *sets("loader.shuffle=false"), "--nproc", 2, egs="egs"), fails=True)
-    assert said.count("/gone.ark") == 1 and f"on rank 1: cannot load the example {rows[2][0]}" in said
+    assert said.count("/gone.ark") == 1
+    assert f"on rank 1: cannot load the example {rows[2][0]}" in said
 
 
 def test_places(monkeypatch):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from subtools.training import weights
+from subtools.models import weights
 from subtools.training.trainer import Trainer
 from tests.support import arrays, lines, log_rows, refusal, run_tool, save_arrays, sets, table, wait_until
 
@@ -102,7 +102,9 @@ def test_a_signal_to_all_processes_saves_the_very_step(tiny, number):
         wait_until(lambda: Path("model/log/train.csv").exists() and len(lines("model/log/train.csv")) > 4, process)
         os.killpg(process.pid, number)
         said = process.communicate(timeout=60)[1]
-    assert process.returncode == 128 + number and "the same command resumes" in said and "Traceback" not in said
+    assert process.returncode == 128 + number
+    assert "the same command resumes" in said
+    assert "Traceback" not in said
     assert torch.load("model/state/latest.pt")["position"] == len(log_rows("model"))
 
 
@@ -119,7 +121,8 @@ def test_more_epochs_continue_and_other_changes_are_refused(tiny):
     assert "resuming at epoch 2" in run_tool(*command(tiny, "model", *EVENTFUL)).err
     assert_same_run("whole", "model")
     error = refusal(*command(tiny, "model", *EVENTFUL, *sets("loss.m=0.3")))
-    assert "loss.m (0.2 then, 0.3 now)" in error and "--model-dir" in error
+    assert "loss.m (0.2 then, 0.3 now)" in error
+    assert "--model-dir" in error
     assert "the egs" in refusal(*command(tiny, "model", *EVENTFUL, egs="wav_egs"))
     assert "already past" in refusal(*command(tiny, "model", *EVENTFUL, *sets("train.epochs=2")))
     assert "lies past" in refusal(*command(tiny, "model", *EVENTFUL, *sets("train.epochs=1"), "--train-stage", 2))
@@ -148,7 +151,9 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tiny):
         text=True,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (len(state) * 2 // 3,) * 2),
     )
-    assert done.returncode == 1 and "free some space" in done.stderr and "Traceback" not in done.stderr
+    assert done.returncode == 1
+    assert "free some space" in done.stderr
+    assert "Traceback" not in done.stderr
     assert Path("model/state/latest.pt").read_bytes() == state
     assert "resuming at epoch 2" in run_tool(*command(tiny, "model")).err
 
@@ -161,9 +166,8 @@ def test_nan_steps_are_skipped_and_a_few_stop_the_run(tiny, bad):
     run_tool("make-egs", "--chunk-size", 50, "--valid-utts", 0, "data", "egs")
     options = sets("loader.batch_size=4", "train.checkpoint_steps=1")
     said = run_tool("train", "--config", tiny / "tiny.yaml", *options, "egs", "model", fails=bad > 1).err
-    assert "skipped step" in said and any(
-        key in said.splitlines()[-1 if bad > 1 else -2] for key in [*table("data/utt2spk")][:bad]
-    )
+    assert "skipped step" in said
+    assert any(key in said.splitlines()[-1 if bad > 1 else -2] for key in [*table("data/utt2spk")][:bad])
     assert all(value.isfinite().all() for value in torch.load("model/state/latest.pt")["model"].values())
     assert Path("model/log/nan.pt").exists() == (bad > 1) != Path("model/final.params").exists()
 
@@ -179,7 +183,8 @@ def test_inputs_count_by_their_content(tiny, model):
 
     tune("base")
     shutil.move("base", "moved")
-    assert "has all its" in tune("moved") and "has all its" in tune("base")
+    assert "has all its" in tune("moved")
+    assert "has all its" in tune("base")
     shutil.copy("moved/1.params", "moved/final.params")
     assert "the content of transfer.exist_model" in tune("moved", fails=True)
     save_arrays("data/feats", {key: 1.01 * x for key, x in arrays(tiny / "nosil/feats.scp").items()})
@@ -191,7 +196,8 @@ def test_the_log_keeps_a_measure_that_is_no_longer_taken(tiny):
     run_tool(*command(tiny, "model", *sets("train.epochs=1", f"dev.data={tiny}/dev")))
     before = log_rows("model")
     run_tool(*command(tiny, "model"))
-    assert log_rows("model")[: len(before)] == before and before[-1]["dev_eer"]
+    assert log_rows("model")[: len(before)] == before
+    assert before[-1]["dev_eer"]
 
 
 def test_a_vanished_recording_falls_under_max_bad_and_resuming_stays_exact(tiny, monkeypatch):

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.optim import lr_scheduler
 
-from subtools.training.devices import freest
+from subtools.nnet.devices import freest
 from subtools.training.schedules import Schedule
 from subtools.training.settings import SchedulerSettings
 from subtools.training.task import Progress

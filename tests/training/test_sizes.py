@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from subtools.errors import SubtoolsError
-from subtools.jobs.memory import memory_errors
+from subtools.system.memory import memory_errors
 from subtools.training import model_size
 from subtools.training.model_size import built_if_it_fits
 from tests.support import refusal, sets
@@ -16,7 +16,9 @@ from tests.support import refusal, sets
 )
 def test_an_absurd_model_is_refused_by_the_name_of_its_setting(tiny, tmp_path, setting):
     said = refusal("train", "--config", tiny / "tiny.yaml", *sets(setting), tiny / "egs", "model")
-    assert setting in said and "memory" in said and len(said.splitlines()) == 1
+    assert setting in said
+    assert "memory" in said
+    assert len(said.splitlines()) == 1
     assert not (tmp_path / "model").exists()
 
 

@@ -120,7 +120,8 @@ def test_an_fp16_overflow_only_lowers_the_scale():
     update = updater(task := Normed(), "fp16")
     before = task.model[0].weight.clone()
     assert update.step([batch(GRADIENTS[0])], LR) is not None
-    assert torch.equal(task.model[0].weight, before) and update.state_dict()["scaler"]["scale"] == 32768
+    assert torch.equal(task.model[0].weight, before)
+    assert update.state_dict()["scaler"]["scale"] == 32768
     for _ in range(20):
         update.step([batch(GRADIENTS[0])], LR)
     assert not torch.equal(task.model[0].weight, before)

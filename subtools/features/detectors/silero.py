@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import soxr
 
-from subtools import installation
 from subtools.arrays import Array
 from subtools.audio.recording import FULL_SCALE
 from subtools.features.detectors.base import Detector, Utterance
 from subtools.features.extractors.base import framed
 from subtools.features.options import option, require
+from subtools.system import installation
 
 _RATE, _HOP, _CONTEXT = 16000, 512, 64  # the network sees a frame, and the end of the one before
 FRAME_SECONDS = _HOP / _RATE
@@ -81,7 +81,8 @@ def _session() -> Any:
     import onnxruntime
 
     package = importlib.util.find_spec("silero_vad")  # not imported, since that would import torch
-    assert package and package.origin
+    assert package
+    assert package.origin
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     graph = Path(package.origin).with_name("data") / "silero_vad_16k_sequence.onnx"

@@ -11,7 +11,7 @@ from subtools.arrays import Array
 from subtools.errors import SubtoolsError, suggestion
 from subtools.features.extractors.base import CHANNEL_HELP, FeatureOptions, Frames, triangles
 from subtools.features.options import option, require
-from subtools.text import read_lines
+from subtools.files.text import read_lines
 
 WINDOWS = ("povey", "hamming", "hanning", "rectangular", "sine", "blackman")
 _BLOCK = 256  # frames

@@ -11,7 +11,8 @@ from subtools.errors import DataError
 from subtools.features.frontend import Frontend
 from subtools.features.tools.features import FeatureWorker, stored_features
 from subtools.features.tools.normalization import NormalizeWorker, install_normalized
-from subtools.files import locked, scratch_directory
+from subtools.files.atomic import scratch_directory
+from subtools.files.locks import locked
 from subtools.jobs.utterance_jobs import JobOptions
 from subtools.jobs.worker import SECOND, Outputs
 from subtools.kaldi.datadir import DataDir, check_output

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from subtools.errors import SubtoolsError
 from subtools.nnet import kernels
 from subtools.nnet.embedding import EmbeddingNet
-from subtools.nnet.encoders.campplus_kernels import DenseKernel
+from subtools.nnet.kernels.campplus import DenseKernel
 from subtools.nnet.layers import Foldable, Product, TimeConv, centred, fold_pair, masked, on_rows, scale_and_shift
 from subtools.nnet.resnet import Block, as_image, clipped, conv_and_norm, keep_gradient_channel_last
 from subtools.nnet.settings import ModelSettings

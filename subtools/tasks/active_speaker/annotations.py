@@ -13,9 +13,9 @@ import numpy as np
 
 from subtools.arrays import Array
 from subtools.errors import SubtoolsError, excerpt, suggestion
-from subtools.files import atomic_write, write_text
-from subtools.sheets import parse_number, read_sheet
-from subtools.text import read_lines
+from subtools.files.atomic import atomic_write, write_text
+from subtools.files.sheets import parse_number, read_sheet
+from subtools.files.text import read_lines
 
 COLUMNS = ("video_id", "frame_timestamp", *(f"entity_box_{c}" for c in ("x1", "y1", "x2", "y2")), "label", "entity_id")
 LABELS = ("NOT_SPEAKING", "SPEAKING_AUDIBLE", "SPEAKING_NOT_AUDIBLE")

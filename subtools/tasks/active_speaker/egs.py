@@ -11,7 +11,8 @@ from PIL import Image
 from subtools.audio.reader import AudioReader, ClipTable
 from subtools.egs.record import new_egs
 from subtools.errors import DataError, counted
-from subtools.files import absolute, digest, file_digest, write_json
+from subtools.files import absolute, digest, file_digest
+from subtools.files.records import write_json
 from subtools.jobs.named_files import named_files_digest
 from subtools.jobs.utterance_jobs import JobOptions, map_utterances
 from subtools.jobs.worker import Outputs, Worker

@@ -8,9 +8,9 @@ import numpy as np
 
 from subtools.audio.reader import AudioReader, Clip
 from subtools.errors import SubtoolsError, excerpt
+from subtools.files.text import read_lines
 from subtools.tasks.active_speaker.scenes import FPS, FRAMES, PLACES, STEP, Cast, Talker
 from subtools.tasks.active_speaker.videos import RATE, VIDEO_SUFFIXES
-from subtools.text import read_lines
 
 # GRID has no face boxes. This is where the first talker's face moves, from the nose to the chin, in 360 x 288.
 _FACE, _SIZE = (122, 176, 202, 256), 64

@@ -17,12 +17,14 @@ from subtools.audio.containers import open_container
 from subtools.audio.reader import AudioReader, Clip
 from subtools.corpora.corpus import safe_id
 from subtools.errors import SubtoolsError
-from subtools.files import absolute, atomic_write, read_json, scratch_directory
+from subtools.files import absolute
+from subtools.files.atomic import atomic_write, scratch_directory
+from subtools.files.guard import check_directory, protect
+from subtools.files.records import read_json
 from subtools.inference.workers import ModelUse
 from subtools.jobs.utterance_jobs import JobOptions
 from subtools.kaldi.archives import read_entries
 from subtools.kaldi.datadir import DataDir
-from subtools.outputs import check_directory, protect
 from subtools.tasks.active_speaker.annotations import AUDIBLE, SILENT, Track, write_tracks
 from subtools.tasks.active_speaker.detection import detect
 from subtools.tasks.active_speaker.egs import FACES, pack_faces, windows

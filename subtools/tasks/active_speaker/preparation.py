@@ -9,11 +9,13 @@ from pathlib import Path
 
 from subtools.corpora.guards import Overlap, keep_apart
 from subtools.errors import SubtoolsError
-from subtools.files import absolute, digest, file_digest, read_json, write_text
+from subtools.files import absolute, digest, file_digest
+from subtools.files.atomic import write_text
+from subtools.files.guard import move_aside
+from subtools.files.records import read_json
 from subtools.jobs.utterance_jobs import JobOptions, map_utterances
 from subtools.kaldi.datadir import SYNTHETIC, DataDir, check_generated_output, new_data_dir, retire, write_speakers
 from subtools.kaldi.tables import write_table
-from subtools.outputs import move_aside
 from subtools.tasks.active_speaker import annotations, grid
 from subtools.tasks.active_speaker.annotations import COMPOSED, TRUTH, Track, stamp
 from subtools.tasks.active_speaker.experiment import Experiment

@@ -8,7 +8,7 @@ import av
 import numpy as np
 
 from subtools.arrays import Array
-from subtools.files import atomic_write
+from subtools.files.atomic import atomic_write
 from subtools.tasks.active_speaker.annotations import AUDIBLE, INAUDIBLE, SILENT, Track, write_tracks
 from subtools.tasks.active_speaker.videos import RATE
 
@@ -57,7 +57,8 @@ def _write_film(path: Path, pictures: Array, sound: Array) -> None:
     with atomic_write(path, binary=True) as stream, av.open(stream, "w", "matroska") as film:
         video = film.add_stream("mpeg4", FPS, {"qmin": "2", "qmax": "3", "threads": "1"})
         audio = film.add_stream("flac", RATE, layout="mono")
-        assert isinstance(video, av.VideoStream) and isinstance(audio, av.AudioStream)
+        assert isinstance(video, av.VideoStream)
+        assert isinstance(audio, av.AudioStream)
         video.height, video.width = pictures.shape[1:]
         for picture in pictures:
             film.mux(video.encode(av.VideoFrame.from_ndarray(picture, "gray")))

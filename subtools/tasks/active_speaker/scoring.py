@@ -10,10 +10,10 @@ import numpy as np
 from subtools.arrays import Array
 from subtools.corpora.guards import require_rivals
 from subtools.errors import SubtoolsError, counted, first_few
-from subtools.files import atomic_write
-from subtools.inference.origin import read_origin
+from subtools.files.atomic import atomic_write
+from subtools.files.guard import protect
 from subtools.kaldi.archives import read_entries
-from subtools.outputs import protect
+from subtools.models.origin import read_origin
 from subtools.tasks.active_speaker.annotations import AUDIBLE, INAUDIBLE, PREDICTIONS, TRUTH, Track, read_tracks
 from subtools.tasks.active_speaker.experiment import ScoreSettings
 

@@ -10,7 +10,7 @@ from scipy.ndimage import gaussian_filter1d, median_filter
 from scipy.optimize import linear_sum_assignment
 
 from subtools.arrays import Array
-from subtools.installation import require
+from subtools.system.installation import require
 from subtools.tasks.active_speaker.annotations import Track
 
 FPS = 25

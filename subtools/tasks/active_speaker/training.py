@@ -11,11 +11,11 @@ from torch import Tensor
 from subtools.egs.loader import Batch, Loader
 from subtools.egs.record import read_record
 from subtools.errors import SubtoolsError
+from subtools.models import weights
 from subtools.tasks.active_speaker.examples import Windows
 from subtools.tasks.active_speaker.experiment import Experiment
 from subtools.tasks.active_speaker.model import LoCoNet, speaking_probability
 from subtools.tasks.active_speaker.scoring import average_precision
-from subtools.training import weights
 from subtools.training.group import Group
 from subtools.training.runs import Run
 from subtools.training.task import Task

@@ -13,7 +13,7 @@ from PIL import Image
 from subtools.audio.containers import open_container
 from subtools.audio.reader import AudioReader, Clip
 from subtools.errors import DataError
-from subtools.files import atomic_write
+from subtools.files.atomic import atomic_write
 from subtools.jobs.worker import Outputs, Worker
 from subtools.kaldi.datadir import DataDir
 from subtools.tasks.active_speaker.annotations import Track, read_tracks, stamp

@@ -13,12 +13,13 @@ from subtools.corpora.divisions import Source, own_parts
 from subtools.corpora.guards import keep_data_apart
 from subtools.corpora.layouts import import_corpus
 from subtools.errors import SubtoolsError, counted, excerpt
-from subtools.files import absolute, atomic_write, scratch_directory
+from subtools.files import absolute
+from subtools.files.atomic import atomic_write, scratch_directory
+from subtools.files.text import LEGACY, decode, read_lines, to_bytes
 from subtools.kaldi.datadir import AUDIO_SUFFIXES, DataDir, is_data_dir, retire
 from subtools.kaldi.dataops import subsets
 from subtools.kaldi.tables import write_table
 from subtools.tasks.asr.experiment import Experiment
-from subtools.text import LEGACY, decode, read_lines, to_bytes
 
 log = logging.getLogger(__name__)
 

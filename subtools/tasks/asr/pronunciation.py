@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import Any
 
-from subtools.installation import require
+from subtools.system.installation import require
 
 _AMOUNT = r"[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?"
 _NUMBER = re.compile(rf"(?<![a-z0-9]){_AMOUNT}(st|nd|rd|th)?(?![a-z0-9])")

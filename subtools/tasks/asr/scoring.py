@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from subtools.errors import SubtoolsError, counted, excerpt, first_few
-from subtools.inference.origin import read_origin
+from subtools.files.text import fields
 from subtools.kaldi.tables import read_rows, read_table
+from subtools.models.origin import read_origin
 from subtools.tasks.asr.edits import count_edits, total
-from subtools.text import fields
 
 log = logging.getLogger(__name__)
 

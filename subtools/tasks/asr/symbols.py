@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Self
 
 from subtools.errors import SubtoolsError, excerpt
-from subtools.files import atomic_write
+from subtools.files.atomic import atomic_write
+from subtools.files.text import LEGACY, decode, fields, read_lines, to_bytes
 from subtools.tasks.asr.pronunciation import guess, written_out
-from subtools.text import LEGACY, decode, fields, read_lines, to_bytes
 
 SYMBOLS = "word_index_dict.txt"
 SPECIAL = ("<pad>", "<sos>", "<eos>", "<unk>", " ")

@@ -13,14 +13,14 @@ from subtools.arrays import Array
 from subtools.audio.reader import AudioReader, Clip
 from subtools.errors import DataError, SubtoolsError, first_few
 from subtools.features.spectrogram import Spectrogram, SpectrogramSettings
-from subtools.files import atomic_write, write_text
+from subtools.files.atomic import atomic_write, write_text
+from subtools.files.guard import note_input, protect
+from subtools.files.text import read_text
 from subtools.inference.workers import ModelUse
-from subtools.outputs import note_input, protect
 from subtools.tasks.asr import ctc
 from subtools.tasks.asr.egs import fitted, speller_of
 from subtools.tasks.asr.experiment import Experiment
 from subtools.tasks.asr.symbols import MARKS, SPACE, SYMBOLS, UNKNOWN, Symbols
-from subtools.text import read_text
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +95,7 @@ class Transcriber:
         """Log posteriors [frames / 2, symbols], and the recording's seconds."""
         import torch
 
-        from subtools.training.tf32 import exact_float32
+        from subtools.nnet.tf32 import exact_float32
 
         note_input(audio)
         with AudioReader(self._features.rate) as reader:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from subtools.errors import DataError, SubtoolsError
-from subtools.text import decode, read_text, to_bytes
+from subtools.files.text import decode, read_text, to_bytes
 
 RECORDS = "utt2json"
 CLASSES = "classes.json"  # name to index

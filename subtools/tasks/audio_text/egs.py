@@ -18,19 +18,22 @@ from subtools.egs.record import new_egs
 from subtools.egs.shards import SIZES, Sample, ShardList, read_shard, write_shard
 from subtools.egs.tokenizing import TOKENIZER, save_tokenizer
 from subtools.errors import DataError, SubtoolsError
-from subtools.files import absolute, digest, file_digest, locked, new_directory, write_json
-from subtools.hub import from_hub
+from subtools.files import absolute, digest, file_digest
+from subtools.files.atomic import new_directory
+from subtools.files.locks import locked
+from subtools.files.records import write_json
+from subtools.files.text import to_bytes
 from subtools.jobs.utterance_jobs import JobOptions, map_utterances
 from subtools.jobs.worker import Outputs, Worker
 from subtools.kaldi.datadir import DataDir, new_data_dir, table_names
 from subtools.kaldi.dataops import subset
 from subtools.kaldi.skips import known_skips, report_skips, skip_list
 from subtools.kaldi.tables import read_table
+from subtools.models.hub import from_hub
 from subtools.tasks.audio_text.captions import CLASSES, LABELLED, RECORDS, Record, captions_of, parse_record, strings
 from subtools.tasks.audio_text.experiment import Experiment, TextSettings
 from subtools.tasks.audio_text.shard_lists import SHARDS, write_shard_list
 from subtools.tasks.audio_text.sounds import HDF5, Sounds, as_flac, open_hdf5
-from subtools.text import to_bytes
 
 TEXT_ENCODER = "text_encoder"  # in config/: a pretrained one's design, so that a model opens without the hub
 _SAMPLED = 20_000  # clips whose captions make the vocabulary

@@ -11,12 +11,12 @@ from subtools.corpora.guards import require_classes, require_rivals
 from subtools.egs.tokenizing import TextEncoder
 from subtools.errors import DataError, SubtoolsError
 from subtools.inference.foreign_files import make_way
-from subtools.inference.origin import read_origin
 from subtools.inference.workers import ModelUse, ModelWorker, apply_model
 from subtools.jobs.utterance_jobs import JobOptions
 from subtools.jobs.worker import Outputs
 from subtools.kaldi.archives import read_entries
 from subtools.kaldi.datadir import DataDir
+from subtools.models.origin import read_origin
 from subtools.tasks.audio_text.captions import RECORDS, captions_of, classes_in, parse_record, sentence, strings
 from subtools.tasks.audio_text.examples import Views
 from subtools.tasks.audio_text.experiment import Experiment

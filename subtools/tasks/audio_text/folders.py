@@ -11,14 +11,14 @@ from tqdm import tqdm
 from subtools.arrays import Array
 from subtools.corpora.recordings import named_recordings
 from subtools.errors import DataError, SubtoolsError, counted
+from subtools.files.sheets import read_sheet
+from subtools.files.text import LEGACY
 from subtools.inference.workers import ModelUse
-from subtools.sheets import read_sheet
 from subtools.tasks.audio_text.captions import read_classes, sentence
 from subtools.tasks.audio_text.embedding import embed_sentences, open_model
 from subtools.tasks.audio_text.examples import Views
 from subtools.tasks.audio_text.experiment import Experiment
 from subtools.tasks.audio_text.sounds import sound_in
-from subtools.text import LEGACY
 
 if TYPE_CHECKING:
     from subtools.tasks.audio_text.model import Clap
@@ -77,7 +77,7 @@ def _embedded(use: ModelUse, model: "Clap", files: dict[str, Path]) -> Iterator[
     """Embed each readable file. Without fusion, a long one is covered by windows of the model's length."""
     import torch
 
-    from subtools.training.tf32 import exact_float32
+    from subtools.nnet.tf32 import exact_float32
 
     experiment, bad = use.experiment(Experiment), 0
     views, rate = Views(experiment), experiment.features.rate

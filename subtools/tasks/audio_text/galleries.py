@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from subtools.corpora.corpus import Corpus, safe_id
 from subtools.errors import SubtoolsError
-from subtools.files import read_json
+from subtools.files.records import read_json
 from subtools.tasks.audio_text.captions import CLASSES, LABELLED
 from subtools.tasks.audio_text.sources import with_classes
 

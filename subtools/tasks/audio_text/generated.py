@@ -9,7 +9,7 @@ import soundfile
 from subtools.arrays import Array
 from subtools.audio.effects import mix, power
 from subtools.corpora.corpus import Corpus
-from subtools.files import atomic_write
+from subtools.files.atomic import atomic_write
 from subtools.kaldi.datadir import SYNTHETIC
 from subtools.tasks.audio_text.sources import corpus_of, with_classes
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from subtools.corpora.corpus import Corpus, audio_files, stem
 from subtools.corpora.guards import part_of
 from subtools.errors import SubtoolsError, counted, first_few
-from subtools.sheets import column_name, read_sheet
+from subtools.files.sheets import column_name, read_sheet
 from subtools.tasks.audio_text import sources
 from subtools.tasks.audio_text.captions import Record, from_labels
 from subtools.tasks.audio_text.experiment import CorpusSettings

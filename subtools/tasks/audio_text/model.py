@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from subtools.egs.tokenizing import TextEncoder
 from subtools.errors import SubtoolsError, suggestion
-from subtools.hub import from_hub
+from subtools.models.hub import from_hub
 from subtools.nnet.attention import Layer
 from subtools.nnet.encoders import build_network
 from subtools.tasks.audio_text.egs import TEXT_ENCODER

@@ -14,10 +14,13 @@ from subtools.corpora.corpus import Corpus, safe_id
 from subtools.corpora.guards import keep_apart, keep_data_apart, official_parts, require_classes
 from subtools.egs.shards import read_shard
 from subtools.errors import DataError, SubtoolsError, counted
-from subtools.files import absolute, atomic_write, locked, write_json
+from subtools.files import absolute
+from subtools.files.atomic import atomic_write
+from subtools.files.guard import move_aside
+from subtools.files.locks import locked
+from subtools.files.records import write_json
 from subtools.kaldi.datadir import SYNTHETIC, DataDir, check_generated_output, new_data_dir, retire
 from subtools.kaldi.tables import write_table
-from subtools.outputs import move_aside
 from subtools.settings import one_or_more
 from subtools.tasks.audio_text import galleries, sources
 from subtools.tasks.audio_text.captions import CLASSES, LABELLED, RECORDS, read_classes

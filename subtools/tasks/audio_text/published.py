@@ -7,13 +7,14 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from subtools.errors import SubtoolsError, first_few
-from subtools.files import absolute, new_directory, write_text
-from subtools.hub import from_hub
-from subtools.installation import __version__
+from subtools.files import absolute
+from subtools.files.atomic import new_directory, write_text
+from subtools.models.directory import ModelDir
+from subtools.models.hub import from_hub
 from subtools.settings import to_yaml, validated
+from subtools.system.installation import __version__
 from subtools.tasks.audio_text.egs import save_text_design
 from subtools.tasks.audio_text.experiment import Experiment
-from subtools.training.modeldir import ModelDir
 
 _HUB = "hf:"
 _NAMES = {
@@ -48,7 +49,7 @@ def import_clap(source: str, out: Path) -> None:
     if not source.startswith(_HUB) and not Path(source, "config.json").is_file():
         raise SubtoolsError(f"{source} is no folder with a config.json; name a model of the hub as {_HUB}owner/name")
     name = source.removeprefix(_HUB) if source.startswith(_HUB) else str(absolute(source))
-    from subtools.training import weights
+    from subtools.models import weights
 
     with new_directory(out) as folder:
         with from_hub(name) as transformers:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from subtools.arrays import Array
-from subtools.backend.ranking import ranks_of, recalls
+from subtools.metrics.ranking import ranks_of, recalls
 
 _BLOCK = 256  # queries
 

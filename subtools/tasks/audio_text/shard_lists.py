@@ -12,7 +12,8 @@ import numpy as np
 from subtools.corpora.guards import Overlap, keep_apart
 from subtools.egs.shards import SIZES, expand, read_shard
 from subtools.errors import DataError, SubtoolsError, excerpt
-from subtools.files import read_json, write_text
+from subtools.files.atomic import write_text
+from subtools.files.records import read_json
 from subtools.settings import one_or_more
 from subtools.tasks.audio_text.experiment import CorpusSettings
 from subtools.tasks.audio_text.galleries import set_names

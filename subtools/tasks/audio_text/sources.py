@@ -11,11 +11,11 @@ import numpy as np
 from subtools.corpora.corpus import Corpus, audio_files, distinct_ids, find_listed, stem
 from subtools.errors import SubtoolsError, excerpt
 from subtools.files import absolute
-from subtools.sheets import column_name, read_sheet
+from subtools.files.sheets import column_name, read_sheet
+from subtools.files.text import decode, from_bytes, to_bytes
 from subtools.tasks.audio_text.captions import CLASSES, LABELLED, RECORDS, Record, from_labels, read_classes
 from subtools.tasks.audio_text.experiment import CorpusSettings
 from subtools.tasks.audio_text.sounds import HDF5, open_hdf5
-from subtools.text import decode, from_bytes, to_bytes
 
 AUDIO_COLUMNS = ("filepath", "path", "audio", "audiopath", "filename", "file", "wav")
 _INDEX_COLUMNS = ("audio_name", "hdf5_path", "index_in_hdf5", "target")

@@ -16,8 +16,9 @@ from subtools.egs.shards import ShardList
 from subtools.egs.streaming import ShardSource
 from subtools.egs.tokenizing import TextEncoder
 from subtools.errors import SubtoolsError
-from subtools.hub import from_hub
 from subtools.kaldi.datadir import DataDir
+from subtools.models import weights
+from subtools.models.hub import from_hub
 from subtools.tasks.audio_text.egs import TEXT_ENCODER
 from subtools.tasks.audio_text.embedding import embed_sentences
 from subtools.tasks.audio_text.examples import Pairs, TablePairs
@@ -26,7 +27,6 @@ from subtools.tasks.audio_text.model import MAX_LOG_SCALE, Clap
 from subtools.tasks.audio_text.published import clap_weights
 from subtools.tasks.audio_text.retrieval import retrieval
 from subtools.tasks.audio_text.shard_lists import SHARDS
-from subtools.training import weights
 from subtools.training.group import Group
 from subtools.training.runs import Run
 from subtools.training.task import Progress, Task

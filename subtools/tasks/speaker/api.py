@@ -14,16 +14,16 @@ from subtools.backend.backend import MANIFEST, Backend
 from subtools.backend.scoring import Scorer
 from subtools.backend.vectors import Vectors
 from subtools.errors import SubtoolsError
-from subtools.tasks.speaker import recordings
-from subtools.tasks.speaker.description import ModelDescription
 from subtools.tasks.speaker.diarizing.result import Diarization
-from subtools.tasks.speaker.embedding import RecordingEmbedder, speech_seconds
-from subtools.tasks.speaker.opening import open_embedder
+from subtools.tasks.speaker.model import recordings
+from subtools.tasks.speaker.model.description import ModelDescription
+from subtools.tasks.speaker.model.embedding import RecordingEmbedder, speech_seconds
+from subtools.tasks.speaker.model.recordings import Audio
+from subtools.tasks.speaker.model.runtime import open_embedder
 from subtools.tasks.speaker.published import resolve_model
-from subtools.tasks.speaker.recordings import Audio
 
 if TYPE_CHECKING:
-    from subtools.tasks.speaker.enrollment import SpeakerStore
+    from subtools.tasks.speaker.recognition.enrollment import SpeakerStore
 
 log = logging.getLogger(__name__)
 

@@ -13,12 +13,12 @@ from subtools.egs.table import EgsDir
 from subtools.errors import SubtoolsError
 from subtools.features.frontend import Frontend
 from subtools.features.settings import FeatureSettings
+from subtools.models.directory import ModelDir
 from subtools.nnet.settings import LossSettings, ModelSettings, Position, StepSettings
 from subtools.nnet.trust import require_trust
 from subtools.settings import Settings, one_or_more, read_yaml, validated
 from subtools.tasks.speaker.published.cache import is_name, resolve_model
 from subtools.training.experiment import BaseExperiment
-from subtools.training.modeldir import ModelDir
 from subtools.training.settings import TransferSettings
 
 

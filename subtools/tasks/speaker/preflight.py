@@ -13,9 +13,9 @@ from subtools.corpora.layouts import detect_layout, sound_clips
 from subtools.errors import DataError, SubtoolsError
 from subtools.kaldi.datadir import DataDir, is_data_dir
 from subtools.kaldi.streams import Location
-from subtools.tasks.speaker.description import ModelDescription
+from subtools.models.directory import ModelDir
 from subtools.tasks.speaker.experiment import Experiment
-from subtools.training.modeldir import ModelDir
+from subtools.tasks.speaker.model.description import ModelDescription
 from subtools.training.preflight import Check, RunPlan, is_resumed
 
 log = logging.getLogger(__name__)
@@ -132,7 +132,7 @@ def _network(experiment: Experiment, plan: RunPlan) -> None:
         return
     if plan.corpus and (plan.corpus / "feats.scp").exists() and not (plan.corpus / "wav.scp").exists():
         return  # the experiment does not say what those features are
-    from subtools.tasks.speaker.rehearsal import rehearse
+    from subtools.tasks.speaker.training.dry_run import rehearse
 
     rehearse(experiment)
 

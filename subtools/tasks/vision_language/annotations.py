@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from subtools.corpora.corpus import safe_id
 from subtools.corpora.pickles import unpickle
 from subtools.errors import SubtoolsError
+from subtools.files.text import LEGACY, read_lines, read_text
 from subtools.tasks.vision_language.task_file import TaskEntry
-from subtools.text import LEGACY, read_lines, read_text
 
 CAPTIONS = "captions_all_json.json"
 

@@ -11,8 +11,8 @@ import lmdb
 import numpy as np
 
 from subtools.arrays import Array
-from subtools.files import atomic_write, write_text
-from subtools.outputs import move_aside
+from subtools.files.atomic import atomic_write, write_text
+from subtools.files.guard import move_aside
 from subtools.tasks.vision_language.experiment import SyntheticSettings
 
 _THINGS = ("cat", "dog", "cup", "book", "lamp", "chair", "ball", "plant")

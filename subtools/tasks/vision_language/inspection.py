@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from subtools.errors import SubtoolsError
-from subtools.files import atomic_write
+from subtools.files.atomic import atomic_write
 from subtools.kaldi.datadir import DataDir
 from subtools.tasks.vision_language.examples import Grounding, feature_width
 from subtools.tasks.vision_language.regions import RegionReader

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from subtools.arrays import Array
-from subtools.backend.ranking import ranks_of, recalls
 from subtools.corpora.guards import require_classes, require_rivals
 from subtools.errors import DataError, SubtoolsError
 from subtools.inference.foreign_files import make_way
-from subtools.inference.origin import read_origin
 from subtools.inference.workers import ModelUse, ModelWorker, apply_model
 from subtools.jobs.utterance_jobs import JobOptions
 from subtools.jobs.worker import Outputs
 from subtools.kaldi.archives import read_entries
 from subtools.kaldi.datadir import DataDir, group_by_speaker, is_data_dir
 from subtools.kaldi.tables import read_rows, read_table, write_rows
+from subtools.metrics.ranking import ranks_of, recalls
+from subtools.models.origin import read_origin
 from subtools.tasks.vision_language.examples import Grounding, Retrieval, feature_width, image_inputs
 from subtools.tasks.vision_language.experiment import Experiment
 from subtools.tasks.vision_language.preparation import CLEANED

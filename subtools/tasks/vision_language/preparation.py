@@ -12,7 +12,9 @@ from subtools.corpora.pickles import unpickle
 from subtools.egs.record import new_egs
 from subtools.egs.tokenizing import TOKENIZER, save_tokenizer
 from subtools.errors import SubtoolsError, counted
-from subtools.files import absolute, digest, file_digest, scratch_directory, write_json, write_text
+from subtools.files import absolute, digest, file_digest
+from subtools.files.atomic import scratch_directory, write_text
+from subtools.files.records import write_json
 from subtools.jobs.utterance_jobs import JobOptions
 from subtools.kaldi.archives import entry_shape, read_entry
 from subtools.kaldi.datadir import SYNTHETIC, DataDir, install_tables, is_data_dir, new_data_dir, retire, write_speakers

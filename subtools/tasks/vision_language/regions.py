@@ -13,7 +13,9 @@ from subtools.arrays import Array
 from subtools.corpora.corpus import safe_id
 from subtools.corpora.pickles import unpickle
 from subtools.errors import DataError, SubtoolsError
-from subtools.files import digest, locked, read_json, write_json
+from subtools.files import digest
+from subtools.files.locks import locked
+from subtools.files.records import read_json, write_json
 from subtools.jobs.utterance_jobs import JobOptions, map_utterances
 from subtools.jobs.worker import Outputs, Worker
 from subtools.kaldi.archives import read_entry

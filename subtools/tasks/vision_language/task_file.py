@@ -10,7 +10,8 @@ import yaml
 from pydantic import BeforeValidator, Field, model_validator
 
 from subtools.errors import SubtoolsError, suggestion
-from subtools.files import absolute, write_text
+from subtools.files import absolute
+from subtools.files.atomic import write_text
 from subtools.settings import Settings, read_yaml, validated
 
 log = logging.getLogger(__name__)

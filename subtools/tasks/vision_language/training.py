@@ -11,14 +11,14 @@ from torch import Tensor
 from subtools.egs.loader import Batch, Loader
 from subtools.egs.record import read_record
 from subtools.errors import SubtoolsError
-from subtools.hub import from_hub
 from subtools.kaldi.datadir import DataDir
+from subtools.models import weights
+from subtools.models.hub import from_hub
 from subtools.tasks.vision_language.examples import Grounding, Retrieval, Sentences, feature_width
 from subtools.tasks.vision_language.experiment import Experiment
 from subtools.tasks.vision_language.model import INPUTS, Vilbert, from_bert
 from subtools.tasks.vision_language.regions import RegionReader
 from subtools.tasks.vision_language.task_file import TASKS, TaskEntry, read_tasks
-from subtools.training import weights
 from subtools.training.group import Group
 from subtools.training.multitask import MultiTask
 from subtools.training.runs import Run

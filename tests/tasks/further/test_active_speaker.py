@@ -87,7 +87,9 @@ def test_annotations_as_a_spreadsheet_saves_them(separator, encoding):
     text = "\r\n".join(row("e", time) for time in (1.5, 1.25)).replace(",", separator)
     Path("a.csv").write_bytes((text.replace(".", ",") if separator == ";" else text).encode(encoding))
     track = read_tracks([Path("a.csv")])["e"]
-    assert track.times.tolist() == [1.25, 1.5] and track.boxes[0].tolist() == [0.5, 0, 1, 1] and track.fps == 4
+    assert track.times.tolist() == [1.25, 1.5]
+    assert track.boxes[0].tolist() == [0.5, 0, 1, 1]
+    assert track.fps == 4
 
 
 @pytest.mark.parametrize(
@@ -102,7 +104,8 @@ def test_annotations_as_a_spreadsheet_saves_them(separator, encoding):
 def test_a_malformed_row_is_named(line, fault):
     write_lines("ava/train.csv", [row("e", 1), line])
     write_lines("ava/val.csv", [row("f", 1, video="w")])
-    assert "train.csv:2: " in (said := refusal("prepare-faces", "--corpus", "ava", "data")) and fault in said
+    assert "train.csv:2: " in (said := refusal("prepare-faces", "--corpus", "ava", "data"))
+    assert fault in said
 
 
 def test_faces_and_sound_are_cut_at_their_times_and_context_is_aligned():
@@ -111,19 +114,24 @@ def test_faces_and_sound_are_cut_at_their_times_and_context_is_aligned():
     video = "-5KQ66BBWC4"
     key = f"{video}_0900:a"
     face = np.asarray(Image.open(f"data/prepared/clips_videos/train/{video}/{key}/12.40.jpg").convert("L"))
-    assert face.shape == (32, 32) and np.median(face) == pytest.approx(4 * 310 % 240, abs=1.5)
+    assert face.shape == (32, 32)
+    assert np.median(face) == pytest.approx(4 * 310 % 240, abs=1.5)
     sound, rate = soundfile.read(f"data/prepared/clips_audios/train/{video}/{key}.wav", dtype="int16")
-    assert rate == 16000 and sound.tolist() == (np.arange(300 * 640, 350 * 640) // 16).tolist()
+    assert rate == 16000
+    assert sound.tolist() == (np.arange(300 * 640, 350 * 640) // 16).tolist()
     entities, times = (
         json.loads(Path(f"data/prepared/csv/train_{kind}.json").read_text()) for kind in ("entity", "ts")
     )
-    assert entities[video][key]["12.4"] == 1 and times[video]["12.4"] == [key, f"{video}_0900:c"]
+    assert entities[video][key]["12.4"] == 1
+    assert times[video]["12.4"] == [key, f"{video}_0900:c"]
     assert lines("egs/train.windows")[:2] == [f"{key} 0 25", f"{key} 25 50"]
 
     tracks = Tracks(DataDir(Path("data/train")), experiment(TASK))
     window = tracks.window(key, range(50))
-    assert window["audio"].shape == (1, 200, 64) and window["masks"].sum(1).tolist() == [50, 30, 30]
-    assert window["masks"][1].tolist() == [False] * 20 + [True] * 30 and not window["faces"][1, :20].any()
+    assert window["audio"].shape == (1, 200, 64)
+    assert window["masks"].sum(1).tolist() == [50, 30, 30]
+    assert window["masks"][1].tolist() == [False] * 20 + [True] * 30
+    assert not window["faces"][1, :20].any()
     np.testing.assert_allclose(window["faces"][1, 20:], window["faces"][0, 20:], atol=1)
     assert tracks.context(key, tracks.times[key][:20], np.random.default_rng(0)) == [f"{video}_0900:c"] * 2
 
@@ -141,9 +149,8 @@ def test_the_prepared_layout_is_read_in_place_and_missing_files_are_named():
     assert all((faces[key] == matrix).all() for key, matrix in arrays("data/val/feats.scp").items())
     train(TASK)
     run_tool("detect-speakers", "--nj", 1, "--max-bad", 0.3, "model", "data/val", "out")
-    assert (
-        len(lines("out/predictions.csv")) == 110 and lines("out/predictions.csv")[0].split(",")[6] == "SPEAKING_AUDIBLE"
-    )
+    assert len(lines("out/predictions.csv")) == 110
+    assert lines("out/predictions.csv")[0].split(",")[6] == "SPEAKING_AUDIBLE"
     assert "lack 1 track: test_train1_0900:d" in refusal("score-faces", "out")
     assert "audio_head_mAP" in run_tool("score-faces", "--set", "score.allow_missing=true", "out").out
     assert Image.open("out/pictures/test_train1.png").width == 1000
@@ -160,11 +167,13 @@ def test_avas_val_is_scored_and_its_test_is_not_and_neither_needs_a_training_set
     assert "share 1 video (test_train1)" in refusal(*prepare)
     shutil.rmtree("ava/ava_activespeaker_train_v1.0")
     assert "test is left out" in run_tool(*prepare).err
-    assert set(table("data/val/utt2spk").values()) == {"test_train1"} and not Path("data/train").exists()
+    assert set(table("data/val/utt2spk").values()) == {"test_train1"}
+    assert not Path("data/train").exists()
     run_tool("pack-faces", *options(TASK), "--nj", 1, "data/val")
     run_tool("detect-speakers", "--nj", 1, untrained(TASK), "data/val", "out")
     figures = json.loads(run_tool("score-faces", "--json", "out").out)["results"]["out"]
-    assert figures["chance"] == 50 and figures["mAP"] < 90
+    assert figures["chance"] == 50
+    assert figures["mAP"] < 90
 
     (withheld,) = Path("ava").glob("*2019/*.csv")
     write_lines("found.csv", [f"{line},0.5" for line in lines(withheld)])
@@ -190,18 +199,19 @@ def test_neither_padding_nor_absent_faces_change_a_prediction():
     alone = model(audio[:1, :, :44], faces[:1, :, :11] * masks[:1, :, :11, None, None], masks[:1, :, :11])
     torch.testing.assert_close(model(audio, faces, masks)[:, 0][:, masks[0]], alone[:, 0][:, masks[0, :, :11]])
     others = model(audio.flip(0), faces, masks)
-    assert torch.equal(others[4], model(audio, faces, masks)[4]) and not torch.equal(
-        others[0, 1], model(audio, faces, masks)[0, 1]
-    )
+    assert torch.equal(others[4], model(audio, faces, masks)[4])
+    assert not torch.equal(others[0, 1], model(audio, faces, masks)[0, 1])
 
 
 def test_augmentation_moves_all_frames_of_a_track_alike():
     ramp = np.tile(np.arange(16, dtype=np.float32), (3, 16, 1))
     results = [warped(ramp, np.random.default_rng(seed)) for seed in range(40)]
     slopes = {(round(float(x[0, 8, 8] - x[0, 8, 7]), 3), round(float(x[0, 8, 8] - x[0, 7, 8]), 3)) for x in results}
-    assert all((x == x[0]).all() for x in results) and {(1, 0), (-1, 0)} < slopes
+    assert all((x == x[0]).all() for x in results)
+    assert {(1, 0), (-1, 0)} < slopes
     assert all(abs(across) >= 0.7 and abs(down) <= np.sin(np.radians(15)) for across, down in slopes)
-    assert any(0.7 < across < 0.95 for across, _ in slopes) and any(down for _, down in slopes)
+    assert any(0.7 < across < 0.95 for across, _ in slopes)
+    assert any(down for _, down in slopes)
 
 
 def test_grid_scenes_have_talking_faces_that_are_not_heard(shared):
@@ -215,7 +225,8 @@ def test_grid_scenes_have_talking_faces_that_are_not_heard(shared):
         "SPEAKING_AUDIBLE",
         "SPEAKING_NOT_AUDIBLE",
     }
-    assert "not AVA" in Path("data/test/composed").read_text() and len(table("data/test/utt2faces")) >= 4
+    assert "not AVA" in Path("data/test/composed").read_text()
+    assert len(table("data/test/utt2faces")) >= 4
 
 
 def test_tracks_bridge_gaps_and_end_at_a_cut():
@@ -230,7 +241,8 @@ def test_tracks_bridge_gaps_and_end_at_a_cut():
     tracks = find_tracks(pictures, "v", boxes)
     spans = {key: (round(25 * one.times[0]), len(one.times)) for key, one in tracks.items()}
     assert spans == {"v:1": (0, 45), "v:2": (0, 45), "v:3": (45, 14), "v:4": (45, 14)}
-    assert tracks["v:2"].boxes[22, 0] == pytest.approx(0.5 + 22 / 400, abs=0.01) and not tracks["v:1"].boxes[:, 0].any()
+    assert tracks["v:2"].boxes[22, 0] == pytest.approx(0.5 + 22 / 400, abs=0.01)
+    assert not tracks["v:1"].boxes[:, 0].any()
 
 
 def test_speakers_are_marked_in_a_video_of_two_real_faces(shared):
@@ -251,11 +263,13 @@ def test_speakers_are_marked_in_a_video_of_two_real_faces(shared):
     assert said.splitlines() == [f"two_of_us:{n}: seen from 0.00 to 0.80 s, speaking for 0.80 s" for n in (1, 2)]
     tracks = list(read_tracks([Path("two_of_us.speakers.csv")], scored=True).values())
     middles = [track.boxes[:, ::2].mean() for track in tracks]
-    assert middles == pytest.approx([0.25, 0.75], abs=0.05) and not np.allclose(tracks[0].scores, tracks[1].scores)
+    assert middles == pytest.approx([0.25, 0.75], abs=0.05)
+    assert not np.allclose(tracks[0].scores, tracks[1].scores)
     with av.open("two_of_us.speakers.mp4") as film:
         assert film.streams.audio[0].duration * film.streams.audio[0].time_base == pytest.approx(0.8, abs=0.1)
         pictures = [frame.to_ndarray(format="rgb24") for frame in film.decode(video=0)]
     red, green, _ = pictures[5][round(192 * tracks[0].boxes[5, 1::2].mean()), round(480 * tracks[0].boxes[5, 0]) + 1]
-    assert len(pictures) == 20 and green > 180 > red
+    assert len(pictures) == 20
+    assert green > 180 > red
     assert "found no face" in refusal("mark-speakers", "--min-face", 0.9, "untrained", "two of us.mp4", "out")
     assert "both pictures and sound" in refusal("mark-speakers", "untrained", write_audio("a.wav"), "out")

@@ -65,8 +65,10 @@ def test_the_alignment_is_the_best_of_all_paths(tokens):
 def test_english_is_spelled_by_the_dictionary():
     speller = Speller("english", write_lines("lexicon", [";;; mine", "Kaldi K AE1 L D IY0"]))
     assert "".join(speller("Twenty-one, caf\u00e9!")) == "TWEH1NTIY0 WAH1N , KAH0FEY1 !"
-    assert speller("21") == speller("twenty one") and speller("2nd") == speller("second")
-    assert "".join(speller("kaldi\u2019s \u4f60 <noise>")) == "KAE1LDIY0Z <unk> <unk>" and speller.unknown.total() == 2
+    assert speller("21") == speller("twenty one")
+    assert speller("2nd") == speller("second")
+    assert "".join(speller("kaldi\u2019s \u4f60 <noise>")) == "KAE1LDIY0Z <unk> <unk>"
+    assert speller.unknown.total() == 2
     for written, said in (
         ("$1.50 & 5%", "one dollar fifty cents and five percent"),
         ("R&D: $2.5 million, \u00a30.01", "r and d: two point five million dollars, one penny"),
@@ -74,7 +76,8 @@ def test_english_is_spelled_by_the_dictionary():
     ):
         assert speller(written) == speller(said)
     symbols = Symbols.english()
-    assert len(symbols) == 80 and symbols.encode([",", "?", "AA0", "ZH", "nothing", "<pad>"]) == [
+    assert len(symbols) == 80
+    assert symbols.encode([",", "?", "AA0", "ZH", "nothing", "<pad>"]) == [
         4,
         5,
         9,
@@ -85,7 +88,8 @@ def test_english_is_spelled_by_the_dictionary():
         4,
     ]
     symbols.write(Path("symbols"))
-    assert lines("symbols")[4:6] == ['" ",4', '",",5'] and Symbols.read(Path("symbols")).names == symbols.names
+    assert lines("symbols")[4:6] == ['" ",4', '",",5']
+    assert Symbols.read(Path("symbols")).names == symbols.names
     with pytest.raises(SubtoolsError, match="bad:2"):
         Symbols.read(write_lines("bad", ['"<pad>",0', '"<sos>"']))
 
@@ -106,7 +110,8 @@ def test_a_narrow_band_finds_the_alignment_of_the_whole_search_and_always_ends()
     assert (align(posteriors, tokens, band=20) == align(posteriors, tokens)).all()
     silence = np.log(np.tile([0.95, *[0.01] * 5], (len(path), 1)))  # in which the best path would never start
     spans = align(silence, tokens, band=20)
-    assert (spans[:, 1] > spans[:, 0]).all() and spans.max() <= len(path)
+    assert (spans[:, 1] > spans[:, 0]).all()
+    assert spans.max() <= len(path)
 
 
 def test_a_long_recording_is_cut_in_its_pauses():
@@ -129,7 +134,8 @@ def test_librispeech_keeps_its_parts_and_words_outside_the_dictionary_are_scored
     model = untrained("asr")
     write_lines(model / "config/units", ["english"])
     run_tool("decode-asr", "--nj", 1, model, "data/test", "out")
-    assert table("out/ref")["3-7-0000"] == "F IH0 T S UW1 TH" and scored("out")["error_rate"] > 80
+    assert table("out/ref")["3-7-0000"] == "F IH0 T S UW1 TH"
+    assert scored("out")["error_rate"] > 80
 
 
 @pytest.mark.parametrize("corpus", [".", "LJSpeech-1.1", "LJSpeech-1.1/metadata.csv"])
@@ -140,7 +146,8 @@ def test_ljspeech_gives_its_normalised_transcripts(corpus):
     write_lines("LJSpeech-1.1/metadata.csv", [*rows, "LJ001-0009|M\u00fcller|"])
     run_tool("prepare-asr", "--corpus", corpus, "data")
     parts = [table(f"data/{part}/text") for part in ("train", "dev", "test")]
-    assert [*map(len, parts)] == [8, 1, 1] and Path(*table("data/test/wav.scp").values()).is_file()
+    assert [*map(len, parts)] == [8, 1, 1]
+    assert Path(*table("data/test/wav.scp").values()).is_file()
     assert {text for part in parts for text in part.values()} == {'"In some year, he said', "M\u00fcller"}
 
 
@@ -173,15 +180,18 @@ def test_lists_with_characters_run_to_a_word_error_rate():
     Path("0.wav").unlink()
     changes = "text.units=characters", "max_bad=0.2"
     assert "0.wav" in make_egs("asr", *changes, corpus="Data")
-    assert list(table("data/test/text")) == ["1-12", "1-13", "1-14"] and len(lines("data/dev/text")) == 1
+    assert list(table("data/test/text")) == ["1-12", "1-13", "1-14"]
+    assert len(lines("data/dev/text")) == 1
     train("asr", *changes)
     Path("data/test/feats.scp").unlink()  # so that it starts from the audio
     run_tool("decode-asr", "--nj", 1, "model", "data/test", "out")
-    assert table("out/ref.words")["1-12"] == "well known a" and table("out/ref")["1-12"] == "w e l l k n o w n a"
+    assert table("out/ref.words")["1-12"] == "well known a"
+    assert table("out/ref")["1-12"] == "w e l l k n o w n a"
     np.testing.assert_allclose(arrays("out/posteriors.scp")["1-12"].sum(1), 1, atol=1e-5)
     assert "word_error_rate" in scored("out")
     rows = [line.split() for line in lines("out/alignment.ctm") if line.startswith("1-12 ")]
-    assert "".join(row[4] for row in rows) == "wellknowna" and float(rows[-1][2]) + float(rows[-1][3]) < 0.32
+    assert "".join(row[4] for row in rows) == "wellknowna"
+    assert float(rows[-1][2]) + float(rows[-1][3]) < 0.32
 
     needs("praatio")
     from praatio import textgrid
@@ -203,7 +213,8 @@ def test_lists_with_characters_run_to_a_word_error_rate():
 def test_spoken_digits_keep_their_own_test_set(shared):
     run_tool("prepare-asr", "--corpus", shared / "data/fsdd.tar.gz", "data")
     takes = {name: {int(key.split("-")[2]) for key in table(f"data/{name}/text")} for name in ("train", "dev", "test")}
-    assert takes["test"] == set(range(5)) and min(takes["train"] | takes["dev"]) == 5
+    assert takes["test"] == set(range(5))
+    assert min(takes["train"] | takes["dev"]) == 5
     assert table("data/test/text")["theo-7-3"] == "seven"
     assert "--corpus that it came from" in refusal("prepare-asr", "data")
 
@@ -266,7 +277,8 @@ def test_it_learns_phones_and_their_true_times():
     train("asr", *changes)
     run_tool("decode-asr", "--nj", 1, "model", "data/test", "out")
     figures = scored("out")
-    assert figures["error_rate"] < 25 and figures["middles_inside_true_phone"] > 75
+    assert figures["error_rate"] < 25
+    assert figures["middles_inside_true_phone"] > 75
 
     needs("praatio")
     # All test utterances as one recording, which is longer than the network takes at a time.
@@ -280,6 +292,7 @@ def test_it_learns_phones_and_their_true_times():
     write_audio("all.wav", np.concatenate(list(sounds.values())))
     run_tool("align", "--text", " ".join(row[4] for row in rows * 2), "model", "all.wav", "times")
     errors = alignment_errors(write_lines("truth.ctm", truth), Path("times/all.ctm"))
-    assert errors["middles_inside_true_phone"] > 75 and errors["median_boundary_error_ms"] < 30
+    assert errors["middles_inside_true_phone"] > 75
+    assert errors["median_boundary_error_ms"] < 30
     heard = run_tool("transcribe", "model", "all.wav", "times").out.split()[1:]
     assert count_edits([row[4] for row in rows * 2], heard).rate < 30

@@ -83,13 +83,18 @@ def test_fusion_sees_the_whole_and_its_three_thirds():
     rising = (noise(7) * np.geomspace(0.001, 1, 7 * 16000)).astype(np.int16)
     views = Views(experiment(TASK))
     waveform, mels, longer = views(rising, np.random.default_rng(0))
-    assert longer and waveform.shape == (16000,) and mels.shape == (4, 51, 64)
-    assert mels[1].mean() < mels[2].mean() < mels[3].mean() and mels[0, -3:].mean() - mels[0, :3].mean() > 50
+    assert longer
+    assert waveform.shape == (16000,)
+    assert mels.shape == (4, 51, 64)
+    assert mels[1].mean() < mels[2].mean() < mels[3].mean()
+    assert mels[0, -3:].mean() - mels[0, :3].mean() > 50
     _, mels, longer = views(rising[:9000], None)
-    assert not longer and (mels == mels[0]).all()
+    assert not longer
+    assert (mels == mels[0]).all()
     cutting = Views(experiment(TASK, "audio.truncation=rand_trunc"))
     starts = {cutting(np.arange(20000, dtype=np.int16), np.random.default_rng(seed))[0][0] for seed in range(5)}
-    assert len(starts) == 5 and cutting(rising, None)[1].shape == (1, 51, 64)
+    assert len(starts) == 5
+    assert cutting(rising, None)[1].shape == (1, 51, 64)
 
 
 def test_shards_are_found_by_dataset_and_split_and_counted():
@@ -100,14 +105,18 @@ def test_shards_are_found_by_dataset_and_split_and_counted():
     write_shards("w/b/eval", [3], sizes=False)
     write_lines("w/b/balanced_train/__len__", [7])
     prepare("w")
-    assert list(listed("train").values()) == [3, 3, 1, 2, 2, 2, 1] and listed("dev") == {"a/valid/0.tar": 2}
+    assert list(listed("train").values()) == [3, 3, 1, 2, 2, 2, 1]
+    assert listed("dev") == {"a/valid/0.tar": 2}
     assert len(lines("data/test/wav.scp")) == 5
     prepare("w", "corpus.train_whole=b", "corpus.proportion=0.01")
-    assert len(listed("train")) == 1 and len(lines("data/test/wav.scp")) == 2
+    assert len(listed("train")) == 1
+    assert len(lines("data/test/wav.scp")) == 2
     prepare("w", "corpus.exclude_eval=a")
-    assert len(lines("data/test/wav.scp")) == 3 and not Path("data/dev/shards").exists()
+    assert len(lines("data/test/wav.scp")) == 3
+    assert not Path("data/dev/shards").exists()
     write_lines("w/b/balanced_train/__len__", [9])
-    assert "each is counted" in prepare("w", "corpus.datasets=b") and sum(listed("train").values()) == 7
+    assert "each is counted" in prepare("w", "corpus.datasets=b")
+    assert sum(listed("train").values()) == 7
     prepare("w/a/train/{0..1}.tar", "corpus.test=w/a/test")
     assert list(listed("train")) == ["a/train/0.tar", "a/train/1.tar"]
     assert "no dataset c" in prepare("w", "corpus.datasets=c", fails=True)
@@ -124,8 +133,10 @@ def test_remote_shards_train_and_bad_records_are_named():
     assert "mnt/0_1: it has no caption" in make_egs(TASK, *changes, corpus="near")
     assert "mnt/0_1: its JSON is malformed" in train(TASK, *changes)
     batch = next(task_of(TASK, *changes).train_loader.batches())
-    assert batch.tensors["original_rate"].tolist() == [48000] * 2 and batch.texts["file"][0].endswith(".flac")
-    assert batch.texts["caption"][0] in batch.texts["captions"][0] and len(batch.texts["captions"][0]) == 2
+    assert batch.tensors["original_rate"].tolist() == [48000] * 2
+    assert batch.texts["file"][0].endswith(".flac")
+    assert batch.texts["caption"][0] in batch.texts["captions"][0]
+    assert len(batch.texts["captions"][0]) == 2
     assert batch.tensors["waveform"].max() / 32767 == pytest.approx(0.25, abs=0.01)  # the mean of both channels
 
 
@@ -152,7 +163,8 @@ def test_caption_tables_as_people_save_them(separator, encoding):
     )
     prepare("t.csv", "corpus.dev_share=0")
     records = table("data/train/utt2json") | table("data/test/utt2json")
-    assert len(records) == 9 and json.loads(records["0"])["text"] == ["a caf\u00e9, loud", "n0", "again"]
+    assert len(records) == 9
+    assert json.loads(records["0"])["text"] == ["a caf\u00e9, loud", "n0", "again"]
 
 
 @pytest.mark.parametrize(
@@ -187,8 +199,10 @@ def test_an_hdf5_index_is_drawn_class_by_class():
     assert json.loads(table("data/train/utt2json")["Y4"])["text"][0] == "The sound of dog and rain."
     batches = list(task_of(TASK, *changes).train_loader.batches())
     tags, longer, mels = (torch.cat([batch.tensors[name] for batch in batches]) for name in ("tags", "longer", "mels"))
-    assert tags.sum(0).min() >= 8 and 0 < longer.sum() < len(longer)
-    assert not mels[~longer, 1:].any() and (mels[longer, 1] == mels[longer, 0]).all()
+    assert tags.sum(0).min() >= 8
+    assert 0 < longer.sum() < len(longer)
+    assert not mels[~longer, 1:].any()
+    assert (mels[longer, 1] == mels[longer, 0]).all()
     assert soundfile.info(next(iter(table("data/test/wav.scp").values()))).samplerate == 32000
 
 
@@ -207,7 +221,8 @@ def test_search_ranks_by_the_stored_embeddings():
     found = json.loads(run_tool("search-sounds", "--json", "model", "out", json.loads(record)["text"][2]).out)
     scores = {name: float(vector @ arrays("out/text.scp")[key][2]) for name, vector in audio.items()}
     assert {row["clip"]: row["score"] for row in found} == pytest.approx(scores, abs=1e-5)
-    assert found[0]["score"] == max(row["score"] for row in found) and Path(found[0]["file"]).is_file()
+    assert found[0]["score"] == max(row["score"] for row in found)
+    assert Path(found[0]["file"]).is_file()
     folder = json.loads(
         run_tool("search-sounds", "--json", "model", "data/audio/test", json.loads(record)["text"][2]).out
     )

@@ -69,7 +69,8 @@ def test_a_clap_gives_what_transformers_gives_and_is_fine_tuned_whole(fusion, mo
         row["clip"]: row for row in json.loads(run_tool("search-sounds", "--json", "clap", "sounds", prompts[0]).out)
     }
     scores = [found[name]["score"] for name in ("a_short", "b_long")]
-    assert scores == pytest.approx([cosines[0], cosines[1:].max()], abs=1e-3) and abs(scores[0] - scores[1]) > 0.01
+    assert scores == pytest.approx([cosines[0], cosines[1:].max()], abs=1e-3)
+    assert abs(scores[0] - scores[1]) > 0.01
     assert found["b_long"]["start"] == cosines[1:].argmax()
 
     write_lines("train/wav.scp", [f"{name[0]} {Path('sounds', name).absolute()}.wav" for name in sounds])
@@ -90,5 +91,6 @@ def test_a_clap_gives_what_transformers_gives_and_is_fine_tuned_whole(fusion, mo
 
 def test_what_is_no_clap_is_named():
     transformers.BertConfig().save_pretrained("bert")
-    assert "of the type bert" in refusal("import-clap", "bert", "model") and not Path("model").exists()
+    assert "of the type bert" in refusal("import-clap", "bert", "model")
+    assert not Path("model").exists()
     assert "hf:owner/name" in refusal("import-clap", "laion/clap-htsat-unfused", "model")

@@ -74,15 +74,16 @@ def audiocaps(name="Y{video}"):
 
 def test_esc50_is_split_by_its_folds_and_has_its_own_classes():
     prepare(esc50())
-    assert {file.name[0] for file in files("train")} == set("1234") and {file.name[0] for file in files("test")} == {
-        "5"
-    }
+    assert {file.name[0] for file in files("train")} == set("1234")
+    assert {file.name[0] for file in files("test")} == {"5"}
     assert list(json.loads(Path("data/test/classes.json").read_text())) == list(ESC_CLASSES.values())
     assert captions("test")["5-50014-A-14"][0] == "The sound of chirping birds."
     figures = scores_of_random_weights()["out"]
-    assert (figures["classes"], figures["clips"]) == (4, 8) and figures["zero_shot_accuracy"] <= 50
+    assert (figures["classes"], figures["clips"]) == (4, 8)
+    assert figures["zero_shot_accuracy"] <= 50
     prepare("ESC-50-master", "corpus.test_fold=all")
-    assert len(files("test")) == 40 and not Path("data/train/wav.scp").exists()
+    assert len(files("test")) == 40
+    assert not Path("data/train/wav.scp").exists()
     Path("ESC-50-master/meta/esc50.csv").unlink()
     assert "only the class audio" in prepare("ESC-50-master", fails=True)
 
@@ -93,7 +94,8 @@ def test_clotho_keeps_its_splits_and_its_captions():
         assert [file.parent.name for file in files(part) if file.is_file()] == [split] * 8
     assert captions("test")["Rain_light"] == [f"Of evaluation, Rain, light.wav says {n}." for n in range(5)]
     figures = scores_of_random_weights()["out"]
-    assert (figures["clips"], figures["captions"]) == (8, 40) and figures["text_to_audio_R@1"] < 40
+    assert (figures["clips"], figures["captions"]) == (8, 40)
+    assert figures["text_to_audio_R@1"] < 40
     assert "text_to_audio_R@10" not in figures  # which eight clips could not miss
     shutil.copy("clotho/development/development 0.wav", "clotho/evaluation/evaluation 3.wav")
     assert "share 1 recording (evaluation_3 = development_0)" in prepare("clotho", fails=True)
@@ -115,11 +117,13 @@ def test_audiocaps_finds_the_files_of_the_usual_downloaders(name):
 def test_each_test_set_is_a_gallery_of_its_own():
     prepare(audiocaps())
     alone = scores_of_random_weights()["out"]
-    assert alone["captions"] == 35 and alone["text_to_audio_R@1"] < 40
+    assert alone["captions"] == 35
+    assert alone["text_to_audio_R@1"] < 40
     prepare("audiocaps", f"corpus.test=[audiocaps,{clotho('evaluation')},{esc50()}]")
     results = scores_of_random_weights()
     assert results["out/audiocaps"] == pytest.approx(alone)
-    assert results["out/clotho"]["clips"] == 8 and results["out/ESC-50-master"]["classes"] == 4
+    assert results["out/clotho"]["clips"] == 8
+    assert results["out/ESC-50-master"]["classes"] == 4
     shutil.copy(ROOT / "tests/fixtures/sounds/sets.json", "data/test")  # format 1, which later releases must read
     stored = json.loads(run_tool("score-audio-text", "--json", "out").out)["results"]
     assert [(name, own["clips"], own.get("classes")) for name, own in stored.items()] == [
@@ -136,10 +140,12 @@ def test_a_test_set_is_prepared_without_a_training_set():
     )
     for corpus, count in ((clotho("evaluation"), 8), ("folders", 3), ("tables", 2)):
         prepare(corpus)
-        assert len(files("test")) == count and not Path("data/train").exists()
+        assert len(files("test")) == count
+        assert not Path("data/train").exists()
     run_tool("pack-audio-text", "--nj", 1, "data/test", "shards/test")
     prepare("shards")
-    assert len(lines("data/test/wav.scp")) == 2 and not Path("data/train").exists()
+    assert len(lines("data/test/wav.scp")) == 2
+    assert not Path("data/train").exists()
     Path("shards/train").symlink_to("test")
     assert "share 1 shard" in prepare("shards", fails=True)
 

@@ -42,9 +42,8 @@ def test_decoding_again_replaces_only_its_own_results():
     later = Path("out/origin.json").stat().st_mtime + 60
     os.utime(write_lines("out/ref", ["corrected"]), (later, later))
     run_tool(*decode)
-    assert [path.name for path in Path("out/.backup").glob("*/*")] == ["ref"] and backed_up("out/ref") == [
-        ["corrected"]
-    ]
+    assert [path.name for path in Path("out/.backup").glob("*/*")] == ["ref"]
+    assert backed_up("out/ref") == [["corrected"]]
 
     shutil.copy("out/posteriors.scp", "data/test/feats.scp")
     assert "also the source of entries" in refusal(*decode)
@@ -55,7 +54,8 @@ def test_egs_are_not_made_on_top_of_their_input():
     write_lines("listed/shards", [f"{Path('egs/train/0.tar').absolute()}\t4"])
     for source in ("egs/train", "listed"):
         assert "is also an input" in refusal("make-audio-text-egs", *options("audio_text"), source, "egs")
-    assert Path("egs/train/0.tar").is_file() and Path("egs/egs.json").is_file()
+    assert Path("egs/train/0.tar").is_file()
+    assert Path("egs/egs.json").is_file()
 
 
 def test_the_lexicon_of_the_egs_may_be_used_to_make_them_again():

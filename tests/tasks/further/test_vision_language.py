@@ -88,22 +88,26 @@ def test_samples_of_the_real_formats():
     pools = {"train_image_list": [1, 2, 3, 4], "train_hard_pool": np.array([[0, 3], [1, 2], [2, 1], [3, 0]], float)}
     Path("hard_negative.pkl").write_bytes(pickle.dumps(pools))
     said = make_egs(TASK, corpus=corpus())
-    assert "TASK1 (VQA), " in said and "TASK10: left out 1 sentence" in said
+    assert "TASK1 (VQA), " in said
+    assert "TASK10: left out 1 sentence" in said
     assert [list(table(path)) for path in sorted(Path("data/regions").glob("*/feats.scp"))] == [[*"123456"], [*"1234"]]
     assert arrays("data/TASK10/train/feats.scp")["2-001"][0].tolist() == [0, 0, 200, 100, 3.5, 3.5, 3.5]
     tasks = task_of(TASK, "loader.shuffle=false").tasks
     trained, valid = (
         next(loader.batches()).tensors for loader in (tasks["task10"].train_loader, tasks["task10"].valid_loader)
     )
-    assert trained["target"][0].tolist() == [0, 0, 1, 1] and valid["target"][0].tolist() == [0, 0, 1, 0.5]
+    assert trained["target"][0].tolist() == [0, 0, 1, 1]
+    assert valid["target"][0].tolist() == [0, 0, 1, 0.5]
     np.testing.assert_allclose(
         valid["locations"][0, :2], [[0, 0, 1, 1, 1], [0, 0, 0.095, 0.19, 0.095 * 0.19]], atol=1e-6
     )
     batch = next(tasks["task8"].train_loader.batches())
     images, tokens = batch.tensors["features"][0, :, 1, 0], batch.tensors["tokens"][0]
     vocabulary = json.loads(Path("egs/config/tokenizer.json").read_text())["model"]["vocab"]
-    assert batch.texts["image_id"][0] == "1" and (images == 1).tolist() == [True, True, False, True]
-    assert tokens[[0, 2, 3], 2].tolist() == [vocabulary[word] for word in "114"] and tokens[1, 2] != vocabulary["1"]
+    assert batch.texts["image_id"][0] == "1"
+    assert (images == 1).tolist() == [True, True, False, True]
+    assert tokens[[0, 2, 3], 2].tolist() == [vocabulary[word] for word in "114"]
+    assert tokens[1, 2] != vocabulary["1"]
 
 
 def test_tasks_train_together_and_are_evaluated_on_any_split():
@@ -114,7 +118,8 @@ def test_tasks_train_together_and_are_evaluated_on_any_split():
     rows = log_rows("model")[:6]
     assert [float(row["lr"]) for row in rows] == [4e-5 if row["train_task10_loss"] else 2e-5 for row in rows]
     assert [bool(row["train_task8_acc"]) for row in rows] == [True, False, True, True, False, True]
-    assert rows[-1]["valid_task8_acc"] and rows[-1]["valid_task10_acc"]
+    assert rows[-1]["valid_task8_acc"]
+    assert rows[-1]["valid_task10_acc"]
     for split in ("val", "train", "testA", "trans", "captions"):
         run_tool("predict-regions", "--nj", 1, "--split", split, "model", "data", split)
     found = results("val", "train", "testA", "trans", "captions")
@@ -126,7 +131,8 @@ def test_tasks_train_together_and_are_evaluated_on_any_split():
     }
     scores = arrays("train/TASK8/scores.scp")
     ranks = [1 + list(np.argsort(-row)).index(int(key[0]) - 1) for key, row in scores.items()]
-    assert found["TASK8 train"]["mean_rank"] == np.mean(ranks) and "R@5" not in found["TASK8 train"]
+    assert found["TASK8 train"]["mean_rank"] == np.mean(ranks)
+    assert "R@5" not in found["TASK8 train"]
     write_lines("trans/TASK8/gallery", ["5"])
     assert "no model could fail it" in refusal("score-regions", "trans")
     for box, accuracy in (("100 50 199 99", 100), ("100 50 149 99", 0)):  # an overlap of exactly a half is a miss
@@ -135,7 +141,9 @@ def test_tasks_train_together_and_are_evaluated_on_any_split():
     assert "has the split testB" in refusal("predict-regions", "--split", "testB", "model", "data", "out")
     assert "cannot be cut into 3" in train(TASK, "train.accumulation=3", model="other", fails=True)
     shapes = run_tool("inspect-regions", "--task", 10, "--fp16", "egs", "masks.png").out
-    assert "[1, 201, 3]" in shapes and "[1, 20]" in shapes and Path("masks.png").is_file()
+    assert "[1, 201, 3]" in shapes
+    assert "[1, 20]" in shapes
+    assert Path("masks.png").is_file()
 
 
 def test_only_the_images_that_a_job_needs_are_converted():
@@ -143,11 +151,13 @@ def test_only_the_images_that_a_job_needs_are_converted():
     Path("train.jsonl").rename("away")
     run_tool(*prepare, "--set=corpus.test_only=val")
     (store,) = Path("data/regions").glob("*/feats.scp")
-    assert list(first := table(store)) == ["5", "6"] and not Path("data/TASK10/train").exists()
+    assert list(first := table(store)) == ["5", "6"]
+    assert not Path("data/TASK10/train").exists()
     assert "has the split testC" in refusal(*prepare, "--set=corpus.test_only=testC")
     write_lines("train.jsonl", [*lines("away"), lines("val.jsonl")[0]])
     run_tool(*prepare)
-    assert first.items() < table(store).items() and arrays(store)["5"][1, 4] == 5
+    assert first.items() < table(store).items()
+    assert arrays(store)["5"][1, 4] == 5
     assert "share 1 image (5)" in refusal("filter-regions", "--set=corpus.clean_sets=false", "data")
     assert "TASK8: left out 2 sentences" in run_tool("filter-regions", "data").err
 
@@ -168,7 +178,8 @@ class Command:
 def test_a_missing_or_bad_record_is_named(stores, fault):
     assert re.search(fault, refusal("prepare-regions", "--nj", 1, "--corpus", corpus(**stores), "data"))
     assert "skipped" in run_tool("prepare-regions", "--nj", 1, "--set=max_bad=0.3", "--corpus", ".", "data").err
-    assert "3-001" not in table("data/TASK8/train/text") and not Path("ran").exists()
+    assert "3-001" not in table("data/TASK8/train/text")
+    assert not Path("ran").exists()
 
 
 def test_mistakes_in_the_task_file_and_annotations_are_named():

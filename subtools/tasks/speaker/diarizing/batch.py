@@ -18,18 +18,20 @@ from subtools.corpora.corpus import audio_files, stem
 from subtools.diarization.tables import read_segments
 from subtools.diarization.turns import union
 from subtools.errors import SubtoolsError
-from subtools.files import absolute, file_digest, locked
+from subtools.files import absolute, file_digest
+from subtools.files.guard import note_input
+from subtools.files.locks import locked
 from subtools.inference.workers import ModelUse, gpu_for_job
 from subtools.jobs.utterance_jobs import JobOptions, map_utterances
 from subtools.jobs.worker import Outputs, Worker
 from subtools.kaldi.datadir import DataDir, is_data_dir
 from subtools.kaldi.tables import c_sorted, read_table, write_table
-from subtools.outputs import note_input
-from subtools.tasks.speaker import api, store
-from subtools.tasks.speaker.description import ModelDescription
+from subtools.tasks.speaker import api
 from subtools.tasks.speaker.diarizing.diarizer import DiarizeOptions, Diarizer
 from subtools.tasks.speaker.diarizing.result import Diarization
 from subtools.tasks.speaker.diarizing.segmentation import find_segmentation
+from subtools.tasks.speaker.model.description import ModelDescription
+from subtools.tasks.speaker.recognition import store
 
 log = logging.getLogger(__name__)
 

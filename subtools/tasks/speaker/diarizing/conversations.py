@@ -14,7 +14,8 @@ from subtools.corpora.synthesis import RATE, SILENCE, Voice, speak
 from subtools.diarization.rttm import Recordings, files_below, read_rttm, read_uem, write_rttm
 from subtools.diarization.turns import Turn
 from subtools.errors import SubtoolsError, counted, first_few
-from subtools.files import absolute, atomic_write, write_text
+from subtools.files import absolute
+from subtools.files.atomic import atomic_write, write_text
 from subtools.kaldi.datadir import SYNTHETIC, DataDir, check_generated_output, new_data_dir, retire, write_speakers
 from subtools.tasks.speaker.diarizing.batch import Source, read_source, write_recordings
 

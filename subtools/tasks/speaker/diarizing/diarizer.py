@@ -23,15 +23,15 @@ from subtools.errors import SubtoolsError
 from subtools.features.detectors.silero import runs
 from subtools.features.options import option, require
 from subtools.kaldi.options import load_options
-from subtools.tasks.speaker import recordings
 from subtools.tasks.speaker.api import SpeakerModel, backend_of, embedder_of, identity_of
 from subtools.tasks.speaker.diarizing.naming import Names
 from subtools.tasks.speaker.diarizing.result import Diarization
 from subtools.tasks.speaker.diarizing.segmentation import WINDOWS, Segmenter, find_segmentation
 from subtools.tasks.speaker.diarizing.streams import Stream
 from subtools.tasks.speaker.diarizing.windows import Windows
-from subtools.tasks.speaker.enrollment import SpeakerStore, store_path
-from subtools.tasks.speaker.recordings import Audio
+from subtools.tasks.speaker.model import recordings
+from subtools.tasks.speaker.model.recordings import Audio
+from subtools.tasks.speaker.recognition.enrollment import SpeakerStore, store_path
 
 log = logging.getLogger(__name__)
 

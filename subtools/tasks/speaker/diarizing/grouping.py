@@ -16,7 +16,7 @@ from subtools.kaldi.dataops import copy_tables
 from subtools.kaldi.tables import write_table
 from subtools.tasks.speaker.api import backend_folder
 from subtools.tasks.speaker.diarizing.batch import ModelChoice, folder_recordings, work_folder
-from subtools.tasks.speaker.extraction import ExtractOptions, extract
+from subtools.tasks.speaker.model.extraction import ExtractOptions, extract
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from subtools.arrays import Array
 from subtools.backend.backend import Backend
 from subtools.backend.scoring import Scorer
 from subtools.backend.vectors import Vectors
-from subtools.tasks.speaker import store
-from subtools.tasks.speaker.identification import open_set_threshold
+from subtools.tasks.speaker.recognition import store
+from subtools.tasks.speaker.recognition.identification import open_set_threshold
 
 log = logging.getLogger(__name__)
 

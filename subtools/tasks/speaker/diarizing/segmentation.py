@@ -9,15 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from subtools.arrays import Array
-from subtools.corpora.download import DownloadError, fetch
 from subtools.diarization.activity import CHUNK, FRAMES, HOP, RATE, chunk_starts
 from subtools.errors import SubtoolsError, describe
-from subtools.files import absolute, locked
-from subtools.installation import require
-from subtools.jobs.processes import core_count
+from subtools.files import absolute
+from subtools.files.fetching import DownloadError, fetch
+from subtools.files.locks import locked
+from subtools.system.installation import require
+from subtools.system.processes import core_count
 from subtools.tasks.speaker.diarizing.streams import Stream
 from subtools.tasks.speaker.published.cache import cached_directory
-from subtools.tasks.speaker.published.hubs import Repository, announce, mirror_address, offline_switch
+from subtools.tasks.speaker.published.download import Repository, announce, mirror_address, offline_switch
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from subtools.errors import SubtoolsError, first_few, suggestion
-from subtools.installation import require
+from subtools.system.installation import require
 
 if TYPE_CHECKING:
     from subtools.tasks.speaker.importers.source import Source

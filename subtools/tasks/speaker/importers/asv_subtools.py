@@ -7,10 +7,10 @@ from typing import Any
 
 from subtools.errors import SubtoolsError, excerpt
 from subtools.features.frontend import Frontend
+from subtools.files.text import read_lines
 from subtools.settings import merged
 from subtools.tasks.speaker.importers.importing import Foreign, read_checkpoint
 from subtools.tasks.speaker.importers.source import Source
-from subtools.text import read_lines
 
 OPTIONS = ("frontend", "epoch")
 

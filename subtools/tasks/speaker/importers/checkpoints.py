@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from subtools.errors import SubtoolsError
-from subtools.installation import require
-from subtools.training import weights
+from subtools.models import weights
+from subtools.system.installation import require
 
 # Classes that pyannote pickles beside its tensors.
 _HARMLESS = (

@@ -7,9 +7,9 @@ from typing import Any
 import yaml
 
 from subtools.errors import SubtoolsError
-from subtools.files import read_json
+from subtools.files.records import read_json
+from subtools.files.text import read_text
 from subtools.settings import _Loader
-from subtools.text import read_text
 
 TAG = "!"  # the key under which a section such as `name: !new:some.Class` keeps its tag
 

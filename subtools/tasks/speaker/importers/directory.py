@@ -6,10 +6,10 @@ from typing import Any
 from subtools import __version__
 from subtools.features.frontend import Frontend
 from subtools.features.settings import FeatureSettings
-from subtools.files import write_text
+from subtools.files.atomic import write_text
+from subtools.models.directory import ModelDir
 from subtools.settings import to_yaml, validated
 from subtools.tasks.speaker.experiment import Experiment
-from subtools.training.modeldir import ModelDir
 
 
 def experiment_for(model: dict[str, Any], frontend: Frontend, origin: Path) -> Experiment:

@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 from subtools.backend.backend import Backend
 from subtools.errors import SubtoolsError, first_few
 from subtools.features.frontend import Frontend
-from subtools.files import file_digest, new_directory
+from subtools.files import file_digest
+from subtools.files.atomic import new_directory
 from subtools.kaldi.tables import write_rows
+from subtools.models import weights
+from subtools.models.directory import ModelDir
 from subtools.nnet.encoders import build_network
-from subtools.tasks.speaker.description import ModelDescription
 from subtools.tasks.speaker.importers.checkpoints import load_checkpoint, tensors_in
 from subtools.tasks.speaker.importers.directory import experiment_for, write_config
-from subtools.training import weights
-from subtools.training.modeldir import ModelDir
+from subtools.tasks.speaker.model.description import ModelDescription
 
 _COUNTER = "num_batches_tracked"
 

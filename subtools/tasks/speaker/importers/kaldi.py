@@ -19,12 +19,12 @@ from subtools.features.cmn import CmnOptions
 from subtools.features.detectors.energy import VadOptions
 from subtools.features.extractors.kaldi import MfccOptions
 from subtools.features.frontend import Frontend
+from subtools.files.text import read_lines, read_text
 from subtools.kaldi import nnet3
 from subtools.kaldi.objects import read_object, read_plda
 from subtools.kaldi.options import load_options
 from subtools.tasks.speaker.importers.importing import Foreign
 from subtools.tasks.speaker.importers.source import Source
-from subtools.text import read_lines, read_text
 
 log = logging.getLogger(__name__)
 

@@ -9,13 +9,14 @@ import numpy as np
 
 from subtools.errors import SubtoolsError
 from subtools.features.frontend import Frontend
-from subtools.files import digest, file_digest, new_directory
-from subtools.installation import require
-from subtools.tasks.speaker.description import GRAPH
+from subtools.files import digest, file_digest
+from subtools.files.atomic import new_directory
+from subtools.models.directory import ModelDir
+from subtools.system.installation import require
 from subtools.tasks.speaker.importers import frontends
 from subtools.tasks.speaker.importers.directory import experiment_for, write_config
 from subtools.tasks.speaker.importers.source import Source
-from subtools.training.modeldir import ModelDir
+from subtools.tasks.speaker.model.description import GRAPH
 
 # sherpa-onnx computes other features than these toolkits did in training. We follow the training.
 _FRONTENDS = {"wespeaker": frontends.wespeaker, "3d-speaker": frontends.three_d_speaker}

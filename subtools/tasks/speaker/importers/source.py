@@ -13,7 +13,7 @@ from subtools.features.frontend import Frontend
 from subtools.tasks.speaker.importers.configs import read_config
 
 if TYPE_CHECKING:
-    from subtools.training.weights import Weights
+    from subtools.models.weights import Weights
 
 # What publishers call their weights, the most telling names first.
 _WEIGHT_FILES = (

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from subtools.errors import SubtoolsError
+from subtools.models.weights import Weights
 from subtools.tasks.speaker.importers import frontends
 from subtools.tasks.speaker.importers.checkpoints import count_numbered, renamed
 from subtools.tasks.speaker.importers.importing import Foreign
 from subtools.tasks.speaker.importers.source import Source
-from subtools.training.weights import Weights
 
 CAMPPLUS_RENAMES = {r"^xvector\.dense\.linear\.": "fc2.affine.", r"^xvector\.dense\.nonlinear\.": "fc2."}
 

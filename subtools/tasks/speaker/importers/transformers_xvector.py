@@ -5,7 +5,7 @@ import torch
 from subtools.errors import SubtoolsError
 from subtools.features.extractors.waveform import WaveformOptions
 from subtools.features.frontend import Frontend
-from subtools.files import read_json
+from subtools.files.records import read_json
 from subtools.nnet.pretrained import design_of
 from subtools.tasks.speaker.importers.checkpoints import renamed
 from subtools.tasks.speaker.importers.importing import Foreign

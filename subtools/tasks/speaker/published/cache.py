@@ -10,7 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from subtools.errors import SubtoolsError
-from subtools.files import absolute, locked, new_directory
+from subtools.files import absolute
+from subtools.files.atomic import new_directory
+from subtools.files.locks import locked
 from subtools.tasks.speaker.published.catalogue import HF, catalogue
 
 CACHE = "SUBTOOLS_CACHE"
@@ -84,14 +86,14 @@ def _turn(name: str) -> Iterator[Path]:
 
 
 def _download(name: str) -> None:
-    from subtools.tasks.speaker.published import hubs
+    from subtools.tasks.speaker.published import download
     from subtools.tasks.speaker.published.recognition import import_known
 
     out = cached_directory(name)
     with _turn(name) as folder:
         if out.exists():  # another job has made it meanwhile
             return
-        source = hubs.download(name, folder)
+        source = download.download(name, folder)
         try:
             if (folder / "config" / "model.json").is_file():  # a repository that holds a model directory of ours
                 copy_model(folder, out)

@@ -8,12 +8,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from subtools.backend.backend import Backend
-from subtools.corpora.download import unpack
 from subtools.errors import SubtoolsError
-from subtools.files import new_directory
-from subtools.tasks.speaker.description import ModelDescription
+from subtools.files.atomic import new_directory
+from subtools.files.fetching import unpack
 from subtools.tasks.speaker.importers import import_model
 from subtools.tasks.speaker.importers.source import Source
+from subtools.tasks.speaker.model.description import ModelDescription
 from subtools.tasks.speaker.published.catalogue import Entry, catalogue, entry_of_file
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,1 @@
+"""Error rates of verification and retrieval, their confidence intervals, and paired tests."""

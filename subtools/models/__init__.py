@@ -1,0 +1,1 @@
+"""A model directory of any task: its layout, its weights, and the origin of its predictions."""

@@ -1,0 +1,1 @@
+"""The operating system's side: processes, forking, memory, progress and the installation."""

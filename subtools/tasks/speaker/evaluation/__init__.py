@@ -1,0 +1,1 @@
+"""Measuring speaker models: trials, results, reports, and comparisons of runs."""

@@ -1,0 +1,127 @@
+"""Scoring lists of trials, and writing results.json and report.html."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from subtools.arrays import Array
+from subtools.backend.backend import Backend
+from subtools.backend.scoring import score_trials
+from subtools.files import absolute
+from subtools.files.guard import move_aside, record_keys
+from subtools.files.records import write_json
+from subtools.kaldi.datadir import SYNTHETIC
+from subtools.kaldi.trials import Pairs, write_scores
+from subtools.metrics.measures import is_target, measure
+from subtools.metrics.roc import Costs, Roc
+from subtools.tasks.speaker.evaluation.report import TITLE, Report
+from subtools.tasks.speaker.evaluation.trial_sets import TrialSet
+from subtools.tasks.speaker.experiment import Experiment
+from subtools.tasks.speaker.model.description import ModelDescription
+
+FORMAT_VERSION = 1
+
+
+class Results:
+    """The results of one model. `add` each back end on each list of trials, the headline first, and then `save`."""
+
+    def __init__(self, model: ModelDescription, experiment: Experiment, *, fitted: bool = True) -> None:
+        """`fitted` says whether the back ends are those of the experiment."""
+        self.rows: list[dict[str, Any]] = []
+        self._model, self._experiment, self._fitted = model, experiment, fitted
+        self._report = Report(experiment.score.audio_seconds)
+        self._synthetic = False
+
+    def add(
+        self,
+        title: str,
+        system: str,
+        name: str,
+        backend: Backend,
+        test: TrialSet,
+        listed: Pairs,
+        cautions: Sequence[str] = (),
+    ) -> None:
+        """Score the list `title`, as in test/trials, with the back end `name`. The scores go beside the x-vectors."""
+        settings = self._experiment.score
+        trials, scores = score_trials(backend, listed, test.enroll, test.test, allow_missing=True)
+        path = test.folder / "score" / f"{name}.{Path(title).name}.score"
+        write_scores(path, replace(trials, values=scores))
+        result: dict[str, Any] = {"trials": title, "system": system, "backend": name, "scores": str(absolute(path))}
+        result |= {"trials_file": str(absolute(test.data.path / Path(title).name)), "method": backend.describe()}
+        costs = [Costs(prior) for prior in settings.p_targets]
+        result |= _measured(trials, scores, costs, settings.bootstrap, test.utt2spk, backend)
+        result["left_out"] = len(listed) - len(trials)
+        if backend.thresholds:
+            result["thresholds"] = _at_thresholds(Roc(scores, is_target(trials)), backend.thresholds)
+        if cautions := [*cautions, *backend.cautions("eer", "far")]:
+            result["cautions"] = cautions
+        self.rows.append(result)
+        self._report.add(result, trials, scores, backend.thresholds, test)
+        self._synthetic |= test.data.has(SYNTHETIC)
+
+    def add_failure(self, title: str, system: str, name: str, error: Exception) -> None:
+        self.rows.append({"trials": title, "system": system, "backend": name, "error": str(error)})
+
+    def save(self, out: Path, copy: Path | None = None, notes: Sequence[str] = ()) -> dict[str, Any]:
+        """Write both files in `out`, and in the directory `copy`. Returns the record of results.json."""
+        order = list(dict.fromkeys(result["trials"] for result in self.rows))
+        record = {
+            "format_version": FORMAT_VERSION,
+            **{name: self.rows[0][name] for name in ("eer", "min_dcf", "p_target")},
+            "synthetic": self._synthetic,
+            "model": str(absolute(self._model.directory.path)),
+            "results": sorted(self.rows, key=lambda result: order.index(result["trials"])),
+            "settings": self._settings(),
+        }
+        if notes:
+            record["notes"] = list(notes)
+        page = self._report.page(record, self._model, self._experiment)
+        for directory in filter(None, (copy, out)):
+            move_aside(_foreign_results(directory), "subtools did not write that")
+            page.save(directory / "report.html")
+            write_json(directory / "results.json", record)
+        return record
+
+    def _settings(self) -> dict[str, Any]:
+        """The model's, and this run's for extraction and scoring. Nothing is known of an import's training."""
+        trained = self._model.experiment(Experiment)
+        sections = {"features", "model"} if "imported" in self._model.manifest else None
+        now = self._experiment.model_dump(mode="json", include={"extract", "score"})
+        backends = now["score"].pop("backends")
+        if self._fitted:
+            now["score"]["backends"] = backends
+        return trained.model_dump(mode="json", include=sections) | now
+
+
+def _at_thresholds(roc: Roc, saved: Mapping[str, float]) -> list[dict[str, Any]]:
+    """The error rates at each saved threshold. The one that `verify` uses comes first."""
+    rows = []
+    for name in filter(saved.__contains__, ("default", "eer", "far")):
+        misses, false_accepts = roc.errors_at(saved[name])
+        rows.append({"name": name, "threshold": saved[name], "misses": misses, "false_accepts": false_accepts})
+    return rows
+
+
+def _foreign_results(directory: Path) -> list[Path]:
+    page, results = directory / "report.html", directory / "results.json"
+    foreign = []
+    if page.is_file() and f"<title>{TITLE}".encode() not in page.read_bytes():
+        foreign.append(page)
+    if results.is_file() and not {"format_version", "eer", "results"} <= record_keys(results):
+        foreign.append(results)
+    return foreign
+
+
+def _measured(
+    trials: Pairs, scores: Array, costs: list[Costs], resamplings: int, utt2spk: dict[str, str], backend: Backend
+) -> dict[str, Any]:
+    """The metrics of a score list, without those of calibration where the scores are not log-likelihood ratios."""
+    record = measure(trials, scores, costs, resamplings, utt2spk)
+    record["calibrated"] = backend.calibration is not None
+    if not backend.calibration:
+        for part, name in product((record, *record["dcf"]), ("act_dcf", "act_dcf_interval", "cllr", "cllr_interval")):
+            part.pop(name, None)
+    return record

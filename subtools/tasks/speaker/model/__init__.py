@@ -1,0 +1,1 @@
+"""A trained speaker model: its description, its network, extraction of embeddings, and export."""

@@ -1,0 +1,161 @@
+"""Downloading a model's files from its publisher or a mirror."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple, Self
+from urllib.parse import quote
+
+from subtools.errors import SubtoolsError, first_few
+from subtools.files.fetching import DownloadError, fetch
+from subtools.system.installation import require
+from subtools.tasks.speaker.importers.source import Source, weight_files
+from subtools.tasks.speaker.published.catalogue import HF, Entry, catalogue, sha256
+
+MIRROR, OFFLINE = "SUBTOOLS_MIRROR", "SUBTOOLS_OFFLINE"
+# The small files that importers read beside the weights.
+_COMPANIONS = ("*.yaml", "*config*.json", "*.conf", "*.config", "*_chunk_size", "*.vec", "*.mat", "plda*")
+_OUR_FILES = re.compile(r"final\.params|model\.onnx|(config|backend)/\w[\w.]*")
+
+
+class Repository(NamedTuple):
+    """A name of the form hf:owner/name[/file][@revision]."""
+
+    id: str
+    file: str | None
+    revision: str | None
+
+    @classmethod
+    def parse(cls, name: str) -> Self:
+        if not (match := re.fullmatch(rf"{HF}(\w[\w.-]*/\w[\w.-]*)(?:/([^@]+))?/?(?:@(\S+))?", name)):
+            raise SubtoolsError(f"{name} names no repository; write hf:owner/name, or hf:owner/name/file@revision")
+        return cls(*match.groups())
+
+    @property
+    def page(self) -> str:
+        return f"https://huggingface.co/{self.id}"
+
+    def fetch(self, file: str, checksum: str | None, folder: Path) -> None:
+        with _hugging_face(self) as endpoint:
+            from huggingface_hub import hf_hub_download
+
+            path = Path(hf_hub_download(self.id, file, revision=self.revision, local_dir=folder, endpoint=endpoint))
+        if checksum and (found := sha256(path)) != checksum:
+            path.unlink()
+            raise DownloadError(f"{file} of {self.id} arrived with the checksum {found}, not {checksum}")
+
+
+def download(name: str, folder: Path) -> Source:
+    """Fetch the files of a name from the catalogue, or of hf:owner/name, into `folder`, and print their licence."""
+    entry = catalogue().get(name)
+    repository = None if entry else Repository.parse(name)
+    if entry:
+        require(f"importing {name}", "torch")
+    try:
+        if switch := offline_switch():
+            raise DownloadError(f"{name} is not in the cache, and {switch} forbids downloading it")
+        folder.mkdir(parents=True, exist_ok=True)
+        if repository:
+            return _download_repository(repository, folder)
+        return _download_entry(catalogue()[name], folder)
+    except SubtoolsError as error:
+        if not (entry or isinstance(error, DownloadError)):  # such as a repository of several models
+            raise
+        raise SubtoolsError(f"{str(error).rstrip('.')}.\n{_by_hand(name, entry)}") from error
+
+
+def offline_switch() -> str | None:
+    """The environment variable that forbids downloads, if one does."""
+    switches = (OFFLINE, "HF_HUB_OFFLINE")
+    return next((name for name in switches if os.environ.get(name, "").lower() in ("true", "1", "yes", "on")), None)
+
+
+def mirror_address() -> str:
+    """Empty if the publishers are asked."""
+    return os.environ.get(MIRROR, "").rstrip("/")
+
+
+def _download_entry(entry: Entry, folder: Path) -> Source:
+    announce(entry.name, entry.licence_text)
+    mirror = mirror_address()
+    for file in entry.files:
+        checksum = entry.sha256 if file == entry.files[0] else None
+        if mirror:
+            fetch(f"{mirror}/{entry.name}/{quote(file)}", checksum, folder / file)
+        elif entry.address.startswith(HF):
+            Repository.parse(entry.address).fetch(file, checksum, folder)
+        else:
+            fetch(_url(entry, file), checksum, folder / file)
+    return Source(folder / entry.files[0])
+
+
+def _download_repository(repository: Repository, folder: Path) -> Source:
+    with _hugging_face(repository) as endpoint:
+        from huggingface_hub import HfApi
+
+        info = HfApi(endpoint).model_info(repository.id, revision=repository.revision, files_metadata=True, timeout=30)
+    checksums = {file.rfilename: file.lfs.sha256 if file.lfs else None for file in info.siblings or ()}
+    files = _needed_files(repository, list(checksums))
+    licence = info.card_data.get("license") if info.card_data else None
+    announce(repository.id, f"{licence or 'not stated'}; see {repository.page}")
+    pinned = repository._replace(revision=info.sha or repository.revision)  # all files of one commit
+    for file in files:
+        pinned.fetch(file, checksums[file], folder)
+    return Source(folder if files[0].endswith(".raw") else folder / files[0])  # Kaldi's files lie in several folders
+
+
+def _needed_files(repository: Repository, names: Sequence[str]) -> list[str]:
+    """The weights, and then the files that describe them."""
+    if "config/model.json" in names and not repository.file:
+        return list(filter(_OUR_FILES.fullmatch, names))
+    paths = [PurePosixPath(name) for name in names if not re.search(r"^/|(^|/)\.", name)]
+    found = [path for path in paths if str(path) == repository.file] if repository.file else weight_files(paths)
+    if not found:
+        raise SubtoolsError(f"{repository.id} has no {repository.file or 'known file of weights'}: {first_few(names)}")
+    if len(found) > 1:
+        raise SubtoolsError(
+            f"{repository.id} holds several models ({first_few(found)}); name one, as in {HF}{repository.id}/{found[0]}"
+        )
+    if found[0].suffix == ".onnx":
+        return [str(found[0])]
+    return [str(found[0]), *(str(path) for path in paths if any(map(path.match, _COMPANIONS)))]
+
+
+@contextmanager
+def _hugging_face(repository: Repository) -> Iterator[str | None]:
+    """Gives the hub's address, if it is not the usual one, and turns the library's failures into DownloadError."""
+    require("a model from Hugging Face", "huggingface_hub")
+    try:
+        yield os.environ.get("HF_ENDPOINT", "").rstrip("/") or None
+    except Exception as error:  # they come from the hub's library and its HTTP client, and share no base class
+        reason = " ".join(str(error).split()) or type(error).__name__
+        raise DownloadError(f"cannot download {repository.id} from Hugging Face: {reason}") from error
+
+
+def announce(name: str, licence: str) -> None:
+    # Not through logging, which a program that uses the API may not show.
+    print(f"Downloading {name}, once. Its licence: {licence}.", file=sys.stderr)
+
+
+def _url(entry: Entry, file: str) -> str:
+    if not entry.address.startswith(HF):
+        return f"{entry.address}/{quote(file)}"
+    repository = Repository.parse(entry.address)
+    return f"{repository.page}/resolve/{repository.revision or 'main'}/{quote(file)}"
+
+
+def _by_hand(name: str, entry: Entry | None) -> str:
+    """What to fetch elsewhere, and the command after which the name works."""
+    if entry:
+        wanted, source, out = " and ".join(_url(entry, file) for file in entry.files), entry.files[0], name
+    else:
+        repository = Repository.parse(name)
+        wanted = f"{repository.file or 'the weights and their YAML file'} from {repository.page}"
+        source, out = repository.file or "FOLDER", repository.id.partition("/")[2]
+    claim = [] if entry and entry.sha256 else ["--as", name]
+    command = shlex.join(["subtools", "import-model", *claim, "auto", source, f"exp/{out}"])
+    return f"To do without the download, fetch {wanted} by hand, and run `{command}`. After that, the name works"

@@ -1,0 +1,1 @@
+"""Decisions about voices: verification, stores of enrolled speakers, and identification."""

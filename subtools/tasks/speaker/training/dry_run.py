@@ -1,0 +1,26 @@
+"""Building an experiment's network and running one chunk through it, long before stage 3 would."""
+
+from pathlib import Path
+
+import torch
+
+from subtools.nnet.encoders import build_network
+from subtools.nnet.losses import Classifier
+from subtools.tasks.speaker.experiment import Experiment
+from subtools.tasks.speaker.training.finetuning import transfer_encoder
+from subtools.training.model_size import built_if_it_fits
+from subtools.training.updates import weight_groups
+
+
+def rehearse(experiment: Experiment) -> None:
+    """Raise what training would, for a network that does not suit its features, chunks, weights or optimiser."""
+    frontend, settings = experiment.frontend(), experiment.model
+    network = built_if_it_fits(
+        lambda _: build_network(frontend.dim, settings), torch.device("cpu"), "make the model smaller"
+    )
+    if experiment.transfer.exist_model and Path(experiment.transfer.exist_model).exists():
+        transfer_encoder(network, experiment.transfer, frontend)
+    with torch.no_grad():
+        network.eval()(torch.zeros(1, experiment.egs.chunk_size, frontend.dim))
+    network.add_module("loss", Classifier(settings.embd_dim, 2, experiment.loss))
+    weight_groups(network, experiment.optimizer.rate_factors)

@@ -1,0 +1,1 @@
+"""Training in several processes, by DDP or Horovod."""

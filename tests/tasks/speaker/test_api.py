@@ -1,0 +1,225 @@
+import doctest
+import json
+import re
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+import torch
+
+import subtools
+from subtools import files
+from subtools.tasks.speaker import api
+from subtools.tasks.speaker.recognition import store
+from tests.support import ROOT, arrays, lines, refusal, run_tool, scores, table, write_audio, write_lines
+
+
+@pytest.fixture(scope="module")
+def finished(tiny, model, tmp_path_factory):
+    """The model as a recipe leaves it, with a back end that uses all that one can."""
+    path = Path(shutil.copytree(model, tmp_path_factory.mktemp("finished") / "model"))
+    for part in ("train", "dev", "test"):
+        run_tool("extract", "--nj", 1, path, tiny / part, path / "near_epoch_2" / part)
+    backend = "score.backends={cosine: {transforms: submean, score_norm: asnorm, top_n: 4, quality: [duration]}}"
+    run_tool("evaluate", "--config", tiny / "tiny.yaml", "--set", backend, path, tiny, path.parent)
+    return path
+
+
+@pytest.fixture
+def audio(tiny):
+    return table(tiny / "test/wav.scp")
+
+
+def test_recipe_api_and_command_line_give_one_answer(finished, audio):
+    model, folder = subtools.load_model(finished), finished / "near_epoch_2/test"
+    np.testing.assert_allclose(
+        model.embed(list(audio.values())), list(arrays(folder / "xvector.scp").values()), atol=1e-5
+    )
+    threshold = json.loads((finished / "backend/backend.json").read_text())["thresholds"]["eer"]
+    trials = scores(folder / "score/cosine.trials.score")
+    for a, b in (max(trials, key=trials.get), min(trials, key=trials.get)):
+        result = model.compare(audio[a], audio[b])
+        assert result.llr == pytest.approx(trials[a, b], abs=1e-3)
+        assert result.same_speaker == (trials[a, b] > threshold)
+        assert json.loads(run_tool("verify", "--json", finished, audio[a], audio[b]).out) == vars(result)
+    with pytest.raises(TypeError, match="same_speaker"):
+        bool(result)
+    assert run_tool("verify", "--threshold=-1000", finished, audio[a], audio[b]).out.startswith("same speaker")
+
+
+def test_without_a_back_end_there_is_a_cosine_and_no_decision(model, finished, audio):
+    a, b = list(audio.values())[:2]
+    x, y = subtools.load_model(model).embed([a, b])
+    said = run_tool("verify", model, a, b)
+    assert f"score {x @ y / np.sqrt((x @ x) * (y @ y)):.3f}; no decision" in said.out
+    assert "--threshold" in said.err
+    assert "has no thresholds" in refusal("verify", "--threshold", "far", model, a, b)
+    shutil.copytree(finished, "on")
+    shutil.copy("on/1.params", "on/final.params")
+    assert "fitted to other weights" in refusal("verify", "on", a, b)
+    assert not json.loads(run_tool("info", "--json", "on").out)["backend"]["fits_model"]
+    assert "no decision" in run_tool("verify", "--backend", "none", "on", a, b).out
+
+
+def test_samples_in_every_usual_form(model, audio):
+    model, path = subtools.load_model(model), next(iter(audio.values()))
+    expected, samples = model.embed(Path(path)), soundfile.read(path, dtype="int16")[0]
+    floats = samples / 32768
+    for form in (
+        samples,
+        floats,
+        floats.astype("f")[None],
+        samples.astype(np.int32) << 16,
+        np.stack([floats, -0 * floats], 1),
+    ):
+        np.testing.assert_array_equal(model.embed(form, 16000), expected)
+    np.testing.assert_array_equal(model.embed(np.stack([0 * floats, floats], 1), 16000, channel=1), expected)
+    higher = soxr.resample(floats, 16000, 44100).astype("f")
+    np.testing.assert_array_equal(
+        model.embed(higher, 44100), model.embed(write_audio("a.wav", higher, 44100, subtype="FLOAT"))
+    )
+    with ThreadPoolExecutor(3) as threads:
+        np.testing.assert_array_equal(list(threads.map(model.embed, [path] * 9)), [expected] * 9)
+    assert model.embed([]).shape == (0, model.dim)
+    for name in ("touch ran |", "take:12", "b[1:2]"):
+        np.testing.assert_array_equal(model.embed(shutil.copy(path, name)), expected)
+    for arguments, message in (
+        ((floats,), "need their sample_rate"),
+        ((samples.astype("f"), 16000), "divide them by 32768"),
+        ((np.stack([floats] * 3), 16000), "as a list"),
+        (([floats, floats * np.nan], 16000), "recording 1: it has NaN"),
+        ((floats[:399], 16000), "too few for one frame"),
+        ((0 * floats, 16000), "no voiced frame"),
+        ((floats, 16), "sample rate is from"),
+        ((None,), "expected a file's name"),
+        (("touch ran2 |",), "No such file"),
+    ):
+        with pytest.raises(subtools.SubtoolsError, match=message):
+            model.embed(*arguments)
+    assert not list(Path().glob("ran*"))
+
+
+def test_enroll_and_identify(finished, audio, kaldi):
+    groups = {
+        speaker: [path for key, path in audio.items() if key.startswith(speaker)]
+        for speaker in ("test0000", "test0001")
+    }
+    (*anns, test), bobs = groups.values()
+    run_tool("enroll", finished, "store", "Ann O'Neill", *anns[:2])
+    run_tool("enroll", finished, "store", "bob", *bobs)
+    assert json.loads(run_tool("enroll", "--json", finished, "store", "Ann O'Neill", *anns).out)["recordings"] == 3
+    assert kaldi("copy-vector scp:store/xvector.scp ark,t:- | wc -l").strip() == "7"
+    assert len(lines("store/spk2utt")) == 2
+    write_lines(
+        "map",
+        [
+            f"{speaker} {' '.join([key for key in audio if key.startswith(speaker)][:n])}"
+            for speaker, n in zip(groups, (3, 4), strict=True)
+        ],
+    )
+    write_lines("pairs", [f"{speaker} test0000-003" for speaker in groups])
+    vectors = finished / "near_epoch_2/test"
+    run_tool("score", "--backend", finished / "backend", "--enroll-map", "map", "pairs", vectors, vectors, "expected")
+    shutil.move("store", "moved")
+    found = json.loads(run_tool("identify", "--json", "--threshold=-1000", finished, "moved", test).out)
+    expected = dict(zip(("Ann O'Neill", "bob"), scores("expected").values(), strict=True))
+    assert {item["speaker"]: item["score"] for item in found["top"]} == pytest.approx(expected, abs=1e-3)
+    assert found["speaker"] == max(expected, key=expected.get)
+    assert "<unknown>" in run_tool("identify", "--threshold", 1000, finished, "moved", test).out
+    assert "enrolled already, as bob" in refusal("enroll", finished, "moved", "Cy", bobs[0])
+    assert "has 1 recording" in run_tool("enroll", "--replace", "true", finished, "moved", "bob", bobs[1]).out
+    assert "has 1 speaker" in run_tool("enroll", "--remove", "true", finished, "moved", "bob").out
+    assert len(list(Path("moved").glob("*.ark"))) == 1
+    assert len(arrays("moved/xvector.scp")) == 3
+
+
+def test_a_store_is_whole_after_any_failure_and_takes_only_its_model(model, audio, monkeypatch):
+    a, b, *others = audio.values()
+    run_tool("enroll", model, "store", "a", a)
+    assert "gone.wav" in refusal("enroll", model, "store", "b", b, "gone.wav")
+    identity, rename = json.loads(Path("store/store.json").read_text())["model"], Path.replace
+    for fatal in range(6):  # each rename of an update
+        calls = iter(range(99))
+
+        def failing(self, target, calls=calls, fatal=fatal):
+            if next(calls) == fatal:
+                raise KeyboardInterrupt
+            return rename(self, target)
+
+        before = len(store.read_store(Path("store"), identity))
+        with monkeypatch.context() as patch:
+            patch.setattr(files.Path, "replace", failing)
+            refusal("enroll", model, "store", "b", others[fatal])
+        assert len(store.read_store(Path("store"), identity)) == before + (fatal > 1)
+        assert len(arrays("store/xvector.scp")) == 1
+    shutil.copytree(model, "other")
+    shutil.copy("other/1.params", "other/final.params")
+    assert "another model" in refusal("identify", "other", "store", a)
+    assert "another model" in refusal("enroll", "other", "store", "b", b)
+    assert "holds other files" in refusal("enroll", model, "other", "b", b)
+    archive = Path("store", json.loads(Path("store/store.json").read_text())["archive"])
+    archive.write_bytes(archive.read_bytes()[:-1] + b"\1")
+    assert "is damaged" in refusal("identify", model, "store", a)
+
+
+def test_the_examples_of_the_api_and_the_manual_run(finished, audio):
+    shutil.copytree(finished, "exp/model")
+    trials = scores(finished / "near_epoch_2/test/score/cosine.trials.score")
+    ann = max(trials, key=trials.get)
+    other = min((pair for pair in trials if ann[0] in pair), key=trials.get)
+    for name, key in zip(("ann1", "ann2", "bob"), (*ann, *set(other) - {ann[0]}), strict=True):
+        shutil.copy(audio[key], f"{name}.wav")
+    names = {"model": subtools.load_model("exp/model"), "soundfile": soundfile}
+    for module in (subtools, api):
+        failed, tried = doctest.testmod(module, extraglobs=names)
+        assert tried
+        assert not failed
+    for block in re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/using.md").read_text()):
+        exec(block, {})
+
+
+@pytest.mark.slow
+def test_an_export_is_used_like_its_original_without_torch(finished, audio, tiny):
+    assert "of PyTorch" in run_tool("export", finished, "onnx").out
+    assert "exists already" in refusal("export", finished, "onnx")
+    assert str(ROOT).encode() not in Path("onnx/model.onnx").read_bytes()
+    a, b = list(audio.values())[:2]
+    run_tool("enroll", finished, "store", "a", a)
+    Path("no/torch").mkdir(parents=True)
+    Path("no/torch/__init__.py").write_text("raise SystemExit('torch was imported')")
+
+    def tool(*arguments):
+        return subprocess.check_output(
+            ["env", "PYTHONPATH=no", "OMP_NUM_THREADS=2", sys.executable, "-m", "subtools", *arguments], text=True
+        )
+
+    assert json.loads(tool("verify", "--json", "onnx", a, b)) == pytest.approx(
+        vars(subtools.load_model(finished).compare(a, b)), abs=1e-3
+    )
+    assert ": a (" in tool("identify", "--threshold=none", "onnx", "store", b)
+    assert "ONNX, float32" in tool("info", "onnx")
+    tool("extract", "--nj=1", "onnx", tiny / "test", "out")
+    for ours, theirs in zip(
+        *(arrays(f"{path}/xvector.scp").values() for path in ("out", finished / "near_epoch_2/test")), strict=True
+    ):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+    assert "export again" in refusal("extract", "--position", "far", "onnx", tiny / "test", "out")
+    Path("onnx/model.onnx").write_bytes(Path("onnx/model.onnx").read_bytes()[:-1])
+    assert "damaged" in refusal("verify", "onnx", a, b)
+
+
+def test_a_flipped_bit_or_a_missing_file_is_refused(model, audio):
+    shutil.copytree(model, "model")
+    data = bytearray(Path("model/final.params").read_bytes())
+    data[data.index(torch.load("model/final.params")["conv.weight"].numpy().tobytes()[:16])] ^= 1
+    Path("model/final.params").write_bytes(data)
+    assert "final.params is damaged" in refusal("info", "model")
+    Path("model/config/frontend.json").unlink()
+    with pytest.raises(subtools.SubtoolsError, match=r"frontend\.json is missing"):
+        subtools.load_model("model")

@@ -1,0 +1,202 @@
+"""No decision without speech, and no harm from what surrounds it."""
+
+import io
+import json
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+
+import subtools
+from subtools.features import trimming
+from subtools.features.conditions import Conditions
+from subtools.features.detectors.silero import speech_probabilities
+from subtools.features.trimming import trimmed
+from tests.support import ROOT, arrays, audio_dir, lines, noise, refusal, run_tool, sets, table, tone, write_audio
+
+
+@pytest.fixture(scope="module")
+def files(tiny):
+    return list(table(tiny / "test/wav.scp").values())
+
+
+@pytest.fixture(scope="module")
+def loaded(model):
+    return subtools.load_model(model)
+
+
+def samples_of(path):
+    return soundfile.read(path, dtype="int16")[0]
+
+
+def room(seconds, seed=0):
+    return noise(seconds, seed=seed) // 200
+
+
+def test_probabilities_are_those_of_the_publishers_own_code(speech):
+    import silero_vad
+    import torch
+
+    x = np.concatenate([samples_of(path) for path in sorted(speech.glob("*.wav"))])[: 512 * 600]  # over one block
+    x = x * np.float32(16384 / np.abs(x).max())
+    wanted = silero_vad.load_silero_vad(onnx=True).audio_forward(torch.from_numpy(x / 32768), 16000)[0]
+    np.testing.assert_allclose(speech_probabilities(x, 16000), wanted, atol=1e-3)
+
+
+def test_what_is_no_speech_gets_no_decision_and_no_enrolment(model, loaded, files):
+    voice = samples_of(files[0])
+    for other in (noise(3), tone(3), voice[8000:8480]):
+        result = loaded.compare(other, other, 16000, threshold=0.5)
+        assert result.same_speaker is None
+        assert "recording 1 has 0.0 s of speech" in result.reason
+    hiss = write_audio("hiss.wav", noise(3))
+    said = json.loads(run_tool("verify", "--json", "--threshold=-1", model, files[0], hiss).out)
+    assert (said["same_speaker"], said["speech_b"]) == (None, 0)
+    assert 0.5 < said["speech_a"] < len(voice) / 16000
+    assert "hiss.wav has 0.0 s of speech" in refusal("enroll", model, "store", "Ann", files[0], hiss)
+    assert not Path("store").exists()
+    assert subtools.load_model(model, detect_speech=False).compare(hiss, hiss, threshold=0.5).same_speaker
+
+
+def test_zeros_and_long_pauses_do_not_reach_the_embedding(model, loaded, files):
+    voice, zeros = samples_of(files[0]), np.zeros(8000, np.int16)
+    untouched = subtools.load_model(model, detect_speech=False)
+    np.testing.assert_array_equal(loaded.embed(voice, 16000), untouched.embed(voice, 16000))
+    np.testing.assert_array_equal(loaded.embed(np.r_[zeros, voice, zeros], 16000), untouched.embed(voice, 16000))
+    assert not np.allclose(untouched.embed(np.r_[voice, zeros], 16000), untouched.embed(voice, 16000), atol=0.01)
+    kept, seconds = trimmed(np.r_[room(15), voice, room(15, 1)].astype("f"), 16000)
+    assert abs(len(kept) - len(voice)) < 8000
+    assert seconds == pytest.approx(trimmed(voice.astype("f"), 16000)[1], abs=0.3)
+    data = audio_dir(
+        "data", {"padded": write_audio("a.wav", np.r_[voice, zeros]), "hiss": write_audio("b.wav", noise(2))}
+    )
+    assert "1 utterance: no speech was found" in run_tool("extract", "--nj=1", model, data, "out").err
+    vectors = arrays("out/xvector.scp")
+    np.testing.assert_allclose(vectors["padded"], untouched.embed(voice, 16000), atol=1e-5)
+    assert np.isfinite(vectors["hiss"]).all()
+    assert table("out/utt2conditions")["hiss"].startswith("0.000 ")
+
+
+@pytest.mark.parametrize(("doubt", "level", "seconds"), [(0.1, 1, 7), (0.01, 1, 2.25), (0.1, 0.1, 2.25)])
+def test_a_loud_pause_stays_if_the_detector_is_in_doubt(monkeypatch, doubt, level, seconds):
+    monkeypatch.setattr(trimming, "speech_probabilities", lambda *_: np.r_[np.ones(63), np.full(156, doubt)])
+    kept, speech = trimmed(np.r_[noise(2), level * noise(5, seed=1)].astype("f"), 16000)
+    assert (len(kept) / 16000, speech) == pytest.approx((seconds, 2), abs=0.03)
+
+
+def test_real_speech_is_found_also_when_it_is_very_quiet(speech):
+    x = samples_of(min(speech.glob("*.wav"))).astype("f")
+    seconds = trimmed(x, 16000)[1]
+    assert seconds > 0.6 * len(x) / 16000
+    assert trimmed(x / 100, 16000)[1] == pytest.approx(seconds, rel=0.1)
+    narrow = soxr.resample(soxr.resample(x, 16000, 8000), 8000, 16000).round()
+    assert Conditions.of(narrow, 16000, seconds).bandwidth < 4300 < Conditions.of(x, 16000, seconds).bandwidth
+
+
+def test_the_detector_serves_stage_0_and_wav_egs(tiny, files):
+    voices = [samples_of(path) for path in (files[0], files[-1])]
+    paths = {f"u{n}": write_audio(f"{n}.wav", np.r_[room(3), x, room(3, 1), x]) for n, x in enumerate(voices)}
+    data = audio_dir("data", paths)
+    run_tool("make-features", "--nj=1", *sets("features.vad_type=silero"), data)
+    at_once = arrays("data/vad.scp")["u0"]
+    assert not at_once[:280].any()
+    assert at_once[300 : 300 + len(voices[0]) // 160].mean() > 0.7
+    run_tool("compute-vad", "--nj=1", "--type", "silero", data)
+    np.testing.assert_array_equal(arrays("data/vad.scp")["u0"], at_once)
+    changes = sets("egs.type=wav", "egs.valid_utts=0", "features.vad=true", "features.vad_type=silero")
+    run_tool("make-egs", "--nj=1", "--config", tiny / "tiny.yaml", *changes, data, "egs")
+    length = len(voices[0])
+    chunks = [[*map(int, row.split()[2:4])] for row in lines("egs/train.egs.csv") if row.startswith("u0")]
+    assert len(lines("egs/speech/segments")) == 4
+    assert len(chunks) >= 4
+    for start, end in chunks:
+        assert any(first - 3200 < start and end < first + length + 3200 for first in (48000, 96000 + length))
+
+
+def test_a_store_from_a_folder_is_listed_and_answers_for_every_file(model, files):
+    for name, own in (("Ann O'Neill", files[:3]), ("bob", files[4:7])):
+        Path("staff", name).mkdir(parents=True)
+        for file in own:
+            shutil.copy(file, Path("staff", name))
+    hiss = write_audio("staff/bob/hiss.wav", noise(2))
+    assert "hiss.wav has 0.0 s" in run_tool("enroll", "--corpus", "staff", model, "store").err
+    listed = [json.loads(line) for line in run_tool("list-store", "--json", "store").out.splitlines()]
+    assert {row["speaker"]: row["recordings"] for row in listed} == {"Ann O'Neill": 3, "bob": 3}
+    Path("broken.wav").write_text("no audio")
+    said = run_tool("identify", "--json", model, "store", "broken.wav", hiss, files[3], fails=True)
+    broken, hissing, voice = map(json.loads, said.out.splitlines())
+    assert "broken.wav" in broken["reason"]
+    assert (hissing["speaker"], hissing["speech"]) == (None, 0)
+    assert voice["reason"] is None
+    assert voice["speaker"] == voice["top"][0]["speaker"]
+    run_tool("enroll", model, "two", "Ann", files[0])
+    run_tool("enroll", model, "two", "bob", files[4])
+    copy = write_audio("copy.flac", samples_of(files[0]))
+    assert "enrolled as bob, sounds like Ann" in run_tool("enroll", model, "two", "bob", copy).err
+
+
+def test_a_saved_threshold_rises_with_the_number_of_speakers(files):
+    model = subtools.load_model(ROOT / "tests/fixtures/format1/model")
+    speakers, saved = subtools.SpeakerStore("store", model), 0.2827691057166943
+    for count, file in enumerate(files[:12:4], 1):
+        speakers.enroll(f"s{count}", file)
+        assert np.exp(speakers.identify(files[1]).threshold - saved) == pytest.approx(count)
+    assert speakers.identify(files[1], threshold=0.25).threshold == 0.25
+    speakers.remove("s2")
+    assert speakers.speakers() == {"s1": 1, "s3": 1}
+
+
+def test_the_api_takes_bytes_and_open_files_and_scores_stored_embeddings(loaded, files, tiny):
+    content, vectors = Path(files[0]).read_bytes(), loaded.embed(files[:3])
+    with open(files[0], "rb") as stream, open(files[0]) as text:
+        for form in (content, bytearray(content), io.BytesIO(content), stream, stream):
+            np.testing.assert_allclose(loaded.embed(form), vectors[0], atol=1e-6)
+        for form, message in ((text, "binary mode"), (b"", "empty"), (b"no audio at all", "recording 0")):
+            with pytest.raises(subtools.SubtoolsError, match=message):
+                loaded.embed(form)
+    subtools.write_archive("ark,scp:v.ark,v.scp", dict(zip("abc", vectors, strict=True)))
+    np.testing.assert_array_equal(list(arrays("v.scp").values()), vectors)
+    units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    stored = dict(subtools.read_archive(Path("v.scp")))
+    np.testing.assert_allclose(loaded.score(list(stored.values()), vectors[:2]), units @ units[:2].T, atol=1e-6)
+    assert loaded.score(stored["a"], stored["b"]) == pytest.approx(loaded.compare(*files[:2]).score, abs=1e-6)
+    key, location = next(iter(table(tiny / "train/wav.scp").items()))
+    np.testing.assert_allclose(loaded.features(location), arrays(tiny / "nosil/feats.scp")[key], atol=1e-4)
+    rates = subtools.compute_metrics([4, 3, 2, 1, 0], [1, 0, 1, 0, 0], threshold=3)
+    assert (rates.misses, rates.false_accepts) == pytest.approx((50, 100 / 3))
+
+
+def test_the_manuals_web_service_takes_requests_at_once(model, files):
+    from werkzeug.serving import make_server
+
+    shutil.copytree(model, "campplus")  # a path wins over a name
+    (code,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/service.md").read_text())
+    names = {"__name__": "service"}
+    exec(code, names)
+    server = make_server("127.0.0.1", 0, names["app"], threaded=True)
+
+    def post(path, content):
+        with closing(HTTPConnection("127.0.0.1", server.port)) as connection:
+            connection.request("POST", f"/{path}", content)
+            answer = connection.getresponse()
+            return answer.status, json.load(answer)
+
+    contents = [Path(file).read_bytes() for file in files[:8]]
+    with ThreadPoolExecutor(9) as threads:
+        threads.submit(server.serve_forever)
+        try:
+            enrolled = list(threads.map(post, [f"speakers/s{n}" for n in range(8)], contents))
+            answers = list(threads.map(post, ["identify"] * 8, contents))
+            refused = post("speakers/x", b"no audio")
+        finally:
+            server.shutdown()
+    assert [status for status, _ in enrolled] == [200] * 8
+    assert refused[0] == 400
+    assert [answer["speaker"] for _, answer in answers] == [f"s{n}" for n in range(8)]
