@@ -81,6 +81,17 @@ class Backend:
             raise SubtoolsError(f"a threshold must be a number, eer, far or none, not {wanted!r}")
         return value
 
+    def far_threshold(self, rate: float) -> float:
+        """The threshold at which this share of strangers pass one comparison, for any rate down to 1e-6 and below.
+
+        Between the rates that the development trials could measure it is interpolated, and beyond them extrapolated.
+        """
+        if not 0 < rate < 1:
+            raise SubtoolsError(f"a false-accept rate lies between 0 and 1, such as 0.001 for 0.1%; not {rate:g}")
+        if "far" not in self.thresholds:
+            raise SubtoolsError(f"{self.name} has no thresholds for false-accept rates; run `subtools calibrate`")
+        return float(self.thresholds["far"] + np.log(self.thresholds["far_rate"] / rate))
+
     def set_trial_counts(self, targets: int, nontargets: int) -> None:
         """Note how many development trials set the thresholds, if that calls for caution."""
         false_accepts = nontargets * self.thresholds["far_rate"]

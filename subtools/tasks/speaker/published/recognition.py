@@ -15,11 +15,11 @@ from subtools.tasks.speaker.importers import import_model
 from subtools.tasks.speaker.importers.source import Source
 from subtools.tasks.speaker.model.description import ModelDescription
 from subtools.tasks.speaker.published.catalogue import Entry, catalogue, entry_of_file
+from subtools.tasks.speaker.published.shipped import CALIBRATIONS
 
 log = logging.getLogger(__name__)
 
 _ARCHIVES = (".tar.gz", ".tgz", ".tar", ".zip")
-CALIBRATIONS = Path(__file__).with_name("calibrations")  # a back end for each name, from egs/calibrate
 
 
 def import_known(source: Source, out: Path, name: str | None = None) -> tuple[str, Entry | None]:
