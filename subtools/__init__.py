@@ -15,10 +15,10 @@ from subtools.system.installation import __version__
 if TYPE_CHECKING:
     from subtools.kaldi.api import read_archive, write_archive
     from subtools.metrics.api import Metrics, compute_metrics
-    from subtools.tasks.speaker.api import Comparison, SpeakerModel, load_model
+    from subtools.tasks.speaker.api import SpeakerModel, SpeakerStore, load_model
     from subtools.tasks.speaker.diarizing.result import Diarization
-    from subtools.tasks.speaker.recognition.enrollment import SpeakerStore
     from subtools.tasks.speaker.recognition.identification import Identification
+    from subtools.tasks.speaker.recognition.verification import Comparison
 
 __all__ = [
     "Comparison",
@@ -38,9 +38,9 @@ __all__ = [
 _HOMES = {
     "metrics.api": ("Metrics", "compute_metrics"),
     "kaldi.api": ("read_archive", "write_archive"),
-    "tasks.speaker.api": ("Comparison", "SpeakerModel", "load_model"),
+    "tasks.speaker.api": ("SpeakerModel", "SpeakerStore", "load_model"),
     "tasks.speaker.diarizing.result": ("Diarization",),
-    "tasks.speaker.recognition.enrollment": ("SpeakerStore",),
+    "tasks.speaker.recognition.verification": ("Comparison",),
     "tasks.speaker.recognition.identification": ("Identification",),
 }
 

@@ -13,7 +13,7 @@ from subtools.kaldi.datadir import AUDIO_SUFFIXES
 from subtools.tasks.speaker import api
 from subtools.tasks.speaker.model.description import ModelDescription
 from subtools.tasks.speaker.published import resolve_model
-from subtools.tasks.speaker.recognition import enrollment, store
+from subtools.tasks.speaker.recognition import identification, store
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +90,7 @@ def enroll(argv: list[str]) -> None:
     if args.corpus:
         if args.speaker or args.remove:
             parser.error("--corpus names the speakers and their audio, so give only the model and the store")
-        speakers = enrollment.SpeakerStore(args.store, _load(args))
+        speakers = api.SpeakerStore(args.store, _load(args))
         speakers.enroll_corpus(args.corpus, channel=args.channel, replace=args.replace)
     elif args.speaker is None or args.remove == bool(args.audio):
         parser.error("give a speaker's name and then audio files, the name alone with --remove true, or --corpus")
@@ -99,7 +99,7 @@ def enroll(argv: list[str]) -> None:
     elif Path(args.speaker).is_file() and Path(args.speaker).suffix.lower() in {*AUDIO_SUFFIXES, args.audio[0].suffix}:
         parser.error(f"{args.speaker} is a file; the speaker's name comes before the audio")
     else:
-        speakers = enrollment.SpeakerStore(args.store, _load(args))
+        speakers = api.SpeakerStore(args.store, _load(args))
         speakers.enroll(args.speaker, _files(args.audio), channel=args.channel, replace=args.replace)
     everyone = store.list_speakers(args.store)
     own = [entry for name, entries in everyone.items() if args.speaker in (name, None) for entry in entries]
@@ -163,12 +163,12 @@ def identify(argv: list[str]) -> int:
     parser.option("--top-k", "speakers to list", positive, 3)
     _options(parser, "far")
     args = parser.parse(argv)
-    speakers, files = enrollment.SpeakerStore(args.store, model := _load(args)), _files(args.audio)
-    results = enrollment.identify_all(speakers, files, None, args.channel, args.threshold, args.top_k)
+    model, files = _load(args)._model, _files(args.audio)
+    results = identification.identify_all(model, args.store, files, None, args.channel, args.threshold, args.top_k)
     if results[0].threshold is None:
         cause = "no threshold" if args.threshold else _NO_THRESHOLD
         log.info("%s. The best match is named, even for a stranger", cause)
-    calibrated = api.backend_of(model).calibration is not None
+    calibrated = model.backend.calibration is not None
     for result in results:
         top = [{"speaker": speaker, "score": score} for speaker, score in result.top]
         print(json.dumps(asdict(result) | {"top": top, "calibrated": calibrated}) if args.json else result)

@@ -14,7 +14,6 @@ from scipy import signal
 
 import subtools
 from subtools.backend.scoring import Scorer
-from subtools.tasks.speaker.api import backend_of, embed_all
 
 RATE = 16000
 
@@ -43,14 +42,14 @@ def clips(corpus):
 
 
 def embedded(model, speech, change):
-    return embed_all(model, [change(samples) for samples in speech.values()], None, None)
+    return model._model.embed([change(samples) for samples in speech.values()], None, None)
 
 
 def errors(model, keys, enroll, test):
     """The metrics over all pairs of different chapters."""
     speakers, chapters = np.array([key.split("-")[:2] for key in keys]).T
     left, right = np.nonzero(chapters[:, None] != chapters)
-    backend = backend_of(model)
+    backend = model._model.backend
     ratios = Scorer(backend, enroll, test).scores(left, right)
     return subtools.compute_metrics(ratios, speakers[left] == speakers[right], threshold=backend.threshold(None, "eer"))
 

@@ -3,93 +3,42 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from subtools.backend.backend import MANIFEST, Backend
 from subtools.backend.scoring import Scorer
 from subtools.backend.vectors import Vectors
 from subtools.errors import SubtoolsError
 from subtools.tasks.speaker.diarizing.result import Diarization
 from subtools.tasks.speaker.model import recordings
-from subtools.tasks.speaker.model.description import ModelDescription
-from subtools.tasks.speaker.model.embedding import RecordingEmbedder, speech_seconds
+from subtools.tasks.speaker.model.embedding import speech_seconds
+from subtools.tasks.speaker.model.loaded import LoadedModel
 from subtools.tasks.speaker.model.recordings import Audio
-from subtools.tasks.speaker.model.runtime import open_embedder
 from subtools.tasks.speaker.published import resolve_model
-
-if TYPE_CHECKING:
-    from subtools.tasks.speaker.recognition.enrollment import SpeakerStore
+from subtools.tasks.speaker.recognition import enrollment, store, verification
+from subtools.tasks.speaker.recognition.identification import Identification, identify_all
+from subtools.tasks.speaker.recognition.verification import Comparison
 
 log = logging.getLogger(__name__)
-
-NO_THRESHOLD = "there is no threshold"
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """The answer of `SpeakerModel.compare`. Printed, it is a line for people."""
-
-    score: float  # the back end's, before calibration; without a back end, the cosine
-    llr: float | None  # the natural log of the likelihood ratio; None without calibration
-    threshold: float | None  # on `llr`, or on `score` where that is None
-    same_speaker: bool | None  # None: there is no decision
-    reason: str | None = None  # why there is none
-    speech_a: float | None = None  # seconds of speech in each recording
-    speech_b: float | None = None
-
-    def __str__(self) -> str:
-        text = f"score {self.score:.3f}" + ("" if self.llr is None else f", log-likelihood ratio {self.llr:.2f}")
-        if self.same_speaker is None:
-            return f"{text}; no decision, as {self.reason or NO_THRESHOLD}"
-        answer = "same speaker" if self.same_speaker else "different speakers"
-        speech = "" if self.speech_a is None else f"; {self.speech_a:.1f} and {self.speech_b:.1f} s of speech"
-        return f"{answer}: {text}, threshold {self.threshold:.2f}{speech}"
-
-    def __bool__(self) -> bool:
-        raise TypeError("a comparison is neither true nor false; test its same_speaker")
 
 
 class SpeakerModel:
     """A network with its front end and back end. `load_model` makes one. Threads may share it."""
 
-    def __init__(
-        self,
-        description: ModelDescription,
-        backend: Path | None,
-        device: str,
-        trusted: bool,
-        detect_speech: bool = True,
-    ) -> None:
-        kind, _, number = str(device).partition(":")  # a torch.device will do too
-        if kind not in ("auto", "cpu", "cuda") or not (number or "0").isdecimal():
-            raise SubtoolsError(f"the device is auto, cpu, cuda or cuda:N, not {device!r}")
-        if not description.frontend.takes_audio:
-            raise SubtoolsError(
-                f"{description.directory.path} was trained on features with no record, so it cannot start from audio; "
-                "use `subtools extract` on such features"
-            )
-        position, self._frontend = description.position(None), description.frontend
-        self._dim = description.settings.embd_dim
-        self._identity = description.identity("final", position)
-        self._backend = Backend.load(backend) if backend else Backend()
-        use_gpu, gpu_id = {"cpu": False, "cuda": True}.get(kind), int(number) if number else None
-        embedder = open_embedder(description, "final", position, use_gpu, gpu_id, trusted=trusted)
-        self._embed = RecordingEmbedder(self._frontend, embedder, self._dim, self._identity, detect_speech)
+    def __init__(self, model: LoadedModel) -> None:
+        self._model = model
 
     @property
     def sample_rate(self) -> int:
         """In Hz. Audio at another rate is resampled."""
-        return self._frontend.rate
+        return self._model.sample_rate
 
     @property
     def dim(self) -> int:
         """The length of an embedding."""
-        return self._dim
+        return self._model.dim
 
     def embed(
         self, audio: Audio | Sequence[Audio], sample_rate: int | None = None, *, channel: int | None = None
@@ -106,7 +55,7 @@ class SpeakerModel:
         >>> len(model.embed([samples, "bob.wav"], rate))
         2
         """
-        found = self._embed(recordings.listed(audio), sample_rate, channel)
+        found = self._model.embed(recordings.listed(audio), sample_rate, channel)
         for name, seconds in zip(found.keys, speech_seconds(found), strict=True):
             if not seconds:
                 log.warning("no speech was found in %s, so its embedding means little", name)
@@ -116,7 +65,7 @@ class SpeakerModel:
         self, audio: Audio, sample_rate: int | None = None, *, channel: int | None = None
     ) -> NDArray[np.float32]:
         """The [frames, bins] that the network gets for a recording, after every step of the front end."""
-        return self._embed.features(audio, sample_rate, channel)
+        return self._model.embed.features(audio, sample_rate, channel)
 
     def score(self, a: ArrayLike, b: ArrayLike) -> NDArray[np.float64]:
         """The back end's score, as in `Comparison.score`, of each embedding of `a` against each of `b`.
@@ -128,7 +77,7 @@ class SpeakerModel:
         """
         first, second = self._vectors("a", a), self._vectors("b", b)
         rows, columns = np.divmod(np.arange(len(first) * len(second)), max(len(second), 1))
-        scores = Scorer(backend_of(self), first, second).scores(rows, columns, calibrated=False)
+        scores = Scorer(self._model.backend, first, second).scores(rows, columns, calibrated=False)
         return scores.reshape(np.shape(a)[:-1] + np.shape(b)[:-1])
 
     def _vectors(self, name: str, embeddings: ArrayLike) -> Vectors:
@@ -137,7 +86,7 @@ class SpeakerModel:
         matrix = np.atleast_2d(recordings.as_array(embeddings)).astype(np.float32)
         if matrix.shape[1:] != (self.dim,) or not np.isfinite(matrix).all():
             raise SubtoolsError(f"{name} must be finite embeddings of {self.dim} numbers; its shape is {matrix.shape}")
-        return Vectors(name, [str(at) for at in range(len(matrix))], matrix, self._identity)
+        return Vectors(name, [str(at) for at in range(len(matrix))], matrix, self._model.identity)
 
     def compare(
         self,
@@ -157,17 +106,7 @@ class SpeakerModel:
         >>> result.same_speaker, result.llr < result.threshold
         (False, True)
         """
-        backend = backend_of(self)
-        limit = backend.threshold(threshold, usual="eer")
-        both = self._embed([a, b], sample_rate, channel)
-        scorer, first, second = Scorer(backend, both, both), np.array([0]), np.array([1])
-        score, seconds = float(scorer.scores(first, second, calibrated=False)[0]), speech_seconds(both)
-        if reasons := [reason for reason in self._embed.shortfalls(both) if reason]:
-            return Comparison(score, None, limit, None, ", and ".join(reasons), *seconds)
-        llr = float(scorer.scores(first, second)[0]) if backend.calibration else None
-        if limit is None:
-            return Comparison(score, llr, None, None, NO_THRESHOLD, *seconds)
-        return Comparison(score, llr, limit, (score if llr is None else llr) >= limit, None, *seconds)
+        return verification.compare(self._model, a, b, sample_rate, channel, threshold)
 
     def diarize(
         self,
@@ -186,7 +125,71 @@ class SpeakerModel:
         """
         from subtools.tasks.speaker.diarizing.diarizer import diarize_audio  # SciPy is slow to import
 
-        return diarize_audio(self, audio, sample_rate, store, options)
+        path = store._path if isinstance(store, SpeakerStore) else Path(store) if store else None
+        return diarize_audio(self._model, audio, sample_rate, path, options)
+
+
+class SpeakerStore:
+    """Enrolled speakers, kept in a directory that the first enrolment makes. Threads and processes may share it.
+
+    >>> speakers = SpeakerStore("speakers", model)
+    >>> speakers.enroll("Ann", "ann1.wav")
+    >>> speakers.identify("ann2.wav", threshold="eer").speaker
+    'Ann'
+    """
+
+    def __init__(self, path: str | os.PathLike[str], model: SpeakerModel) -> None:
+        if not isinstance(model, SpeakerModel):
+            raise SubtoolsError(f"a store takes the result of subtools.load_model, not {model!r}")
+        self._path, self._model = Path(path), model._model
+
+    def speakers(self) -> dict[str, int]:
+        """Each speaker's number of recordings."""
+        if not (self._path / store.MANIFEST).exists():
+            return {}
+        return {name: len(own) for name, own in store.list_speakers(self._path).items()}
+
+    def enroll(
+        self,
+        speaker: str,
+        audio: Audio | Sequence[Audio],
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        replace: bool = False,
+    ) -> None:
+        """Add one recording or several. If any is unusable or has too little speech, none is added.
+
+        `replace` drops the speaker's earlier recordings. One that seems to be of someone else draws a warning.
+        """
+        enrollment.enroll(self._model, self._path, speaker, audio, sample_rate, channel, replace)
+
+    def enroll_corpus(
+        self, corpus: str | os.PathLike[str], *, channel: int | None = None, replace: bool = False
+    ) -> dict[str, str]:
+        """Add everyone in a folder of `<speaker>/<audio>`, a manifest or a data directory.
+
+        Unusable recordings are left out, with a warning. Returns the reason for each of those.
+        """
+        return enrollment.enroll_corpus(self._model, self._path, Path(corpus), channel, replace)
+
+    def remove(self, speaker: str) -> None:
+        store.remove(self._path, speaker, self._model.identity)
+
+    def identify(
+        self,
+        audio: Audio,
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        threshold: float | str | None = None,
+        top_k: int = 3,
+    ) -> Identification:
+        """The enrolled speaker of a recording. For one that is unusable, `reason` says why there is no decision.
+
+        `threshold` is a number, or the back end's "far" (the default) or "eer", raised for the number of speakers.
+        """
+        return identify_all(self._model, self._path, [audio], sample_rate, channel, threshold, top_k)[0]
 
 
 def load_model(
@@ -208,44 +211,12 @@ def load_model(
     >>> print(model.compare("ann1.wav", "ann1.wav"))
     score 1.000; no decision, as there is no threshold
     """
-    description = ModelDescription(resolve_model(path))
-    folder = backend_folder(description.directory.path, backend)
-    return SpeakerModel(description, folder, device, trust_blueprint, detect_speech)
-
-
-def backend_folder(model: Path, choice: bool | str | os.PathLike[str]) -> Path | None:
-    """The directory that `load_model`'s `backend` stands for; None for plain cosine scores."""
-    if isinstance(choice, str | os.PathLike):
-        return Path(choice)
-    return model / "backend" if choice and (model / "backend" / MANIFEST).exists() else None
-
-
-# The toolkit's other modules reach a model's parts through these functions. As attributes they would be public API.
-
-
-def backend_of(model: SpeakerModel, fallback: Backend | None = None) -> Backend:
-    """The model's back end. One that was fitted to other weights gives way to `fallback`, or else is an error.
-
-    It is checked only now, so that a model which has been trained on still embeds.
-    """
-    if model._backend.model in (None, model._identity):
-        return model._backend
-    if fallback is None:
-        raise SubtoolsError(
-            f"{model._backend.name} was fitted to other weights than this model's. Run the recipe's stages 4 and 5 "
-            "again, or go without it: --backend none, or backend=False"
+    return SpeakerModel(
+        LoadedModel(
+            resolve_model(path),
+            backend=backend,
+            device=device,
+            trust_blueprint=trust_blueprint,
+            detect_speech=detect_speech,
         )
-    return fallback
-
-
-def identity_of(model: SpeakerModel) -> str:
-    """What marks its embeddings, in a store or a back end."""
-    return model._identity
-
-
-def embedder_of(model: SpeakerModel) -> RecordingEmbedder:
-    return model._embed
-
-
-def embed_all(model: SpeakerModel, items: Sequence[Audio], sample_rate: int | None, channel: int | None) -> Vectors:
-    return model._embed(items, sample_rate, channel)
+    )

@@ -26,11 +26,11 @@ from subtools.jobs.utterance_jobs import JobOptions, map_utterances
 from subtools.jobs.worker import Outputs, Worker
 from subtools.kaldi.datadir import DataDir, is_data_dir
 from subtools.kaldi.tables import c_sorted, read_table, write_table
-from subtools.tasks.speaker import api
 from subtools.tasks.speaker.diarizing.diarizer import DiarizeOptions, Diarizer
 from subtools.tasks.speaker.diarizing.result import Diarization
 from subtools.tasks.speaker.diarizing.segmentation import find_segmentation
 from subtools.tasks.speaker.model.description import ModelDescription
+from subtools.tasks.speaker.model.loaded import LoadedModel
 from subtools.tasks.speaker.recognition import store
 
 log = logging.getLogger(__name__)
@@ -99,13 +99,13 @@ class ModelChoice:
     use_gpu: bool | None = None
     gpu_id: Sequence[int] = ()
 
-    def load(self, job: int = 1) -> api.SpeakerModel:
+    def load(self, job: int = 1) -> LoadedModel:
         gpu, device = gpu_for_job(self.gpu_id, job), "cuda" if self.use_gpu else "auto"
         if self.use_gpu is False:
             device = "cpu"
         elif gpu is not None:
             device = f"cuda:{gpu}"
-        return api.load_model(self.model, backend=self.backend, device=device, trust_blueprint=self.trust_blueprint)
+        return LoadedModel(Path(self.model), backend=self.backend, device=device, trust_blueprint=self.trust_blueprint)
 
 
 class DiarizeWorker(Worker):

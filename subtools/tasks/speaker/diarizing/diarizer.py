@@ -1,7 +1,6 @@
 """From a recording to its speakers' turns."""
 
 import logging
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
@@ -23,15 +22,14 @@ from subtools.errors import SubtoolsError
 from subtools.features.detectors.silero import runs
 from subtools.features.options import option, require
 from subtools.kaldi.options import load_options
-from subtools.tasks.speaker.api import SpeakerModel, backend_of, embedder_of, identity_of
 from subtools.tasks.speaker.diarizing.naming import Names
 from subtools.tasks.speaker.diarizing.result import Diarization
 from subtools.tasks.speaker.diarizing.segmentation import WINDOWS, Segmenter, find_segmentation
 from subtools.tasks.speaker.diarizing.streams import Stream
 from subtools.tasks.speaker.diarizing.windows import Windows
 from subtools.tasks.speaker.model import recordings
+from subtools.tasks.speaker.model.loaded import LoadedModel
 from subtools.tasks.speaker.model.recordings import Audio
-from subtools.tasks.speaker.recognition.enrollment import SpeakerStore, store_path
 
 log = logging.getLogger(__name__)
 
@@ -79,9 +77,9 @@ class Voice(NamedTuple):
 class Diarizer:
     """Call it with a recording. It holds the models, and with a `store` it names the speakers who are enrolled."""
 
-    def __init__(self, model: SpeakerModel, options: DiarizeOptions, store: Path | None = None) -> None:
-        self._model, self._options, self._backend = model, options, backend_of(model)
-        self._names = Names(store, self._backend, identity_of(model), options.name_threshold) if store else None
+    def __init__(self, model: LoadedModel, options: DiarizeOptions, store: Path | None = None) -> None:
+        self._model, self._options, self._backend = model, options, model.backend
+        self._names = Names(model, store, options.name_threshold) if store else None
         graph = find_segmentation(options.segmentation)
         self._segmenter = None if graph == WINDOWS else Segmenter(graph)
 
@@ -122,7 +120,7 @@ class Diarizer:
         least = round(_LEAST_INPUT * rate)
         pieces = (np.resize(piece, max(len(piece), least)) for piece in stream.cut(spans, rate, "embedding"))
         # Digital silence, which a user's segments may hold, has no embedding in some networks.
-        return np.nan_to_num(embedder_of(self._model).of_speech(pieces), posinf=0, neginf=0)
+        return np.nan_to_num(self._model.embed.of_speech(pieces), posinf=0, neginf=0)
 
     def voices(
         self, heard: Heard, options: ClusterOptions, channel: int | None = None
@@ -172,16 +170,16 @@ class Diarizer:
 
 
 def diarize_audio(
-    model: SpeakerModel,
+    model: LoadedModel,
     audio: Audio,
     sample_rate: int | None,
-    store: SpeakerStore | str | os.PathLike[str] | None,
+    store: Path | None,
     options: Mapping[str, object],
 ) -> Diarization:
     """`SpeakerModel.diarize`."""
     if recordings.is_list(audio):
         raise SubtoolsError("diarize takes one recording at a time")
-    diarizer = Diarizer(model, load_options(DiarizeOptions, overrides=options), store_path(store) if store else None)
+    diarizer = Diarizer(model, load_options(DiarizeOptions, overrides=options), store)
     name = recordings.name_of(audio, 0)
     with AudioReader() as reader:
         result = diarizer(reader, Clip(recordings.hold(reader, audio, sample_rate, name)))

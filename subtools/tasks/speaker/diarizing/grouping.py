@@ -14,9 +14,9 @@ from subtools.jobs.utterance_jobs import JobOptions
 from subtools.kaldi.datadir import DataDir, check_output, is_data_dir, new_data_dir
 from subtools.kaldi.dataops import copy_tables
 from subtools.kaldi.tables import write_table
-from subtools.tasks.speaker.api import backend_folder
 from subtools.tasks.speaker.diarizing.batch import ModelChoice, folder_recordings, work_folder
 from subtools.tasks.speaker.model.extraction import ExtractOptions, extract
+from subtools.tasks.speaker.model.loaded import backend_folder
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,9 @@ from subtools.arrays import Array
 from subtools.backend.backend import Backend
 from subtools.backend.scoring import Scorer
 from subtools.backend.vectors import Vectors
+from subtools.tasks.speaker.model.loaded import LoadedModel
 from subtools.tasks.speaker.recognition import store
-from subtools.tasks.speaker.recognition.identification import open_set_threshold
+from subtools.tasks.speaker.recognition.thresholds import open_set_threshold
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +22,9 @@ _COSINE = 0.5  # from which voices match, where nothing has been calibrated
 class Names:
     """The speakers of a store. `threshold` is a number, or the back end's "far" (the default) or "eer"."""
 
-    def __init__(self, path: Path, backend: Backend, model: str, threshold: float | str | None) -> None:
-        self._enrolled = store.speaker_means(store.read_store(path, model), str(path), model)
+    def __init__(self, model: LoadedModel, path: Path, threshold: float | str | None) -> None:
+        backend = model.backend
+        self._enrolled = store.speaker_means(store.read_store(path, model.identity), str(path), model.identity)
         limit = open_set_threshold(backend, threshold, len(self._enrolled))
         if limit is None:
             log.info("the model has no calibrated threshold, so voices match from a cosine of %g", _COSINE)

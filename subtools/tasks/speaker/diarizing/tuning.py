@@ -10,17 +10,17 @@ from subtools.diarization.rttm import Recordings
 from subtools.diarization.scoring import Alignment, Convention, Errors, check_names
 from subtools.diarization.turns import Turn
 from subtools.errors import SubtoolsError
-from subtools.tasks.speaker.api import SpeakerModel
 from subtools.tasks.speaker.diarizing.batch import Source
 from subtools.tasks.speaker.diarizing.diarizer import DiarizeOptions, Diarizer
 from subtools.tasks.speaker.diarizing.streams import Stream
+from subtools.tasks.speaker.model.loaded import LoadedModel
 
 _SPEECH = (0.2, 0.6)  # tried besides the options' own
 _THRESHOLDS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
 
 def try_thresholds(
-    model: SpeakerModel,
+    model: LoadedModel,
     source: Source,
     reference: Recordings,
     uem: Mapping[str, Array] | None,

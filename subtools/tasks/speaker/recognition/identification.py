@@ -1,15 +1,22 @@
 """Naming the enrolled speakers that recordings are most like, and noticing enrolments that look wrong."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from subtools.backend.backend import Backend
 from subtools.backend.scoring import Scorer, best_matches
 from subtools.backend.vectors import Vectors
+from subtools.errors import SubtoolsError
+from subtools.tasks.speaker.model import recordings
+from subtools.tasks.speaker.model.embedding import speech_seconds
+from subtools.tasks.speaker.model.loaded import LoadedModel
+from subtools.tasks.speaker.model.recordings import Audio
+from subtools.tasks.speaker.recognition import store
 from subtools.tasks.speaker.recognition.store import Entries, Entry, speaker_means
+from subtools.tasks.speaker.recognition.thresholds import open_set_threshold
 
 
 @dataclass(frozen=True)
@@ -28,17 +35,6 @@ class Identification:
             return f"{self.test}: no decision: {self.reason.removeprefix(f'{self.test}: ')}"
         scores = ", ".join(f"{speaker} {score:.2f}" for speaker, score in self.top)
         return f"{self.test}: {self.speaker or '<unknown>'} ({scores}); {self.speech:.1f} s of speech"
-
-
-def open_set_threshold(backend: Backend, wanted: float | str | None, speakers: int) -> float | None:
-    """A saved threshold holds for one comparison. A stranger gets a try at each speaker, so it rises by ln(speakers).
-
-    That divides the false accepts of each try by about their number, as the scores are log-likelihood ratios.
-    """
-    threshold = backend.threshold(wanted, usual="far")
-    if threshold is not None and wanted in (None, "eer", "far"):
-        return threshold + math.log(max(speakers, 1))
-    return threshold
 
 
 def ranked(backend: Backend, enrolled: Vectors, tests: Vectors, top_k: int) -> Iterator[list[tuple[str, float]]]:
@@ -67,3 +63,33 @@ def doubts(backend: Backend, entries: Entries, new: list[Entry], model: str) -> 
         limit = own if other is None else other  # without thresholds, only a better fit is a sign
         if rivals and limit is not None and rivals[0][1] >= limit:
             yield f"{name}, enrolled as {entry.speaker}, sounds like {rivals[0][0]} (score {rivals[0][1]:.2f})"
+
+
+def identify_all(
+    model: LoadedModel,
+    path: Path,
+    items: Sequence[Audio],
+    sample_rate: int | None,
+    channel: int | None,
+    threshold: float | str | None,
+    top_k: int,
+) -> list[Identification]:
+    """An answer for each of the items, whatever is wrong with one."""
+    if top_k < 1:
+        raise SubtoolsError(f"top_k must be 1 or more, not {top_k}")
+    embed = model.embed
+    enrolled = store.speaker_means(store.read_store(path, model.identity), str(path), model.identity)
+    backend = model.backend
+    limit = open_set_threshold(backend, threshold, len(enrolled))
+    faults: dict[int, str] = {}
+    found = embed(items, sample_rate, channel, faults)
+    measured = zip(ranked(backend, enrolled, found, top_k), speech_seconds(found), embed.shortfalls(found), strict=True)
+    results = []
+    for at, item in enumerate(items):
+        top, seconds, reason = ([], None, faults[at]) if at in faults else next(measured)
+        if reason:
+            top = []
+        is_known = top and (limit is None or top[0][1] >= limit)
+        name = recordings.name_of(item, at)
+        results.append(Identification(name, top[0][0] if is_known else None, top, limit, seconds, reason))
+    return results
