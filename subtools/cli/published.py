@@ -9,6 +9,7 @@ from subtools.cli.features import named_frontend
 from subtools.cli.parsing import Parser
 from subtools.errors import SubtoolsError, suggestion
 from subtools.kaldi.options import find_conf
+from subtools.reports.text_table import aligned
 from subtools.tasks.speaker.importers import IMPORTERS
 from subtools.tasks.speaker.importers.source import Source
 from subtools.tasks.speaker.published import cache
@@ -32,9 +33,7 @@ def list_models(argv: list[str]) -> None:
         print(json.dumps([_facts(entry) for entry in entries], indent=2))
         return
     rows = [("name", "network", "parameters", "EER", "cached", "licence", "training data"), *map(_row, entries)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    print(*aligned(rows), sep="\n")
     print("\nEER is the publisher's, on VoxCeleb1-O. * marks what is known only from third parties.")
     print("--json adds the addresses, hashes and notes.")
 

@@ -62,6 +62,7 @@ def fetch(url: str, md5: str | None, target: Path) -> None:
             raise SubtoolsError(f"{target} does not have the published checksum {md5}; remove it and run again")
         return
     log.info("downloading %s", url)
+    target.parent.mkdir(parents=True, exist_ok=True)
     while True:
         before = partial.stat().st_size if partial.exists() else 0
         try:

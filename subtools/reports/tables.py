@@ -7,6 +7,7 @@ from typing import Any
 from subtools.errors import counted
 from subtools.metrics.intervals import CONFIDENCE
 from subtools.reports.task_results import results_text
+from subtools.reports.text_table import aligned
 
 Record = Mapping[str, Any]  # from `measures.measure`, or a results.json
 
@@ -58,13 +59,6 @@ def results_table(results: Sequence[Record]) -> list[list[str]]:
             cells.append(f"not fitted: {result['error']}")
         rows.append(cells)
     return rows
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """A table as lines of text. The last cell of a short row is a message, which does not widen its column."""
-    counted_cells = [row if len(row) == len(rows[0]) else row[:-1] for row in rows]
-    widths = [max(len(row[at]) for row in counted_cells if at < len(row)) for at in range(len(rows[0]))]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def saved_results_text(record: Record, path: Path) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from subtools.files.records import write_json
+from subtools.reports.text_table import aligned
 
 Results = Mapping[str, Mapping[str, float]]  # the named figures of each test set
 
@@ -24,9 +25,8 @@ def results_text(record: Mapping[str, Any]) -> str:
     """A record of results.json as text: a block of figures for each test set, then the note."""
     lines = []
     for name, figures in record["results"].items():
-        width = max(map(len, figures))
-        lines += ["", name]
-        lines += [f"  {key:<{width}} {x:{'9,' if isinstance(x, int) else '9.2f'}}" for key, x in figures.items()]
+        rows = [(key, f"{value:,}" if isinstance(value, int) else f"{value:.2f}") for key, value in figures.items()]
+        lines += ["", name, *(f"  {line}" for line in aligned(rows, numbers=True))]
     lines += ["", record["note"]]
     if record["synthetic"]:
         lines.append("The data is generated, so this says nothing about real data.")

@@ -4,7 +4,6 @@ import importlib.util
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import soxr
@@ -15,6 +14,7 @@ from subtools.features.detectors.base import Detector, Utterance
 from subtools.features.extractors.base import framed
 from subtools.features.options import option, require
 from subtools.system import installation
+from subtools.system.onnx_session import OnnxSession
 
 _RATE, _HOP, _CONTEXT = 16000, 512, 64  # the network sees a frame, and the end of the one before
 FRAME_SECONDS = _HOP / _RATE
@@ -70,20 +70,15 @@ def speech_probabilities(samples: Array, rate: int) -> Array:
         block = samples[first : first + _BLOCK * _HOP] * gain
         block = np.concatenate([context, block, np.zeros(-len(block) % _HOP)], dtype=np.float32)
         frames, context = framed(block, _CONTEXT + _HOP, _HOP).copy(), block[-_CONTEXT:]
-        probability, hidden, cell = _session().run(None, {"input": frames, "h": hidden, "c": cell})
+        probability, hidden, cell = _session().run({"input": frames, "h": hidden, "c": cell})
         found.append(probability)
     return np.concatenate(found)
 
 
 @cache
-def _session() -> Any:
+def _session() -> OnnxSession:
     installation.require("speech detection", "onnxruntime", "silero_vad")
-    import onnxruntime
-
     package = importlib.util.find_spec("silero_vad")  # not imported, since that would import torch
     assert package
     assert package.origin
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    graph = Path(package.origin).with_name("data") / "silero_vad_16k_sequence.onnx"
-    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+    return OnnxSession(Path(package.origin).with_name("data") / "silero_vad_16k_sequence.onnx")

@@ -14,7 +14,7 @@ from subtools.errors import DataError, counted
 from subtools.kaldi.datadir import DataDir, new_data_dir, write_speakers
 from subtools.kaldi.dataops import copy_tables
 from subtools.kaldi.tables import write_table
-from subtools.reports.tables import aligned
+from subtools.reports.text_table import aligned
 
 log = logging.getLogger(__name__)
 

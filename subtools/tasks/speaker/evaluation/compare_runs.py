@@ -17,7 +17,7 @@ from subtools.metrics.intervals import CONFIDENCE, speakers_of
 from subtools.metrics.measures import is_target
 from subtools.metrics.paired import paired_bootstrap
 from subtools.metrics.roc import Costs, Roc
-from subtools.reports.tables import aligned
+from subtools.reports.text_table import aligned
 from subtools.tasks.speaker.evaluation.saved_runs import SavedResult
 
 FORMAT_VERSION = 1

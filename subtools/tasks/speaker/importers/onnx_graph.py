@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from subtools.features.frontend import Frontend
 from subtools.files import digest, file_digest
 from subtools.files.atomic import new_directory
 from subtools.models.directory import ModelDir
-from subtools.system.installation import require
+from subtools.system.onnx_session import OnnxSession
 from subtools.tasks.speaker.importers import frontends
 from subtools.tasks.speaker.importers.directory import experiment_for, write_config
 from subtools.tasks.speaker.importers.source import Source
@@ -49,8 +49,8 @@ def recognizes(source: Source) -> bool:
 
 def convert(source: Source) -> Graph:
     path = source.weights
-    session = _open(path)
-    inputs, outputs, metadata = session.get_inputs(), session.get_outputs(), session.get_modelmeta().custom_metadata_map
+    session = OnnxSession(path)
+    inputs, outputs, metadata = session.inputs, session.outputs, session.metadata
     trainer = _trainer(source, (inputs[0].name, outputs[0].name), metadata)
     if len(inputs) != 1 or len(outputs) != 1 or len(inputs[0].shape) != 3:
         shapes = ", ".join(f"{port.name} {port.shape}" for port in (*inputs, *outputs))
@@ -58,18 +58,6 @@ def convert(source: Source) -> Graph:
     bins = inputs[0].shape[2] if isinstance(inputs[0].shape[2], int) else 80
     dim = _embedding_size(session, bins, path)
     return Graph(path, _FRONTENDS[trainer](bins, metadata.get("sample_rate")), dim, trainer)
-
-
-def _open(path: Path) -> Any:
-    require("an ONNX model", "onnxruntime")
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    try:
-        return onnxruntime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
-    except Exception as error:  # its errors share no base class
-        raise SubtoolsError(f"{path} is damaged, or is not an ONNX graph that holds its weights: {error}") from error
 
 
 def _trainer(source: Source, names: tuple[str, str], metadata: Mapping[str, str]) -> str:
@@ -93,13 +81,13 @@ def _trainer(source: Source, names: tuple[str, str], metadata: Mapping[str, str]
     return trainer
 
 
-def _embedding_size(session: Any, bins: int, path: Path) -> int:
+def _embedding_size(session: OnnxSession, bins: int, path: Path) -> int:
     """Runs the graph, which must give one finite vector of one size at any length."""
     shapes = set()
     for length in _TRIED_LENGTHS:
         features = np.random.default_rng(0).standard_normal((1, length, bins), np.float32)
         try:
-            (embedding,) = session.run(None, {session.get_inputs()[0].name: features})
+            embedding = session(features)
         except Exception as error:  # its errors share no base class
             raise SubtoolsError(f"{path} fails on {length} frames of {bins} bins: {error}") from error
         if not np.isfinite(embedding).all():

@@ -136,7 +136,7 @@ def _check(network: torch.nn.Module, exported: OnnxEmbedder, frames: Array) -> f
                 continue
             raise
         try:
-            found = exported.batch(features)
+            found = exported.session(features)
         except Exception as failure:  # ONNX Runtime's errors share no base class
             raise SubtoolsError(f"the exported network fails at {where}: {failure}") from failure
         error = float((np.linalg.norm(found - wanted, axis=1) / np.linalg.norm(wanted, axis=1)).max())

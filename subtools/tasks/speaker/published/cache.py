@@ -13,7 +13,7 @@ from subtools.errors import SubtoolsError
 from subtools.files import absolute
 from subtools.files.atomic import new_directory
 from subtools.files.locks import locked
-from subtools.tasks.speaker.published.catalogue import HF, catalogue
+from subtools.tasks.speaker.published.catalogue import HF, Release, catalogue
 
 CACHE = "SUBTOOLS_CACHE"
 
@@ -37,6 +37,26 @@ def resolve_model(name_or_path: str | os.PathLike[str]) -> Path:
     if not cached_directory(name).exists():
         _download(name)
     return cached_directory(name)
+
+
+def cached_file(release: Release) -> Path:
+    """The file of a release that is used as it is published, such as the segmentation model."""
+    from subtools.tasks.speaker.published import download
+
+    path = cached_directory(release.name) / release.files[0]
+    if path.is_file():
+        return path
+    try:
+        with _turn(release.name) as folder:
+            if not path.is_file():  # or another job has fetched it meanwhile
+                weights = download.download_release(release, folder)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(weights, path)
+                shutil.rmtree(folder)
+    except SubtoolsError as error:
+        address = download.url(release, release.files[0])
+        raise SubtoolsError(f"{error}. To do without the download, fetch {address} and save it as {path}") from error
+    return path
 
 
 def is_name(name: str) -> bool:

@@ -14,7 +14,7 @@ from subtools.errors import SubtoolsError, first_few
 from subtools.files.fetching import DownloadError, fetch
 from subtools.system.installation import require
 from subtools.tasks.speaker.importers.source import Source, weight_files
-from subtools.tasks.speaker.published.catalogue import HF, Entry, catalogue, sha256
+from subtools.tasks.speaker.published.catalogue import HF, Entry, Release, catalogue, sha256
 
 MIRROR, OFFLINE = "SUBTOOLS_MIRROR", "SUBTOOLS_OFFLINE"
 # The small files that importers read beside the weights.
@@ -56,44 +56,39 @@ def download(name: str, folder: Path) -> Source:
     if entry:
         require(f"importing {name}", "torch")
     try:
-        if switch := offline_switch():
-            raise DownloadError(f"{name} is not in the cache, and {switch} forbids downloading it")
-        folder.mkdir(parents=True, exist_ok=True)
         if repository:
-            return _download_repository(repository, folder)
-        return _download_entry(catalogue()[name], folder)
+            return _download_repository(name, repository, folder)
+        return Source(download_release(catalogue()[name], folder))
     except SubtoolsError as error:
         if not (entry or isinstance(error, DownloadError)):  # such as a repository of several models
             raise
         raise SubtoolsError(f"{str(error).rstrip('.')}.\n{_by_hand(name, entry)}") from error
 
 
-def offline_switch() -> str | None:
-    """The environment variable that forbids downloads, if one does."""
-    switches = (OFFLINE, "HF_HUB_OFFLINE")
-    return next((name for name in switches if os.environ.get(name, "").lower() in ("true", "1", "yes", "on")), None)
-
-
-def mirror_address() -> str:
-    """Empty if the publishers are asked."""
-    return os.environ.get(MIRROR, "").rstrip("/")
-
-
-def _download_entry(entry: Entry, folder: Path) -> Source:
-    announce(entry.name, entry.licence_text)
-    mirror = mirror_address()
-    for file in entry.files:
-        checksum = entry.sha256 if file == entry.files[0] else None
+def download_release(release: Release, folder: Path) -> Path:
+    """Fetch a release's files into `folder`, from the mirror if one is named. Returns the path of the weights."""
+    _refuse_offline(release.name)
+    _announce(release.name, release.licence_text)
+    mirror = os.environ.get(MIRROR, "").rstrip("/")
+    for file in release.files:
+        checksum = release.sha256 if file == release.files[0] else None
         if mirror:
-            fetch(f"{mirror}/{entry.name}/{quote(file)}", checksum, folder / file)
-        elif entry.address.startswith(HF):
-            Repository.parse(entry.address).fetch(file, checksum, folder)
+            fetch(f"{mirror}/{release.name}/{quote(file)}", checksum, folder / file)
+        elif release.address.startswith(HF):
+            Repository.parse(release.address).fetch(file, checksum, folder)
         else:
-            fetch(_url(entry, file), checksum, folder / file)
-    return Source(folder / entry.files[0])
+            fetch(url(release, file), checksum, folder / file)
+    return folder / release.files[0]
 
 
-def _download_repository(repository: Repository, folder: Path) -> Source:
+def _refuse_offline(name: str) -> None:
+    for switch in (OFFLINE, "HF_HUB_OFFLINE"):
+        if os.environ.get(switch, "").lower() in ("true", "1", "yes", "on"):
+            raise DownloadError(f"{name} is not in the cache, and {switch} forbids downloading it")
+
+
+def _download_repository(name: str, repository: Repository, folder: Path) -> Source:
+    _refuse_offline(name)
     with _hugging_face(repository) as endpoint:
         from huggingface_hub import HfApi
 
@@ -101,7 +96,7 @@ def _download_repository(repository: Repository, folder: Path) -> Source:
     checksums = {file.rfilename: file.lfs.sha256 if file.lfs else None for file in info.siblings or ()}
     files = _needed_files(repository, list(checksums))
     licence = info.card_data.get("license") if info.card_data else None
-    announce(repository.id, f"{licence or 'not stated'}; see {repository.page}")
+    _announce(repository.id, f"{licence or 'not stated'}; see {repository.page}")
     pinned = repository._replace(revision=info.sha or repository.revision)  # all files of one commit
     for file in files:
         pinned.fetch(file, checksums[file], folder)
@@ -136,22 +131,23 @@ def _hugging_face(repository: Repository) -> Iterator[str | None]:
         raise DownloadError(f"cannot download {repository.id} from Hugging Face: {reason}") from error
 
 
-def announce(name: str, licence: str) -> None:
+def _announce(name: str, licence: str) -> None:
     # Not through logging, which a program that uses the API may not show.
     print(f"Downloading {name}, once. Its licence: {licence}.", file=sys.stderr)
 
 
-def _url(entry: Entry, file: str) -> str:
-    if not entry.address.startswith(HF):
-        return f"{entry.address}/{quote(file)}"
-    repository = Repository.parse(entry.address)
+def url(release: Release, file: str) -> str:
+    """Where the publisher has this file."""
+    if not release.address.startswith(HF):
+        return f"{release.address}/{quote(file)}"
+    repository = Repository.parse(release.address)
     return f"{repository.page}/resolve/{repository.revision or 'main'}/{quote(file)}"
 
 
 def _by_hand(name: str, entry: Entry | None) -> str:
     """What to fetch elsewhere, and the command after which the name works."""
     if entry:
-        wanted, source, out = " and ".join(_url(entry, file) for file in entry.files), entry.files[0], name
+        wanted, source, out = " and ".join(url(entry, file) for file in entry.files), entry.files[0], name
     else:
         repository = Repository.parse(name)
         wanted = f"{repository.file or 'the weights and their YAML file'} from {repository.page}"
