@@ -4,15 +4,19 @@ import argparse
 import dataclasses
 import inspect
 import os
+import re
+import shutil
 import sys
-from collections.abc import Callable, Sequence
+import textwrap
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from subtools.errors import SubtoolsError, suggestion
+from subtools.files import guard
 from subtools.kaldi.options import option_types
 from subtools.kaldi.skips import MAX_BAD
-from subtools.kaldi.streams import ALLOW_PIPES
+from subtools.kaldi.streams import ALLOW_PIPES, Location
 
 if TYPE_CHECKING:
     from subtools.inference.workers import ModelUse
@@ -22,7 +26,10 @@ if TYPE_CHECKING:
     from subtools.training.experiment import BaseExperiment
 
 Arguments = argparse.Namespace
-MODEL = "a model directory, a name from list-models, or hf:owner/name"
+Kind = Callable[[str], Any]
+MODEL = "a name from list-models, such as campplus; a model directory; or hf:owner/name"
+RARE = "less common options"
+RUNNING = "where it runs"
 _TRUTH = {"true": True, "false": False}
 
 
@@ -48,6 +55,16 @@ positive = _bounded(int, 1, 2**62, "a whole number from 1")
 natural = _bounded(int, 0, 2**62, "a whole number from 0")
 share = _bounded(float, 0, 1, "a share from 0 to 1")
 probability = _bounded(float, 1e-12, 1 - 1e-12, "a probability between 0 and 1")
+_METAVARS: dict[Kind, str] = {
+    boolean: "BOOL",
+    Path: "PATH",
+    positive: "N",
+    natural: "N",
+    int: "N",
+    float: "X",
+    share: "SHARE",
+    probability: "P",
+}
 
 
 def gpu_ids(text: str) -> tuple[int, ...]:
@@ -57,106 +74,141 @@ def gpu_ids(text: str) -> tuple[int, ...]:
     return ids
 
 
-class Parser(argparse.ArgumentParser):
-    """The parser of one tool, whose docstring is its help and ends with an example.
+def specifier(text: str) -> str:
+    """The kind of an argument that may be one of Kaldi's specifiers, such as `scp:FILE` or `ark:command |`."""
+    return text
 
-    Declare arguments with `positional` and `option`, then call `parse`. `--a-b x`, `--a_b x` and `--a-b=x` are one.
+
+class Parser(argparse.ArgumentParser):
+    """The parser of one tool. The tool's docstring is its help: a short sentence, the details, and `Example:`.
+
+    Declare each file or folder with `input` or `output`, which puts it under the guard, and other arguments with
+    `positional` or `option`. Then call `parse`. `--a-b x`, `--a_b x` and `--a-b=x` are one option.
     """
 
     def __init__(self, tool: Callable[..., object]) -> None:
-        description, _, example = inspect.cleandoc(tool.__doc__ or "").partition("\n\nExample:\n")
-        name = tool.__name__.replace("_", "-")
-        super().__init__(
-            prog=f"subtools {name}",
-            description=description,
-            epilog=example and f"example:\n{example}",
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-            allow_abbrev=False,
-        )
-        self._names: list[str] = []
+        super().__init__(prog="subtools " + tool.__name__.replace("_", "-"), allow_abbrev=False, add_help=False)
+        self.usage = "%(prog)s [options]"
+        self._doc = inspect.cleandoc(tool.__doc__ or "")
+        self._inputs: list[argparse.Action] = []
+        self._outputs: list[argparse.Action] = []
+        self._sections: dict[str, list[argparse.Action]] = {"arguments": [], "options": []}
+        self._section = "options"
+        self.add_argument("-h", "--help", action="help")
+        pipes = "true runs any command that a table holds, false none (default: only the usual decoders, such as sox)"
+        self._pipes = self.add_argument("--allow-pipes", type=boolean, metavar="BOOL", help=pipes)
 
-    def positional(self, name: str, meaning: str, kind: Callable[[str], Any] = Path, **more: Any) -> None:
-        self.add_argument(name, metavar=name.upper(), type=kind, help=meaning, **more)
-        self._names.append(name.upper() + ("..." if more.get("nargs") in ("+", "*") else ""))
-        self.usage = " ".join(["%(prog)s [options]", *self._names])
+    def input(self, name: str, meaning: str, kind: Kind = Path, **more: Any) -> None:
+        """A file or folder that the tool reads. A name with two dashes makes it an option."""
+        self._inputs.append(self._declare(name, meaning, kind, **more))
+
+    def output(self, name: str, meaning: str, kind: Kind = Path, **more: Any) -> None:
+        """A file or folder that the tool writes. A name with two dashes makes it an option."""
+        self._outputs.append(self._declare(name, meaning, kind, **more))
+
+    def _declare(self, name: str, meaning: str, kind: Kind, **more: Any) -> argparse.Action:
+        return (self.option if name.startswith("--") else self.positional)(name, meaning, kind, **more)
+
+    def positional(self, name: str, meaning: str, kind: Kind = Path, **more: Any) -> argparse.Action:
+        action = self.add_argument(name, metavar=name.upper(), type=kind, help=meaning, **more)
+        shape = {None: " {}", "?": " [{}]", "*": " [{}...]", "+": " {}..."}[more.get("nargs")]
+        self.usage = f"{self.usage}{shape.format(name.upper())}"
+        self._sections["arguments"].append(action)
+        return action
 
     def option(
-        self, flag: str, meaning: str, kind: Callable[[str], Any] = str, default: Any = None, **more: Any
-    ) -> None:
-        names = {
-            boolean: "BOOL",
-            Path: "PATH",
-            positive: "N",
-            natural: "N",
-            int: "N",
-            float: "X",
-            share: "SHARE",
-            probability: "P",
-        }
+        self, flag: str, meaning: str, kind: Kind = str, default: Any = None, section: str = "", **more: Any
+    ) -> argparse.Action:
         if "choices" not in more:
-            more.setdefault("metavar", names.get(kind))
-        shown = "" if default in (None, [], ()) else f" (default: {default})"
-        if kind is boolean:
-            shown = shown.lower()
-        self.add_argument(flag, type=kind, default=default, help=(meaning + shown).replace("%", "%%"), **more)
+            more.setdefault("metavar", _METAVARS.get(kind))
+        if default not in (None, [], ()) and default is not False:
+            meaning += f" (default: {'true' if default is True else default})"
+        action = self.add_argument(flag, type=kind, default=default, help=meaning.replace("%", "%%"), **more)
+        self._sections.setdefault(section or self._section, []).append(action)
+        return action
+
+    def section(self, title: str = RARE) -> None:
+        """Show the options that are declared from here on under this title, after the common ones."""
+        self._section = title
+
+    def format_help(self) -> str:
+        text, _, example = self._doc.partition("\n\nExample:\n")
+        summary, *details = text.split("\n\n")
+        width = min(shutil.get_terminal_size().columns, 100) - 1
+        formatter = argparse.HelpFormatter(self.prog, max_help_position=28, width=width)
+        for title in sorted(self._sections, key=lambda title: (title == RUNNING, title == RARE)):
+            formatter.start_section(title)
+            formatter.add_arguments(self._sections[title])
+            formatter.end_section()
+        # A paragraph with indented lines is a table, and keeps its shape.
+        paragraphs = [
+            part if "\n  " in part else textwrap.fill(part, width, break_on_hyphens=False) for part in details
+        ]
+        usage = f"usage: {self.usage}".replace("%(prog)s", self.prog)
+        return "\n\n".join([summary, example, usage, *paragraphs, formatter.format_help()]).rstrip() + "\n"
 
     def json_option(self) -> None:
         self.option("--json", "print JSON", boolean, False)
 
     def pipes_option(self) -> None:
-        self.option("--allow-pipes", "run the commands that scp files hold, as Kaldi does (default: true)", boolean)
+        """Show --allow-pipes in the help. Every tool accepts it."""
+        self._sections.setdefault(RARE, []).append(self._pipes)
 
     def job_options(self) -> None:
-        self.option("--nj", "number of jobs (default: one per core)", positive)
-        self.option(
-            "--cmd",
-            "what runs the jobs: local, slurm or sge with options, or a program such as Kaldi's run.pl",
-            default="local",
-        )
-        self.option("--max-bad", f"fail if more than this share of the utterances is bad (default: {MAX_BAD})", share)
+        self.option("--nj", "number of jobs (default: one per core)", positive, section=RUNNING)
+        runners = "what runs the jobs: local, slurm or sge with options, or a program such as Kaldi's run.pl"
+        self.option("--cmd", runners, default="local", section=RUNNING)
+        most = f"fail if more than this share of the utterances is bad (default: {MAX_BAD})"
+        self.option("--max-bad", most, share, section=RARE)
         self.pipes_option()
 
     def device_options(self, meaning: str) -> None:
-        self.option("--use-gpu", "true insists on a GPU and false on the CPU (default: a GPU if there is one)", boolean)
-        self.option(
-            "--gpu-id", f"{meaning} (default: the one with the most free memory)", gpu_ids, (), metavar="A,B,..."
-        )
+        choice = "true insists on a GPU and false on the CPU (default: a GPU if there is one)"
+        self.option("--use-gpu", choice, boolean, section=RUNNING)
+        meaning += " (default: the one with the most free memory)"
+        self.option("--gpu-id", meaning, gpu_ids, (), section=RUNNING, metavar="A,B,...")
 
-    def experiment_options(self, meaning: str = "an experiment's YAML file") -> None:
-        self.option("--config", meaning, metavar="FILE")
-        self.option(
-            "--set", "change one setting of the experiment; repeatable", default=[], action="append", metavar="A.B=C"
-        )
+    def experiment_options(self, meaning: str = "an experiment's YAML file", *, rewritten: bool = False) -> None:
+        """--config and --set. With `rewritten`, the file may be the copy that the tool keeps in its output."""
+        (self.output if rewritten else self.input)("--config", meaning, str, metavar="FILE")
+        change = "change one setting of the experiment; repeatable"
+        self.option("--set", change, default=[], action="append", metavar="A.B=C")
 
     def egs_arguments(self, data: str) -> None:
         """DATA EGS and the options of a tool that makes another task's examples."""
-        self.positional("data", data)
-        self.positional("egs", "the egs directory to make")
-        self.option("--valid", "another set, to validate on", Path)
+        self.input("data", data)
+        self.output("egs", "the egs directory to make")
+        self.input("--valid", "another set, to validate on")
         self.experiment_options()
 
     def model_arguments(self, data: str, batch_size: int | None = 16) -> None:
         """MODEL DATA OUT and the options of a tool that runs a trained model."""
-        self.positional("model", "a model directory")
-        self.positional("data", data)
-        self.positional("out", "the folder for the results")
+        self.input("model", "a model directory")
+        self.input("data", data)
+        self.output("out", "the folder for the results")
         self.option("--epoch", "the weights to use", default="final")
-        self.option("--batch-size", "examples at a time; it changes no result", positive, batch_size)
+        self.option("--batch-size", "examples at a time; it changes no result", positive, batch_size, section=RUNNING)
         self.device_options("the GPUs, which the jobs take in turn")
         self.job_options()
 
     def results_options(self) -> None:
-        self.option("--results", "save the figures in this JSON file, for show-results, and do not print them", Path)
+        self.output("--results", "save the figures in this JSON file, for show-results, and do not print them")
         self.json_option()
 
-    def kaldi_options(self, *kinds: type) -> None:
-        """An option for each field of the dataclasses. `given_options` collects those that were used."""
+    def kaldi_options(self, *kinds: type, common: Collection[str] = ()) -> None:
+        """An option for each field of the dataclasses. Those not named in `common` are shown among the rare ones.
+
+        `given_options` collects those that were used.
+        """
         for kind in kinds:
             for field in dataclasses.fields(kind):
                 flag, value = "--" + field.name.replace("_", "-"), option_types(kind)[field.name]
                 if flag not in self._option_string_actions:
                     shown = "" if field.default is None else f" (default: {str(field.default).lower()})"
-                    self.option(flag, field.metadata["help"] + shown, boolean if value is bool else value)
+                    section = "options" if field.name in common else RARE
+                    self.option(
+                        flag, field.metadata["help"] + shown, boolean if value is bool else value, None, section
+                    )
 
     def parse(self, argv: Sequence[str]) -> Arguments:
         words = list(argv)
@@ -171,13 +223,34 @@ class Parser(argparse.ArgumentParser):
                     equals, value = "=", "true"  # a bare --flag
                 words[at] = flag + equals + value
         arguments = self.parse_intermixed_args(words)
-        if getattr(arguments, "allow_pipes", None) is not None:
+        if arguments.allow_pipes is not None:
             os.environ[ALLOW_PIPES] = str(arguments.allow_pipes).lower()
+        inputs, scps = _files(self._inputs, arguments)
+        guard.declare(inputs, _files(self._outputs, arguments)[0], scps)
         return arguments
 
     def error(self, message: str) -> NoReturn:
         print(f"{self.prog}: error: {message}\nSee `{self.prog} --help`.", file=sys.stderr)
         raise SystemExit(2)
+
+
+def _files(declared: Sequence[argparse.Action], arguments: Arguments) -> tuple[list[Path], list[Path]]:
+    """The paths that the declared arguments name, and those of them that a specifier calls an scp."""
+    names, scps = [], []
+    for action in declared:
+        given = getattr(arguments, action.dest)
+        for text in map(str, filter(None, given if isinstance(given, list) else [given])):
+            if action.type is specifier:
+                from subtools.kaldi.archives import Specifier
+
+                ark, scp, _ = Specifier.parse(text)
+                names += [name for name in (ark and Location.parse(ark).path, scp) if name]
+                scps += [Path(scp)] if scp else []
+            else:
+                names.append(text)
+    # A command such as `gunzip -c a.gz |` may read any file that it mentions.
+    names += [word for name in names if name.endswith("|") for word in re.findall(r"""[^\s|<:'"]+""", name)]
+    return [Path(name) for name in names if name != "-"], scps
 
 
 def given_options(arguments: Arguments, *kinds: type) -> dict[str, object]:

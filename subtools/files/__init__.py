@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from pathlib import Path
 
 
@@ -9,6 +10,11 @@ def absolute(path: str | Path) -> Path:
     """An absolute path that keeps symbolic links, which often name a mount that all of a cluster shares."""
     # Dropping "link/.." as text would name another place.
     return Path(path).resolve() if ".." in Path(path).parts else Path(path).absolute()
+
+
+def cache_directory() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "subtools")
+    return absolute(Path(os.environ.get("SUBTOOLS_CACHE") or usual).expanduser())
 
 
 def digest(value: object) -> str:

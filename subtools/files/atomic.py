@@ -17,7 +17,7 @@ from subtools.files import absolute, guard
 def atomic_write(path: Path, *, binary: bool = False, durable: bool = False) -> Iterator[IO[Any]]:
     """Write under a temporary name and rename. `durable` also survives a power cut, at the cost of a sync.
 
-    A file that the command line names is under the guard of `subtools.files.guard`.
+    A tool's declared inputs and outputs are under the guard of `subtools.files.guard`.
     """
     text: dict[str, Any] = {} if binary else {"encoding": "utf-8", "errors": "surrogateescape", "newline": "\n"}
     mode = "wb" if binary else "w"

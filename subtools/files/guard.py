@@ -1,7 +1,10 @@
-"""The one guard of users' files: an input is never overwritten, and what a tool did not write goes to a backup.
+"""The one rule that protects users' files.
 
-`files.atomic_write` applies it to every file that the command line names, so a tool need do nothing for those. A tool
-that fills a directory calls `check_directory` first, or `move_aside` for the files that it finds there.
+An input is never overwritten. Any other file that is in an output's way moves to a backup, unless this tool wrote it
+and it has not changed since.
+
+A tool's parser declares its inputs and outputs, and `atomic_write` applies the rule to them. For an output whose name
+the tool makes up, call `protect` first. For a folder that jobs fill, use `replacing`.
 """
 
 import filecmp
@@ -9,13 +12,14 @@ import json
 import logging
 import os
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from subtools.errors import SubtoolsError, first_few
+from subtools.files import cache_directory, digest
 
 log = logging.getLogger(__name__)
 
@@ -25,43 +29,77 @@ STORE = "store.json"
 # What the finished output directories of tools are known by, apart from data directories.
 _RECORDS = ("config/model.json", "egs.json", "info/num_targets", "xvector.json", "origin.json", STORE)
 
-_MARK = "user.subtools.written"  # an extended attribute: the tool, and the file's size and time when it was written
 _SCP_LINE = re.compile(rb"\s*\S+\s+(.*?)(?::\d+)?(?:\[[-\d:, ]*\])?\s*")
 
 FileId = tuple[int, int]  # device and inode, which all links to a file and all spellings of its path share
 
 
-class _Run:
-    """One call of a tool: the paths that its command line names, and which of those it has read."""
+@dataclass
+class _Call:
+    """The files of one call of a tool."""
 
-    def __init__(self, tool: str, arguments: Sequence[str]) -> None:
-        self.tool = tool
-        self.arguments = [{os.path.realpath(text) for text in _possible_paths(word)} for word in arguments]
-        self.named = set[str]().union(*self.arguments)
-        self.mentions = Counter(found for paths in self.arguments for found in set(map(file_id, paths)) if found)
-        self.read: set[FileId] = set()
+    tool: str = ""
+    named: set[str] = field(default_factory=set)  # the real paths of its inputs and outputs
+    inputs: set[FileId] = field(default_factory=set)
+    scps: list[Path] = field(default_factory=list)  # the scp files among its inputs
+    existing_outputs: set[FileId] = field(default_factory=set)
 
 
-_run: ContextVar[_Run | None] = ContextVar("run", default=None)
+_call: ContextVar[_Call | None] = ContextVar("call", default=None)
 
 
 @contextmanager
-def guarding(tool: str, arguments: Sequence[str]) -> Iterator[None]:
+def guarding(tool: str) -> Iterator[None]:
     """Guard the files of one call of a tool."""
-    token = _run.set(_Run(tool, arguments))
+    token = _call.set(_Call(tool))
     try:
         yield
     finally:
-        _run.reset(token)
+        _call.reset(token)
 
 
-def _possible_paths(argument: str) -> set[str]:
-    """An argument may be a path, or hold some: `--name=path`, `ark,scp:path,path`, `ark:gunzip -c path |`."""
-    whole = {argument, argument.partition("=")[2], argument.partition(":")[2]}
-    parts = {*re.split("[,:]", argument), *whole}
-    if "|" in argument:
-        parts.update(re.split(r"""[\s|<:'"]""", argument))
-    return {part for part in parts if part and "\0" not in part}
+def declare(inputs: Sequence[Path], outputs: Sequence[Path], scps: Iterable[Path] = ()) -> None:
+    """Name the call's files and folders, and refuse an output that is an input before any work is done.
+
+    `scps` are the inputs that are known to be scp files, whatever their names.
+    """
+    if (call := _call.get()) is None:
+        return
+    call.named.update(os.path.realpath(path) for path in (*inputs, *outputs))
+    call.inputs.update(filter(None, map(file_id, inputs)))
+    call.scps += [*scps, *(path for path in inputs if path.suffix == ".scp")]
+    call.scps += [scp for folder in filter(os.path.isdir, inputs) for scp in folder.glob("*.scp")]
+    files = [os.path.realpath(path) for path in outputs if os.path.isfile(path)]
+    for path in outputs:
+        if files.count(os.path.realpath(path)) > 1:
+            raise SubtoolsError(f"{path} is given for two outputs; give each a name of its own")
+        protect(path)
+        refuse_input(path)
+
+
+def protect(path: Path) -> None:
+    """Guard an output as if the command line named it. For a file whose name the tool makes up, among the user's."""
+    if call := _call.get():
+        call.named.add(os.path.realpath(path))
+        call.existing_outputs.update(filter(None, [file_id(path)]))
+
+
+def note_input(path: str | Path) -> None:
+    """Tell the guard that a file is being read, as it may lie in an input folder and so not be declared itself."""
+    if (call := _call.get()) and call.existing_outputs and (found := file_id(path)) in call.existing_outputs:
+        assert found
+        call.inputs.add(found)
+
+
+def is_named(path: Path) -> bool:
+    """Whether the file is one of the call's inputs or outputs."""
+    call = _call.get()
+    return call is not None and os.path.realpath(path) in call.named
+
+
+def named_scps() -> list[Path]:
+    """The scp files among the call's inputs, and in its input folders."""
+    return [scp for scp in (_call.get() or _Call()).scps if scp.is_file()]
 
 
 def file_id(path: str | bytes | Path) -> FileId | None:
@@ -72,44 +110,14 @@ def file_id(path: str | bytes | Path) -> FileId | None:
     return status.st_dev, status.st_ino
 
 
-def note_input(path: str | Path) -> None:
-    """Tell the guard that a file is being read. Needed only for files that are found inside an argument."""
-    if (run := _run.get()) and (found := file_id(path)) and found in run.mentions:
-        run.read.add(found)
-
-
-def protect(path: Path) -> None:
-    """Guard an output as if the command line named it. For a file whose name the tool makes up, among the user's."""
-    if run := _run.get():
-        run.named.add(os.path.realpath(path))
-
-
-def is_named(path: Path) -> bool:
-    """Whether the user chose this file's name, on the command line."""
-    run = _run.get()
-    return run is not None and os.path.realpath(path) in run.named
-
-
-def named_scps(apart_from: Path | None = None) -> Iterator[Path]:
-    """The scp files that the command line names, alone or by their directory, but not in the argument `apart_from`."""
-    run, skipped = _run.get(), apart_from and os.path.realpath(apart_from)
-    arguments = [paths for paths in run.arguments if skipped not in paths] if run else []
-    for name in set[str]().union(*arguments):
-        if os.path.isdir(name):
-            yield from Path(name).glob("*.scp")
-        elif name.endswith(".scp") and os.path.isfile(name):
-            yield Path(name)
-
-
 def refuse_input(path: Path) -> None:
     """Refuse to write a file that the tool reads, or that an scp among its inputs points into."""
-    run, target = _run.get(), file_id(path)
-    if run is None or target is None or not path.is_file():
+    if (call := _call.get()) is None or not os.path.isfile(path):
         return
-    if run.mentions[target] > 1 or target in run.read:
+    if file_id(path) in call.inputs:
         raise SubtoolsError(f"refused to overwrite {path}, which is also an input; give the output another name")
-    if not _has_mark(path, run.tool):  # a tool's own earlier output is an input only if it is read
-        refuse_pointed_into([path], named_scps(apart_from=path))
+    if not is_own(path):  # this spares a rerun the search of long tables; a file that it reads is still noted
+        refuse_pointed_into([path], [scp for scp in call.scps if file_id(scp) != file_id(path)])
 
 
 def refuse_pointed_into(paths: Iterable[Path], scp_files: Iterable[Path]) -> None:
@@ -128,34 +136,57 @@ def refuse_pointed_into(paths: Iterable[Path], scp_files: Iterable[Path]) -> Non
 
 
 def replace_named(new: Path, path: Path) -> None:
-    """Rename `new` to a path that the user named. An old file that this tool did not write goes to the backup."""
-    run = _run.get()
-    assert run is not None
+    """Rename `new` to a guarded path. An old file that would be a loss goes to the backup first."""
     refuse_input(path)
-    if path.is_file() and not _is_replaceable(path, new, run.tool):
-        move_aside([path], f"{run.tool} has no record of writing it")
+    if path.is_file() and path.stat().st_size and not is_own(path) and not filecmp.cmp(path, new, shallow=False):
+        move_aside([path], f"{_tool()} has no record of writing it")
     new.replace(path)
-    with suppress(OSError, AttributeError):  # not every system has extended attributes
-        os.setxattr(path, _MARK, _mark(path, run.tool))
+    _record(path)
 
 
-def _mark(path: Path, tool: str) -> bytes:
-    status = path.stat()
-    return f"{tool} {status.st_size} {status.st_mtime_ns}".encode()
+@contextmanager
+def replacing(folder: Path, *patterns: str) -> Iterator[None]:
+    """Guard the files of `folder` that match the glob patterns, which the block writes by other means."""
+
+    def matches() -> list[Path]:
+        return sorted({path for pattern in patterns for path in folder.glob(pattern)})
+
+    refuse_pointed_into(matches(), [scp for scp in named_scps() if scp not in matches()])
+    for path in matches():
+        refuse_input(path)
+    move_aside([path for path in matches() if not is_own(path)], f"{_tool()} has no record of writing it")
+    yield
+    for path in matches():
+        _record(path)
 
 
-def _has_mark(path: Path, tool: str) -> bool:
+def is_own(path: Path) -> bool:
+    """Whether this tool wrote the file, and it has not changed since."""
     try:
-        return os.getxattr(path, _MARK) == _mark(path, tool)
-    except (OSError, AttributeError):
+        return _stamp(path) in _ledger(path).read_bytes()
+    except OSError:
         return False
 
 
-def _is_replaceable(old: Path, new: Path, tool: str) -> bool:
-    if _has_mark(old, tool) or not old.stat().st_size or filecmp.cmp(old, new, shallow=False):
-        return True
-    keys = record_keys(new)
-    return bool(keys) and keys == record_keys(old)
+def _record(path: Path) -> None:
+    with suppress(OSError):  # without a ledger, a rerun makes a backup
+        _ledger(path).parent.mkdir(parents=True, exist_ok=True)
+        with open(_ledger(path), "ab") as ledger:
+            ledger.write(_stamp(path))
+
+
+def _ledger(path: Path) -> Path:
+    """The list of what tools have written in the file's folder. It lies in the cache, to leave that folder clean."""
+    return cache_directory() / ".written" / digest(os.path.realpath(path.parent))
+
+
+def _stamp(path: Path) -> bytes:
+    status = path.stat()
+    return f"{digest([_tool(), path.name, status.st_size, status.st_mtime_ns])}\n".encode()
+
+
+def _tool() -> str:
+    return call.tool if (call := _call.get()) else "subtools"
 
 
 def record_keys(path: Path) -> set[str]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from statistics import median
 
-from subtools.cli.main import TOOLS
+from subtools.cli.topics import MODULES
 from tests.bench.measuring import functions, measure
 from tests.bench.speech import HOURS, two_hours
 
@@ -31,8 +31,7 @@ def loading(egs, data):
 
 def run(folder, options):
     two_hours(folder, options)
-    tools = [name for _, names in TOOLS.values() for name in names]
-    starts = {tool: median(measure(f"subtools {tool} --help", folder)[0] for _ in range(3)) for tool in tools}
+    starts = {tool: median(measure(f"subtools {tool} --help", folder)[0] for _ in range(3)) for tool in MODULES}
     notes = [
         "Seconds to start and read the options: "
         + ", ".join(f"{k} {v:.2f}" for k, v in sorted(starts.items(), key=lambda pair: pair[1]))

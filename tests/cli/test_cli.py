@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
-from subtools.cli.main import TOOLS
 from subtools.cli.parsing import Parser, boolean
+from subtools.cli.topics import MODULES
 from tests.support import ROOT, refusal, run_tool
 
-NAMES = [name for _, tools in TOOLS.values() for name in tools]
+NAMES = list(MODULES)
 
 
 class Parsed(Exception):
@@ -35,8 +35,8 @@ def assert_parses(text, monkeypatch):
 
 @pytest.mark.parametrize("tool", NAMES)
 def test_help_has_an_example_that_the_tool_accepts(tool, monkeypatch):
-    example = run_tool(tool, "--help").out.partition("\nexample:\n")[2]
-    assert re.search(rf"subtools {tool}\s", example)
+    example = run_tool(tool, "--help").out.split("\n\n")[1]
+    assert re.search(rf"subtools {tool}\b", example)
     assert assert_parses(example, monkeypatch)
 
 
@@ -68,7 +68,7 @@ def test_spellings_of_an_option(argv):
     parser = Parser(test_spellings_of_an_option)
     parser.positional("name", "", str)
     parser.option("--a-b", "", boolean, False)
-    assert vars(parser.parse(argv)) == {"name": "x", "a_b": True}
+    assert vars(parser.parse(argv)) == {"name": "x", "a_b": True, "allow_pipes": None}
 
 
 def test_mistakes_get_a_suggestion():
@@ -80,6 +80,6 @@ def test_mistakes_get_a_suggestion():
 
 
 def test_no_tool_imports_torch_or_matplotlib_before_it_needs_them():
-    modules = ", ".join(f"subtools.cli.{module}" for module in TOOLS)
+    modules = ", ".join(f"subtools.cli.{module}" for module in set(MODULES.values()))
     code = f"import sys, {modules}; print(*sys.modules.keys() & ['torch', 'matplotlib', 'scipy', 'av'])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []

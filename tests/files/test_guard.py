@@ -151,10 +151,6 @@ def test_an_input_is_refused_as_the_output_under_any_name(template, inputs):
 
 def test_only_a_tools_own_untouched_output_is_replaced_without_a_word(inputs):
     run_tool("score", "trials", "v.scp", "v.scp", "out")
-    try:
-        assert os.listxattr("out")
-    except (AttributeError, AssertionError):
-        pytest.skip("this file system has no extended attributes")
     assert "moved" not in run_tool("score", "--plda=plda", "trials", "v.scp", "v.scp", "out").err
     write_lines("out", [*lines("out"), "my own 1"])
     assert "moved" in run_tool("score", "trials", "v.scp", "v.scp", "out").err

@@ -76,7 +76,7 @@ def test_tools_refuse_what_is_of_another_task():
 
 def test_the_speaker_tools_import_none_of_the_other_tasks():
     code = (
-        "import sys, subtools.cli.training, subtools.tasks.speaker.training.run, subtools.tasks.speaker.api;"
+        "import sys, subtools.cli.training.train, subtools.tasks.speaker.training.run, subtools.tasks.speaker.api;"
         "print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -1,7 +1,6 @@
 """Tools that get data."""
 
 from argparse import ArgumentTypeError
-from pathlib import Path
 
 from subtools.cli.parsing import Parser, boolean, experiment_of, natural, positive, share
 from subtools.corpora import layouts, librispeech, pairing
@@ -43,8 +42,8 @@ def import_corpus(argv: list[str]) -> None:
     """
     parser = Parser(import_corpus)
     parser.positional("layout", "see above", str, choices=layouts.LAYOUTS)
-    parser.positional("corpus", "its folder, or the manifest")
-    parser.positional("data", "the data directory to write")
+    parser.input("corpus", "its folder, or the manifest")
+    parser.output("data", "the data directory to write")
     parser.option("--part", "the part to import")
     parser.option("--encoding", "of a manifest that is not Unicode", default=LEGACY)
     parser.option(
@@ -57,8 +56,9 @@ def import_corpus(argv: list[str]) -> None:
 
 
 def prepare_data(argv: list[str]) -> None:
-    """Make ROOT/train and ROOT/test, with trials, from any corpus that `import-corpus auto` takes.
+    """Make train and test sets, with trials, from a corpus.
 
+    It writes ROOT/train and ROOT/test, from any corpus that `import-corpus auto` takes.
     A corpus with train/ and test/ (and dev/ and trials) keeps its own division, and so do LibriSpeech, VoxCeleb and
     CN-Celeb. From any other, speakers are held out as the experiment's section `corpus` says.
 
@@ -68,18 +68,19 @@ def prepare_data(argv: list[str]) -> None:
     from subtools.tasks.speaker.data import preparation
 
     parser = Parser(prepare_data)
-    parser.positional("corpus", "a folder, a manifest or a data directory")
-    parser.positional("root", "where the data directories go")
+    parser.input("corpus", "a folder, a manifest or a data directory")
+    parser.output("root", "where the data directories go")
     parser.experiment_options()
-    parser.option("--ignore", "a folder in the corpus that is no part of it; repeatable", Path, [], action="append")
+    parser.input("--ignore", "a folder in the corpus that is no part of it; repeatable", default=[], action="append")
     args = parser.parse(argv)
     for data in preparation.prepare_data(args.corpus, args.root, experiment_of(args), args.ignore).values():
         print(describe(data))
 
 
 def generate_corpus(argv: list[str]) -> None:
-    """Synthesise ROOT/train, ROOT/dev and ROOT/test, with trials, phones (text) and their times (phones.ctm).
+    """Synthesise the demo corpus.
 
+    It writes ROOT/train, ROOT/dev and ROOT/test, with trials, phones (text) and their times (phones.ctm).
     The experiment's section `synthetic` sets the size, and its seed the voices.
 
     Example:
@@ -89,7 +90,7 @@ def generate_corpus(argv: list[str]) -> None:
     from subtools.tasks.speaker.data.preparation import retire_unused
 
     parser = Parser(generate_corpus)
-    parser.positional("root", "where the data directories and the audio go")
+    parser.output("root", "where the data directories and the audio go")
     parser.experiment_options()
     args = parser.parse(argv)
     experiment = experiment_of(args)
@@ -103,8 +104,9 @@ def generate_corpus(argv: list[str]) -> None:
 
 
 def download_corpus(argv: list[str]) -> None:
-    """Download and unpack a corpus, check it against its published checksums, and print its folder.
+    """Download Mini LibriSpeech.
 
+    It is checked against its published checksums and unpacked, and its folder is printed.
     An interrupted download goes on from where it ended. Archives that you put in DIRECTORY are used as they are.
 
     Example:
@@ -112,15 +114,16 @@ def download_corpus(argv: list[str]) -> None:
     """
     parser = Parser(download_corpus)
     parser.positional("name", "mini-librispeech (460 MB, CC BY 4.0)", str, choices=["mini-librispeech"])
-    parser.positional("directory", "where it goes")
+    parser.output("directory", "where it goes")
     parser.option("--url", "the folder of the archives, for a mirror", default=librispeech.MINI_URL)
     args = parser.parse(argv)
     print(librispeech.download_mini(args.directory, args.url))
 
 
 def make_trials(argv: list[str]) -> None:
-    """Draw distinct verification trials from a data directory, at most half of them targets.
+    """Draw verification trials from a data directory.
 
+    The trials are distinct, and at most half of them are targets.
     Pairs from one session (by utt2session, utt2uniq, or the recording of a segment) are left out. If no speaker
     has two sessions they are used, with a warning, unless --same-session is false.
 
@@ -128,13 +131,13 @@ def make_trials(argv: list[str]) -> None:
       subtools make-trials --max-trials 20000 --same-gender true data/test data/test/trials
     """
     parser = Parser(make_trials)
-    parser.positional("data", "a data directory")
-    parser.positional("trials", "the list to write, or -", str)
+    parser.input("data", "a data directory")
+    parser.output("trials", "the list to write, or -", str)
     parser.option("--max-trials", "the most trials to draw", positive, pairing.MAX_TRIALS)
     parser.option("--same-gender", "pair only speakers of one gender, by spk2gender", boolean, False)
     parser.option("--same-session", "also pair utterances of one session", boolean)
     parser.option("--seed", "seed of the draw", natural, 1024)
-    parser.option("--classes", "instead, hold each utterance against each class of this spk2utt", Path, metavar="FILE")
+    parser.input("--classes", "instead, hold each utterance against each class of this spk2utt", metavar="FILE")
     args = parser.parse(argv)
     if args.max_trials < 2:
         parser.error("--max-trials must be 2 or more")

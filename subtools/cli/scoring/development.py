@@ -1,8 +1,6 @@
 """Tools that make development sets, on which scores are calibrated."""
 
-from pathlib import Path
-
-from subtools.cli.corpora import describe
+from subtools.cli.data.corpora import describe
 from subtools.cli.parsing import Parser, experiment_of, jobs_of, natural, positive
 from subtools.files import absolute
 from subtools.kaldi.datadir import DataDir
@@ -11,8 +9,9 @@ from subtools.kaldi.trials import read_trials
 
 
 def hold_out_dev(argv: list[str]) -> None:
-    """Cut a training set into ROOT/train and ROOT/dev, with trials, as `prepare-data` does with a whole corpus.
+    """Move some training speakers to a development set.
 
+    It writes ROOT/train and ROOT/dev, with trials, as `prepare-data` does with a whole corpus.
     The setting corpus.dev_speakers says how many speakers are held out.
 
     Example:
@@ -21,8 +20,8 @@ def hold_out_dev(argv: list[str]) -> None:
     from subtools.tasks.speaker.data import preparation
 
     parser = Parser(hold_out_dev)
-    parser.positional("data", "a data directory, which may be ROOT/train")
-    parser.positional("root", "where the data directories go")
+    parser.input("data", "a data directory, which may be ROOT/train")
+    parser.output("root", "where the data directories go")
     parser.experiment_options()
     args = parser.parse(argv)
     for data in preparation.hold_out_dev(DataDir(args.data), args.root, experiment_of(args)).values():
@@ -30,8 +29,9 @@ def hold_out_dev(argv: list[str]) -> None:
 
 
 def degrade_data(argv: list[str]) -> None:
-    """Write copies of a development set that are cropped and, at random, reverberant, noisy or 8 kHz mu-law.
+    """Make short, noisy and telephone copies of a dev set.
 
+    The copies are cropped and, at random, reverberant, noisy or 8 kHz mu-law.
     OUT/trials are those of DATA, with a random copy on each side. `train-backend --degrade` does this by itself;
     run it apart to use a cluster, or to keep the copies.
 
@@ -41,11 +41,11 @@ def degrade_data(argv: list[str]) -> None:
     from subtools.egs import degradation
 
     parser = Parser(degrade_data)
-    parser.positional("data", "a data directory with wav.scp and trials, and perhaps enroll.map")
-    parser.positional("out", "the data directory to write; its audio goes to archives in OUT/data")
+    parser.input("data", "a data directory with wav.scp and trials, and perhaps enroll.map")
+    parser.output("out", "the data directory to write; its audio goes to archives in OUT/data")
     parser.option("--copies", "of each utterance; a quarter as many of one that is in no target trial", positive, 8)
-    parser.option("--noise", "a folder or data directory of noises (default: generated ones)", Path)
-    parser.option("--rirs", "the same, of room impulse responses", Path)
+    parser.input("--noise", "a folder or data directory of noises (default: generated ones)")
+    parser.input("--rirs", "the same, of room impulse responses")
     parser.option("--sample-frequency", "sample rate of the copies", positive, 16000)
     parser.option("--seed", "seed of the random choices", natural, 1024)
     parser.job_options()

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from subtools.cli.further.printing import print_counts, print_egs, print_results
 from subtools.cli.parsing import Arguments, Parser, jobs_of, model_use, task_experiment
-from subtools.cli.task_tools import print_counts, print_egs, print_results, task_parser
 from subtools.errors import DataError, SubtoolsError, counted
 from subtools.files.text import printable, read_text
 from subtools.kaldi.datadir import DataDir
@@ -21,14 +21,18 @@ log = logging.getLogger(__name__)
 
 
 def prepare_asr(argv: list[str]) -> None:
-    """Make ROOT/train, ROOT/dev and ROOT/test from transcribed speech, or without --corpus from synthetic speech.
+    """Make data directories from transcribed speech.
+
+    It writes ROOT/train, ROOT/dev and ROOT/test. Without --corpus, the speech is synthetic.
 
     Example:
       subtools prepare-asr --corpus Data/train_list.txt data
     """
-    parser = task_parser(prepare_asr, root="the folder for the data directories")
+    parser = Parser(prepare_asr)
+    parser.output("root", "the folder for the data directories")
+    parser.experiment_options()
     meaning = "LibriSpeech, LJSpeech, spoken digits, path|transcript|speaker lists, or Kaldi data with `text`"
-    parser.option("--corpus", meaning, Path)
+    parser.input("--corpus", meaning)
     args = parser.parse(argv)
 
     from subtools.tasks.asr import corpora
@@ -39,13 +43,18 @@ def prepare_asr(argv: list[str]) -> None:
 
 
 def filter_asr(argv: list[str]) -> None:
-    """Make OUT: the utterances that have features and a transcript, and last at most egs.max_seconds.
+    """Drop the utterances that cannot be trained on.
+
+    OUT keeps those that have features and a transcript, and last at most egs.max_seconds.
 
     Example:
       subtools filter-asr data/train data/train_filtered
     """
     source = "a data directory with spectrograms and text"
-    parser = task_parser(filter_asr, data=source, out="the data directory to make")
+    parser = Parser(filter_asr)
+    parser.input("data", source)
+    parser.output("out", "the data directory to make")
+    parser.experiment_options()
     args = parser.parse(argv)
 
     from subtools.tasks.asr.egs import filter_utterances
@@ -55,7 +64,9 @@ def filter_asr(argv: list[str]) -> None:
 
 
 def make_asr_egs(argv: list[str]) -> None:
-    """Turn transcripts into symbols, and write the egs. EGS/log/guessed lists the words that no dictionary had.
+    """Turn transcripts into symbols, and write the egs.
+
+    EGS/log/guessed lists the words that no dictionary had.
 
     Example:
       subtools make-asr-egs --config egs/asr/conf/english.yaml --valid data/dev data/train_filtered exp/egs
@@ -71,7 +82,9 @@ def make_asr_egs(argv: list[str]) -> None:
 
 
 def decode_asr(argv: list[str]) -> None:
-    """Write OUT/posteriors.scp and OUT/hyp, and for transcribed utterances OUT/ref and OUT/alignment.ctm.
+    """Recognise the utterances of a data directory.
+
+    It writes OUT/posteriors.scp and OUT/hyp, and for transcribed utterances OUT/ref and OUT/alignment.ctm.
 
     Example:
       subtools decode-asr --nj 4 exp/model data/test exp/model/test
@@ -89,8 +102,9 @@ def decode_asr(argv: list[str]) -> None:
 
 
 def score_asr(argv: list[str]) -> None:
-    """Print the error rate, with substitutions, deletions and insertions, as Kaldi's compute-wer counts them.
+    """Count substitutions, deletions and insertions.
 
+    The error rate is counted as by Kaldi's compute-wer.
     For the folders of decode-asr, words are scored too if the units are characters, and alignments if the data has
     phones.ctm.
 
@@ -99,8 +113,8 @@ def score_asr(argv: list[str]) -> None:
       subtools score-asr --reference data/test/text my_hypotheses
     """
     parser = Parser(score_asr)
-    parser.positional("decoded", "a folder that decode-asr wrote, or with --reference a table of hypotheses", nargs="+")
-    parser.option("--reference", "a table of `utterance token ...`", Path)
+    parser.input("decoded", "a folder that decode-asr wrote, or with --reference a table of hypotheses", nargs="+")
+    parser.input("--reference", "a table of `utterance token ...`")
     parser.results_options()
     args = parser.parse(argv)
 
@@ -115,8 +129,9 @@ def score_asr(argv: list[str]) -> None:
 
 
 def transcribe(argv: list[str]) -> None:
-    """Print what a recording says, and write its times to OUT/<name>.ctm and OUT/<name>.TextGrid.
+    """Print a recording's phones or words.
 
+    Their times go to OUT/<name>.ctm and OUT/<name>.TextGrid.
     A model of phones gives phones. One of characters also gives words, in OUT/<name>.words.ctm.
 
     Example:
@@ -127,8 +142,9 @@ def transcribe(argv: list[str]) -> None:
 
 
 def align(argv: list[str]) -> None:
-    """Find when each word and phone of a transcript is said: OUT/<name>.TextGrid, <name>.ctm and <name>.words.ctm.
+    """Find when each word and phone of a transcript is said.
 
+    It writes OUT/<name>.TextGrid, <name>.ctm and <name>.words.ctm.
     By default, the transcript is the .txt or .lab file with the recording's name.
 
     Example:
@@ -137,7 +153,7 @@ def align(argv: list[str]) -> None:
     """
     parser = _recording_parser(align)
     parser.option("--text", "the transcript itself")
-    parser.option("--transcript", "a text file with the transcript", Path)
+    parser.input("--transcript", "a text file with the transcript")
     args = parser.parse(argv)
     if args.text is not None and args.transcript:
         parser.error("give either --text or --transcript")
@@ -152,9 +168,9 @@ def align(argv: list[str]) -> None:
 
 def _recording_parser(tool: Callable[..., object]) -> Parser:
     parser = Parser(tool)
-    parser.positional("model", "a model directory of the asr recipe")
-    parser.positional("audio", "an audio or video file of any length, or a folder of audio files")
-    parser.positional("out", "the folder for the results")
+    parser.input("model", "a model directory of the asr recipe")
+    parser.input("audio", "an audio or video file of any length, or a folder of audio files")
+    parser.output("out", "the folder for the results")
     parser.option("--epoch", "the weights to use", default="final")
     parser.device_options("the GPU")
     return parser

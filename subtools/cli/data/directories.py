@@ -5,7 +5,7 @@ import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from subtools.cli.corpora import describe
+from subtools.cli.data.corpora import describe
 from subtools.cli.parsing import Parser, boolean, natural, positive
 from subtools.corpora.summary import summarize
 from subtools.errors import SubtoolsError, counted
@@ -19,7 +19,7 @@ from subtools.kaldi.validation import Inspection, repair
 
 
 def _inspect(parser: Parser, argv: list[str]) -> tuple[Inspection, int]:
-    parser.positional("data", "a data directory")
+    parser.input("data", "a data directory")
     parser.option("--decode-audio", "also decode every recording", boolean, False)
     parser.option(
         "--read-archives", "also read all features and VAD decisions, and compare their lengths", boolean, False
@@ -39,7 +39,9 @@ def _print_findings(level: str, findings: dict[str, list[str]], most: int) -> No
 
 
 def validate_data(argv: list[str]) -> None:
-    """Name every fault of a data directory. The exit status is 1 if there is one; warnings do not count.
+    """Name every fault of a data directory.
+
+    The exit status is 1 if there is one; warnings do not count.
 
     Example:
       subtools validate-data --decode-audio true data/train
@@ -57,8 +59,9 @@ def validate_data(argv: list[str]) -> None:
 
 
 def fix_data(argv: list[str]) -> None:
-    """Sort the tables, drop unusable utterances from all of them, and rewrite spk2utt.
+    """Repair a data directory, with a backup.
 
+    It sorts the tables, drops unusable utterances from all of them, and rewrites spk2utt.
     Tables that change are first moved to DATA/.backup/<number>. What is dropped is listed with its reason.
 
     Example:
@@ -73,13 +76,13 @@ def fix_data(argv: list[str]) -> None:
 
 
 def summarize_data(argv: list[str]) -> None:
-    """Show the speakers, hours, durations and sample rates of a data directory.
+    """Show a data directory's speakers, hours and rates.
 
     Example:
       subtools summarize-data data/train
     """
     parser = Parser(summarize_data)
-    parser.positional("data", "a data directory")
+    parser.input("data", "a data directory")
     parser.json_option()
     parser.pipes_option()
     args = parser.parse(argv)
@@ -102,16 +105,18 @@ def summarize_data(argv: list[str]) -> None:
 
 
 def subset_data(argv: list[str]) -> None:
-    """Make a data directory of some utterances. The options apply in the order below.
+    """Make a data directory of some utterances or speakers.
+
+    The options apply in the order below.
 
     Example:
       subtools subset-data --num-speakers 100 --per-speaker 10 data/train data/train_small
     """
     parser = Parser(subset_data)
-    parser.positional("data", "a data directory")
-    parser.positional("out", "the data directory to write")
-    parser.option("--utt-list", "a file whose lines start with the utterances to keep", Path)
-    parser.option("--spk-list", "the same for speakers", Path)
+    parser.input("data", "a data directory")
+    parser.output("out", "the data directory to write")
+    parser.input("--utt-list", "a file whose lines start with the utterances to keep")
+    parser.input("--spk-list", "the same for speakers")
     parser.option("--exclude", "keep all but those listed", boolean, False)
     parser.option("--num-speakers", "keep this many random speakers", positive)
     parser.option("--per-speaker", "keep this many random utterances of each", positive)
@@ -126,27 +131,31 @@ def subset_data(argv: list[str]) -> None:
 
 
 def combine_data(argv: list[str]) -> None:
-    """Join data directories. The output comes first, as in Kaldi's combine_data.sh.
+    """Join data directories.
+
+    The output comes first, as in Kaldi's combine_data.sh.
 
     Example:
       subtools combine-data data/train_all data/train data/train_noise
     """
     parser = Parser(combine_data)
-    parser.positional("out", "the data directory to write")
-    parser.positional("data", "the directories to join", nargs="+")
+    parser.output("out", "the data directory to write")
+    parser.input("data", "the directories to join", nargs="+")
     args = parser.parse(argv)
     dataops.combine([DataDir(path) for path in args.data], args.out)
     print(describe(DataDir(args.out)))
 
 
 def split_data(argv: list[str]) -> None:
-    """Cut a data directory into DATA/split<N>/1 to N, of about equal length in time.
+    """Cut a data directory into parts of equal duration.
+
+    The parts are DATA/split<N>/1 to N.
 
     Example:
       subtools split-data data/train 8
     """
     parser = Parser(split_data)
-    parser.positional("data", "a data directory")
+    parser.input("data", "a data directory")
     parser.positional("n", "the number of parts", positive)
     args = parser.parse(argv)
     data = DataDir(args.data)
@@ -169,9 +178,9 @@ def split_speakers(argv: list[str]) -> None:
       subtools split-speakers --test-speakers 40 data/all data/train data/test
     """
     parser = Parser(split_speakers)
-    parser.positional("data", "a data directory")
-    parser.positional("train", "the data directory of the other speakers")
-    parser.positional("test", "the data directory of the held-out speakers")
+    parser.input("data", "a data directory")
+    parser.output("train", "the data directory of the other speakers")
+    parser.output("test", "the data directory of the held-out speakers")
     parser.option("--test-speakers", "how many to hold out (default: a fifth, from 2 to 40)", positive)
     parser.option("--seed", "seed of the choice", natural, 1024)
     args = parser.parse(argv)
@@ -182,15 +191,17 @@ def split_speakers(argv: list[str]) -> None:
 
 
 def prefix_data(argv: list[str]) -> None:
-    """Copy a data directory with a prefix before each utterance, recording and speaker id.
+    """Copy a data directory with a prefix on its ids.
+
+    The prefix goes before each utterance, recording and speaker id.
 
     Example:
       subtools prefix-data vox1- data/vox1 data/vox1_prefixed
     """
     parser = Parser(prefix_data)
     parser.positional("prefix", "one word", str)
-    parser.positional("data", "a data directory")
-    parser.positional("out", "the data directory to write")
+    parser.input("data", "a data directory")
+    parser.output("out", "the data directory to write")
     parser.option("--speakers", "false keeps the speaker ids", boolean, True)
     args = parser.parse(argv)
     dataops.add_prefix(DataDir(args.data), args.out, args.prefix, speakers=args.speakers)
@@ -198,7 +209,9 @@ def prefix_data(argv: list[str]) -> None:
 
 
 def relocate_data(argv: list[str]) -> None:
-    """Replace a folder at the start of the paths in every scp, after audio or archives have moved.
+    """Mend a data directory's paths after files have moved.
+
+    It replaces a folder at the start of the paths in every scp.
 
     Example:
       subtools relocate-data /mnt/old/corpus /data/corpus data/train
@@ -206,8 +219,8 @@ def relocate_data(argv: list[str]) -> None:
     parser = Parser(relocate_data)
     parser.positional("old", "the folder as the tables have it", str)
     parser.positional("new", "where it is now", str)
-    parser.positional("data", "a data directory, which is changed in place, with a backup")
-    parser.option("--out", "write a new directory instead", Path)
+    parser.input("data", "a data directory, which is changed in place, with a backup")
+    parser.output("--out", "write a new directory instead")
     args = parser.parse(argv)
     changed = dataops.relocate(DataDir(args.data), args.out or args.data, args.old, args.new)
     print(f"{args.out or args.data}: changed {counted(changed, 'path')}")

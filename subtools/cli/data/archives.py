@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from subtools.arrays import Array
-from subtools.cli.parsing import Parser, positive, share
+from subtools.cli.parsing import Parser, positive, share, specifier
 from subtools.errors import DataError, SubtoolsError, counted
 from subtools.features.frontend import Frontend
 from subtools.kaldi.archives import Specifier, read_entries, read_entry
@@ -24,8 +24,9 @@ _FLOATS = {"float": np.float32, "double": np.float64}
 
 
 def copy_archive(argv: list[str]) -> None:
-    """Copy matrices or vectors, as Kaldi's copy-feats and copy-vector do.
+    """Copy an archive, as text, binary or compressed.
 
+    It does the work of Kaldi's copy-feats and copy-vector.
     With `scp,p:`, unreadable entries are skipped and listed in <output>.skipped; otherwise one is an error.
 
     Example:
@@ -33,8 +34,8 @@ def copy_archive(argv: list[str]) -> None:
       copy-feats scp:feats.scp ark:- | subtools copy-archive --range :,0:12 ark:- ark,t:-
     """
     parser = Parser(copy_archive)
-    parser.positional("source", _SOURCE, str)
-    parser.positional("target", "ark:FILE, ark,t:FILE (text), ark,scp:ARK,SCP, ark:- or 'ark:| command'", str)
+    parser.input("source", _SOURCE, specifier)
+    parser.output("target", "ark:FILE, ark,t:FILE (text), ark,scp:ARK,SCP, ark:- or 'ark:| command'", specifier)
     formats = "how to store the values; auto is Kaldi's usual compression (default: as they are, uncompressed)"
     parser.option("--format", formats, choices=[*_FLOATS, *COMPRESSION])
     parser.option("--range", "keep these rows, or rows and columns, with inclusive ends", metavar="A:B[,C:D]")
@@ -62,13 +63,15 @@ def copy_archive(argv: list[str]) -> None:
 
 
 def show_archive(argv: list[str]) -> None:
-    """List each entry's key, shape, type and range of values. For the values, use `copy-archive SOURCE ark,t:-`.
+    """List an archive's keys, shapes and ranges of values.
+
+    For the values themselves, use `copy-archive SOURCE ark,t:-`.
 
     Example:
       subtools show-archive --head 3 data/train/feats.scp
     """
     parser = Parser(show_archive)
-    parser.positional("source", _SOURCE, str)
+    parser.input("source", _SOURCE, specifier)
     parser.option("--head", "show only the first entries", positive)
     parser.pipes_option()
     args = parser.parse(argv)
@@ -81,7 +84,7 @@ def show_archive(argv: list[str]) -> None:
 
 
 def plot_features(argv: list[str]) -> None:
-    """Draw an utterance's features and, if there is one, its VAD.
+    """Draw an utterance's features and its VAD.
 
     Example:
       subtools plot-features data/train 103-1240-0000 features.png
@@ -89,10 +92,10 @@ def plot_features(argv: list[str]) -> None:
     from subtools.reports.feature_plot import draw_features  # matplotlib is slow to import
 
     parser = Parser(plot_features)
-    parser.positional("source", "a data directory, or " + _SOURCE, str)
+    parser.input("source", "a data directory, or " + _SOURCE, specifier)
     parser.positional("key", "the utterance", str)
-    parser.positional("picture", "a .png, .svg or .pdf file")
-    parser.option("--vad", "the VAD decisions (default: a data directory's vad.scp)", metavar="SOURCE")
+    parser.output("picture", "a .png, .svg or .pdf file")
+    parser.input("--vad", "the VAD decisions (default: a data directory's vad.scp)", specifier, metavar="SOURCE")
     parser.pipes_option()
     args = parser.parse(argv)
     if args.picture.suffix not in (".png", ".svg", ".pdf"):

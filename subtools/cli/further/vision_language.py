@@ -1,9 +1,7 @@
 """The tools of the vision-language recipe."""
 
-from pathlib import Path
-
+from subtools.cli.further.printing import print_counts, print_results
 from subtools.cli.parsing import Parser, boolean, jobs_of, model_use, natural, task_experiment
-from subtools.cli.task_tools import print_counts, print_results, task_parser
 from subtools.errors import SubtoolsError
 from subtools.tasks import require_extra
 from subtools.tasks.vision_language.experiment import Experiment
@@ -12,16 +10,19 @@ _ROOT = "the folder that prepare-regions fills"
 
 
 def prepare_regions(argv: list[str]) -> None:
-    """Convert the tasks' annotations to ROOT/TASK<n>/<split>, and the features of their images to ROOT/regions.
+    """Convert region features and annotations.
 
+    The tasks' annotations go to ROOT/TASK<n>/<split>, and the features of their images to ROOT/regions.
     Without --corpus, scenes are generated. Pickles may hold only plain containers and arrays.
 
     Example:
       subtools prepare-regions --corpus vilbert_tasks.yml --set corpus.tasks=7-9 --nj 8 data
       subtools prepare-regions --corpus vilbert_tasks.yml --set corpus.tasks=8 --set corpus.test_only=val data
     """
-    parser = task_parser(prepare_regions, root=_ROOT)
-    parser.option("--corpus", "a task file with entries TASK<n>, or the folder of one", Path)
+    parser = Parser(prepare_regions)
+    parser.output("root", _ROOT)
+    parser.experiment_options()
+    parser.input("--corpus", "a task file with entries TASK<n>, or the folder of one")
     parser.job_options()
     args = parser.parse(argv)
     experiment = task_experiment(args, Experiment)
@@ -32,12 +33,17 @@ def prepare_regions(argv: list[str]) -> None:
 
 
 def find_hard_negatives(argv: list[str]) -> None:
-    """Write spk2nearest for each retrieval task: from its hard_negative.pkl, or else by the images' mean features.
+    """List the images nearest to each training image.
+
+    Each retrieval task gets spk2nearest: from its hard_negative.pkl, or else by the images' mean features.
 
     Example:
       subtools find-hard-negatives data
     """
-    args = task_parser(find_hard_negatives, root=_ROOT).parse(argv)
+    parser = Parser(find_hard_negatives)
+    parser.input("root", _ROOT)
+    parser.experiment_options()
+    args = parser.parse(argv)
     experiment = task_experiment(args, Experiment)
 
     from subtools.tasks.vision_language import preparation
@@ -46,12 +52,17 @@ def find_hard_negatives(argv: list[str]) -> None:
 
 
 def filter_regions(argv: list[str]) -> None:
-    """Make ROOT/TASK<n>/train_filtered. With corpus.clean_sets, it lacks the test images of every task.
+    """Drop the test images from training.
+
+    It makes ROOT/TASK<n>/train_filtered. With corpus.clean_sets, that lacks the test images of every task.
 
     Example:
       subtools filter-regions --set corpus.clean_sets=false --set allow_overlap=all data
     """
-    args = task_parser(filter_regions, root=_ROOT).parse(argv)
+    parser = Parser(filter_regions)
+    parser.input("root", _ROOT)
+    parser.experiment_options()
+    args = parser.parse(argv)
     experiment = task_experiment(args, Experiment)
 
     from subtools.tasks.vision_language.preparation import filter_sets
@@ -60,12 +71,17 @@ def filter_regions(argv: list[str]) -> None:
 
 
 def make_region_egs(argv: list[str]) -> None:
-    """Write the egs: each task's sets, and the tokenizer, which is fetched or made from the sentences.
+    """Gather the tasks' examples and the tokenizer.
+
+    The tokenizer is fetched, or made from the sentences.
 
     Example:
       subtools make-region-egs --set text.pretrained=google-bert/bert-base-uncased data exp/egs
     """
-    parser = task_parser(make_region_egs, root=_ROOT, egs="the egs directory to make")
+    parser = Parser(make_region_egs)
+    parser.input("root", _ROOT)
+    parser.output("egs", "the egs directory to make")
+    parser.experiment_options()
     args = parser.parse(argv)
     experiment = task_experiment(args, Experiment)
 
@@ -75,14 +91,16 @@ def make_region_egs(argv: list[str]) -> None:
 
 
 def inspect_regions(argv: list[str]) -> None:
-    """Print the shapes of four validation samples of grounding, with 20 tokens and 201 regions, and plot their masks.
+    """Print four samples' shapes, and plot their masks.
+
+    They are validation samples of grounding, with 20 tokens and 201 regions.
 
     Example:
       subtools inspect-regions --task 9 exp/egs masks.png
     """
     parser = Parser(inspect_regions)
-    parser.positional("egs", "an egs directory, which names the features")
-    parser.positional("picture", "the PNG file to write")
+    parser.input("egs", "an egs directory, which names the features")
+    parser.output("picture", "the PNG file to write")
     parser.option("--task", "its number (default: the first task of grounding)")
     parser.option("--seed", "take random samples, and not the first", natural)
     unused = "accepted as ViLBERT's command accepts it; no model runs, so it has no effect"
@@ -99,8 +117,9 @@ def inspect_regions(argv: list[str]) -> None:
 
 
 def predict_regions(argv: list[str]) -> None:
-    """Write OUT/TASK<n>/scores.scp: each sentence's scores over its image's regions, or over the images of `gallery`.
+    """Ground phrases, or score images for captions.
 
+    OUT/TASK<n>/scores.scp has each sentence's scores over its image's regions, or over the images of `gallery`.
     Grounding also writes the best box of each sentence, in `boxes`. The tasks need not be those trained on.
 
     Example:
@@ -123,13 +142,15 @@ def predict_regions(argv: list[str]) -> None:
 
 
 def score_regions(argv: list[str]) -> None:
-    """Print the accuracy of each task of grounding, and R@1, 5 and 10 with the ranks of each of retrieval.
+    """Measure grounding accuracy and retrieval.
+
+    It prints the accuracy of each task of grounding, and R@1, 5 and 10 with the ranks of each task of retrieval.
 
     Example:
       subtools score-regions exp/model/val exp/model/testA
     """
     parser = Parser(score_regions)
-    parser.positional("predicted", "a folder that predict-regions wrote", nargs="+")
+    parser.input("predicted", "a folder that predict-regions wrote", nargs="+")
     parser.results_options()
     args = parser.parse(argv)
     require_extra("vision_language")

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from subtools.cli.further.printing import print_counts, print_egs, print_results
 from subtools.cli.parsing import Arguments, Parser, jobs_of, model_use, positive, task_experiment
-from subtools.cli.task_tools import print_counts, print_egs, print_results, task_parser
 from subtools.errors import counted
 from subtools.files.text import printable
 from subtools.kaldi.datadir import DataDir
@@ -20,18 +20,22 @@ if TYPE_CHECKING:
 
 
 def prepare_audio_text(argv: list[str]) -> None:
-    """Make ROOT/train, ROOT/dev and ROOT/test from sounds with captions or labels, or without --corpus generate them.
+    """Make data sets from sounds with captions or labels.
+
+    It writes ROOT/train, ROOT/dev and ROOT/test. Without --corpus, the sounds are generated.
 
     Example:
       subtools prepare-audio-text --corpus audiocaps --set 'corpus.test=[audiocaps,clotho,ESC-50-master]' data
       subtools prepare-audio-text --corpus webdataset_tar --set 'corpus.datasets=[Clotho,audiocaps]' data
       subtools prepare-audio-text --corpus 'shards/{0..15}.tar' --set corpus.test=shards/16.tar data
     """
-    parser = task_parser(prepare_audio_text, root="the folder for the sets")
+    parser = Parser(prepare_audio_text)
+    parser.output("root", "the folder for the sets")
+    parser.experiment_options()
     corpus = (
         "ESC-50, Clotho, AudioCaps, WebDataset shards, a table of captions, a folder for each class or an HDF5 index"
     )
-    parser.option("--corpus", corpus, Path)
+    parser.input("--corpus", corpus)
     args = parser.parse(argv)
 
     from subtools.tasks.audio_text.preparation import prepare
@@ -41,12 +45,17 @@ def prepare_audio_text(argv: list[str]) -> None:
 
 
 def filter_audio_text(argv: list[str]) -> None:
-    """Make OUT: the clips that have a caption, and audio that compute-durations could read.
+    """Drop the clips without a caption or readable audio.
+
+    A clip's audio counts as readable if compute-durations could read it.
 
     Example:
       subtools filter-audio-text data/train data/train_filtered
     """
-    parser = task_parser(filter_audio_text, data="a set that prepare-audio-text made", out="the set to make")
+    parser = Parser(filter_audio_text)
+    parser.input("data", "a set that prepare-audio-text made")
+    parser.output("out", "the set to make")
+    parser.experiment_options()
     args = parser.parse(argv)
     experiment = task_experiment(args, Experiment)
 
@@ -56,12 +65,17 @@ def filter_audio_text(argv: list[str]) -> None:
 
 
 def pack_audio_text(argv: list[str]) -> None:
-    """Write a data directory as shards in LAION's format: FLAC at features.rate, JSON, and sizes.json.
+    """Write a data directory as WebDataset shards.
+
+    The format is LAION's: FLAC at features.rate, JSON, and sizes.json.
 
     Example:
       subtools pack-audio-text --set egs.shard_size=512 --nj 8 data/train webdataset_tar/mine/train
     """
-    parser = task_parser(pack_audio_text, data="a data directory with wav.scp and utt2json", out="the folder to make")
+    parser = Parser(pack_audio_text)
+    parser.input("data", "a data directory with wav.scp and utt2json")
+    parser.output("out", "the folder to make")
+    parser.experiment_options()
     parser.job_options()
     args = parser.parse(argv)
     experiment = task_experiment(args, Experiment)
@@ -73,7 +87,9 @@ def pack_audio_text(argv: list[str]) -> None:
 
 
 def make_audio_text_egs(argv: list[str]) -> None:
-    """Write the egs: the sets as tables or shards, and the tokenizer, which is fetched or made from the captions.
+    """Gather the training examples and the tokenizer.
+
+    The sets become tables or shards. The tokenizer is fetched, or made from the captions.
 
     Example:
       subtools make-audio-text-egs --valid data/dev_filtered data/train_filtered exp/egs
@@ -90,7 +106,9 @@ def make_audio_text_egs(argv: list[str]) -> None:
 
 
 def embed_audio_text(argv: list[str]) -> None:
-    """Write OUT/audio.scp. Captions give text.scp, with a row for each; classes give classes.scp, with their cosines.
+    """Embed sounds, captions and class prompts.
+
+    It writes OUT/audio.scp. Captions give text.scp, with a row for each; classes give classes.scp, with their cosines.
 
     Example:
       subtools embed-audio-text exp/model data/test exp/model/test
@@ -109,15 +127,16 @@ def embed_audio_text(argv: list[str]) -> None:
 
 
 def score_audio_text(argv: list[str]) -> None:
-    """Print R@1, 5 and 10 and mAP@10 in both directions, and the zero-shot accuracy if the data has classes.
+    """Measure retrieval and zero-shot accuracy.
 
+    It prints R@1, 5 and 10 and mAP@10 in both directions, and the accuracy if the data has classes.
     Each test set is a gallery of its own, and has its own figures.
 
     Example:
       subtools score-audio-text --json exp/model/test
     """
     parser = Parser(score_audio_text)
-    parser.positional("embedded", "a folder that embed-audio-text wrote", nargs="+")
+    parser.input("embedded", "a folder that embed-audio-text wrote", nargs="+")
     parser.results_options()
     args = parser.parse(argv)
     require_extra("audio_text")
@@ -133,8 +152,9 @@ def score_audio_text(argv: list[str]) -> None:
 
 
 def search_sounds(argv: list[str]) -> None:
-    """Print the sounds that best fit a sentence: cosine, clip and file.
+    """Find the sounds that a sentence describes.
 
+    It prints the cosine, the clip and the file of each.
     A folder of sounds is embedded on each call. For many searches, run embed-audio-text once, and give its output.
 
     Example:
@@ -158,8 +178,9 @@ def search_sounds(argv: list[str]) -> None:
 
 
 def label_sounds(argv: list[str]) -> None:
-    """Print the likeliest class of each sound: probability, class and file, with tabs between.
+    """Give each sound one of a list of classes.
 
+    It prints the probability, the class and the file, with tabs between.
     The probability is among the classes given, so a sound of none of them gets one too.
 
     Example:
@@ -168,7 +189,7 @@ def label_sounds(argv: list[str]) -> None:
     """
     parser = _sounds_parser(label_sounds, "an audio file, or a folder of them")
     parser.positional("names", "the classes", str, nargs="*")
-    parser.option("--classes", "a file with a class on each line, or a classes.json", Path)
+    parser.input("--classes", "a file with a class on each line, or a classes.json")
     parser.option("--prompt", "a sentence with {} for the class (default: the model's score.prompt)")
     args = parser.parse(argv)
     require_extra("audio_text")
@@ -184,8 +205,8 @@ def label_sounds(argv: list[str]) -> None:
 
 def _sounds_parser(tool: Callable[..., object], sounds: str) -> Parser:
     parser = Parser(tool)
-    parser.positional("model", "a model directory, or a published CLAP as import-clap takes it")
-    parser.positional("sounds", sounds)
+    parser.input("model", "a model directory, or a published CLAP as import-clap takes it")
+    parser.input("sounds", sounds)
     parser.option("--epoch", "the weights to use", default="final")
     parser.device_options("the GPU")
     parser.json_option()
@@ -202,16 +223,17 @@ def _opened(args: Arguments) -> Iterator["ModelUse"]:
 
 
 def import_clap(argv: list[str]) -> None:
-    """Make a model directory from a CLAP in the format of transformers, with both towers and both projections.
+    """Make a model directory from a published CLAP.
 
+    It takes the format of transformers, with both towers and both projections.
     To fine-tune it, give MODEL/config/experiment.yaml to the recipe as --config.
 
     Example:
       subtools import-clap hf:laion/clap-htsat-unfused clap
     """
     parser = Parser(import_clap)
-    parser.positional("source", "hf:owner/name, or a folder with the model, its tokenizer and its extractor", str)
-    parser.positional("model", "the model directory to make")
+    parser.input("source", "hf:owner/name, or a folder with the model, its tokenizer and its extractor", str)
+    parser.output("model", "the model directory to make")
     args = parser.parse(argv)
     require_extra("audio_text")
 

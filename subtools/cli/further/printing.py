@@ -1,21 +1,12 @@
-"""What the tools of the tasks other than the speaker's share: their arguments, and what they print."""
+"""What the tools of the further tasks print."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from subtools.cli.parsing import Arguments, Parser
+from subtools.cli.parsing import Arguments
 from subtools.errors import counted
 from subtools.models.origin import read_origin
 from subtools.reports.task_results import Results, report
-
-
-def task_parser(tool: Callable[..., object], **paths: str) -> Parser:
-    """A parser with --config and --set, and a positional path for each keyword, whose value is its help."""
-    parser = Parser(tool)
-    for name, meaning in paths.items():
-        parser.positional(name, meaning)
-    parser.experiment_options()
-    return parser
 
 
 def print_counts(counts: Mapping[Path, int], noun: str) -> None:

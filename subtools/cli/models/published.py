@@ -5,7 +5,7 @@ import logging
 from dataclasses import asdict
 from pathlib import Path
 
-from subtools.cli.features import named_frontend
+from subtools.cli.data.features import named_frontend
 from subtools.cli.parsing import Parser
 from subtools.errors import SubtoolsError, suggestion
 from subtools.kaldi.options import find_conf
@@ -19,7 +19,9 @@ log = logging.getLogger(__name__)
 
 
 def list_models(argv: list[str]) -> None:
-    """List the published models. Wherever a tool takes MODEL, it may be one of these names, or hf:owner/name.
+    """List the published models that work by name.
+
+    Wherever a tool takes MODEL, it may be one of these names, or hf:owner/name.
 
     Example:
       subtools list-models
@@ -60,8 +62,9 @@ def _row(entry: Entry) -> tuple[str, ...]:
 
 
 def import_model(argv: list[str]) -> None:
-    """Make a model directory from another toolkit's file, folder or archive. None of its code is run.
+    """Make a model directory from another toolkit's model.
 
+    It may be a file, a folder or an archive. None of its code is run.
     `auto` tells the toolkit from the content. SOURCE may also be a published model's name, for a copy of your own.
     ASV-Subtools does not record its features, so it needs --config. Sliding CMN over 300 frames follows them.
 
@@ -72,13 +75,13 @@ def import_model(argv: list[str]) -> None:
     """
     parser = Parser(import_model)
     parser.positional("toolkit", f"where it comes from: auto, {', '.join(IMPORTERS)}", str)
-    parser.positional("source", "its folder or archive, or the file of its weights")
-    parser.positional("model", "the directory to make")
+    parser.input("source", "its folder or archive, or the file of its weights")
+    parser.output("model", "the directory to make")
     parser.option("--as", "also keep it in the cache, as this published model", dest="name", metavar="NAME")
-    parser.option("--config", "asv-subtools and kaldi: the Kaldi option file of its features", metavar="FILE")
+    parser.input("--config", "asv-subtools and kaldi: the Kaldi option file of its features", str, metavar="FILE")
     parser.option("--type", "of those features (default: by the file)", choices=["fbank", "mfcc"])
     vad = "with --config: the options of its VAD (default: none for asv-subtools, the recipes' for kaldi)"
-    parser.option("--vad-config", vad, metavar="FILE")
+    parser.input("--vad-config", vad, str, metavar="FILE")
     parser.option("--epoch", "asv-subtools: use <epoch>.params (default: final, or else the last)")
     args = parser.parse(argv)
     if args.toolkit not in ("auto", *IMPORTERS):

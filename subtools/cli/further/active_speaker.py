@@ -2,23 +2,26 @@
 
 from pathlib import Path
 
+from subtools.cli.further.printing import print_counts, print_egs, print_results
 from subtools.cli.parsing import Parser, jobs_of, model_use, share, task_experiment
-from subtools.cli.task_tools import print_counts, print_egs, print_results, task_parser
 from subtools.kaldi.datadir import DataDir
 from subtools.models.origin import read_origin
 from subtools.tasks.active_speaker.experiment import Experiment
 
 
 def prepare_faces(argv: list[str]) -> None:
-    """Make ROOT/train, ROOT/val and ROOT/test, with a face track for each utterance. Without --corpus, draw them.
+    """Make face tracks from videos with AVA's annotations.
 
+    ROOT/train, ROOT/val and ROOT/test get a track for each utterance. Without --corpus, the faces are drawn.
     Faces and sounds that are cut out of videos, and the entity and timestamp indexes, go to ROOT/prepared.
 
     Example:
       subtools prepare-faces --corpus ava --set corpus.videos=films --nj 16 data
     """
-    parser = task_parser(prepare_faces, root="the folder for the data directories")
-    parser.option("--corpus", "AVA's annotations with their videos, the prepared layout, or GRID", Path)
+    parser = Parser(prepare_faces)
+    parser.output("root", "the folder for the data directories")
+    parser.experiment_options()
+    parser.input("--corpus", "AVA's annotations with their videos, the prepared layout, or GRID")
     parser.job_options()
     args = parser.parse(argv)
 
@@ -30,12 +33,16 @@ def prepare_faces(argv: list[str]) -> None:
 
 
 def pack_faces(argv: list[str]) -> None:
-    """Write DATA/feats.scp, with a row of grey pixels for each face. A track with a missing file is skipped and listed.
+    """Store each track's faces as a matrix.
+
+    DATA/feats.scp gets a row of grey pixels for each face. A track with a missing file is skipped and listed.
 
     Example:
       subtools pack-faces --set faces.size=112 --nj 16 data/train
     """
-    parser = task_parser(pack_faces, data="a data directory that prepare-faces made")
+    parser = Parser(pack_faces)
+    parser.input("data", "a data directory that prepare-faces made")
+    parser.experiment_options()
     parser.job_options()
     args = parser.parse(argv)
 
@@ -47,12 +54,17 @@ def pack_faces(argv: list[str]) -> None:
 
 
 def filter_faces(argv: list[str]) -> None:
-    """Make OUT: the tracks that were packed and have at least egs.min_frames.
+    """Drop short and unreadable tracks.
+
+    OUT keeps the tracks that were packed and have at least egs.min_frames.
 
     Example:
       subtools filter-faces data/train data/train_filtered
     """
-    parser = task_parser(filter_faces, data="a data directory with packed faces", out="the data directory to make")
+    parser = Parser(filter_faces)
+    parser.input("data", "a data directory with packed faces")
+    parser.output("out", "the data directory to make")
+    parser.experiment_options()
     args = parser.parse(argv)
 
     from subtools.tasks.active_speaker.egs import filter_tracks
@@ -62,7 +74,9 @@ def filter_faces(argv: list[str]) -> None:
 
 
 def make_face_egs(argv: list[str]) -> None:
-    """Write the egs: windows of at most egs.clip_length frames, which cover every track whole.
+    """Cut face tracks into training windows.
+
+    The windows have at most egs.clip_length frames, and cover every track whole.
 
     Example:
       subtools make-face-egs --valid data/val data/train_filtered exp/egs
@@ -78,7 +92,9 @@ def make_face_egs(argv: list[str]) -> None:
 
 
 def detect_speakers(argv: list[str]) -> None:
-    """Write OUT/predictions.csv in AVA's format, and OUT/scores.scp with each head's score for each frame.
+    """Score whether each face speaks, in each frame.
+
+    It writes OUT/predictions.csv in AVA's format, and OUT/scores.scp with each head's scores.
 
     Example:
       subtools detect-speakers --batch-size 4 exp/model data/val exp/model/val
@@ -96,15 +112,17 @@ def detect_speakers(argv: list[str]) -> None:
 
 
 def score_faces(argv: list[str]) -> None:
-    """Print AVA's mAP beside chance. For a folder of detect-speakers, also score each head and draw pictures there.
+    """Print AVA's mAP beside chance.
+
+    For a folder of detect-speakers, it also scores each head and draws pictures there.
 
     Example:
       subtools score-faces --results exp/results.json exp/model/val
       subtools score-faces --truth val.csv predictions.csv
     """
     parser = Parser(score_faces)
-    parser.positional("found", "a folder that detect-speakers wrote, or with --truth a CSV of predictions", nargs="+")
-    parser.option("--truth", "a CSV of annotations", Path)
+    parser.input("found", "a folder that detect-speakers wrote, or with --truth a CSV of predictions", nargs="+")
+    parser.input("--truth", "a CSV of annotations")
     parser.experiment_options("an experiment's YAML file, for its section `score`")
     parser.results_options()
     args = parser.parse(argv)
@@ -125,7 +143,7 @@ def score_faces(argv: list[str]) -> None:
 
 
 def mark_speakers(argv: list[str]) -> None:
-    """Find the faces of a video, and score in each frame whether each is speaking.
+    """Find the faces of a video, and show who is speaking.
 
     OUT/<name>.speakers.csv has the boxes, labels and scores in AVA's columns. OUT/<name>.speakers.mp4 shows them.
 
@@ -133,9 +151,9 @@ def mark_speakers(argv: list[str]) -> None:
       subtools mark-speakers exp/model meeting.mp4 out
     """
     parser = Parser(mark_speakers)
-    parser.positional("model", "a model directory of the active_speaker recipe")
-    parser.positional("video", "a video with sound")
-    parser.positional("out", "the folder for the results")
+    parser.input("model", "a model directory of the active_speaker recipe")
+    parser.input("video", "a video with sound")
+    parser.output("out", "the folder for the results")
     parser.option("--threshold", "the score from which a face counts as speaking", share, 0.5)
     parser.option("--min-face", "the smallest face to look for, as a share of the picture's shorter side", share, 0.1)
     parser.option(

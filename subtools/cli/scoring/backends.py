@@ -11,7 +11,7 @@ from subtools.backend.plda import Plda
 from subtools.backend.scoring import Scorer, best_matches, enrolled, score_trials
 from subtools.backend.transforms import LENGTH_NORMS, Step
 from subtools.backend.vectors import Vectors, read_vectors
-from subtools.cli.parsing import Arguments, Parser, boolean, positive, probability
+from subtools.cli.parsing import Arguments, Parser, boolean, positive, probability, specifier
 from subtools.errors import SubtoolsError, counted
 from subtools.files import absolute
 from subtools.kaldi.enrollment import read_enrollment
@@ -49,8 +49,9 @@ def _refuse_idle_options(parser: Parser, args: Arguments) -> None:
 
 
 def train_backend(argv: list[str]) -> None:
-    """Fit a back end: transforms, then cosine or PLDA, then score normalisation, then calibration and thresholds.
+    """Fit a back end, such as PLDA, to x-vectors.
 
+    Its steps are transforms, then cosine or PLDA, then score normalisation, then calibration and thresholds.
     --adapt, --cohort and --dev take vectors, or a data directory, which is embedded with the same model.
     For a threshold that also holds on short, noisy and telephone audio, add --degrade 8.
 
@@ -65,31 +66,33 @@ def train_backend(argv: list[str]) -> None:
     from subtools.tasks.speaker.evaluation.vector_sets import data_behind, degraded, vectors_of
 
     parser = Parser(train_backend)
-    parser.positional("xvectors", _VECTORS, str)
-    parser.positional("utt2spk", "their speakers")
-    parser.positional("backend", "the directory to write")
+    parser.input("xvectors", _VECTORS, specifier)
+    parser.input("utt2spk", "their speakers")
+    parser.output("backend", "the directory to write")
     parser.option("--transforms", "submean, lda, nap, whiten, pca, norm, sqrtnorm as a-b-c; none (default: submean)")
     parser.option("--lda-dim", "dimensions that LDA keeps (default: 150)", positive)
     parser.option("--nap-dim", "directions that NAP removes (default: 16)", positive)
     parser.option("--scorer", "(default: cosine)", choices=["cosine", "plda"])
     parser.option("--plda-iterations", "of EM (default: 10)", positive)
-    parser.option("--adapt", "unlabelled vectors of the target domain", metavar="VECTORS")
+    parser.input("--adapt", "unlabelled vectors of the target domain", specifier, metavar="VECTORS")
     parser.option("--adaptation", "how to use them (default: aplda for PLDA, else coral)", choices=["aplda", "coral"])
     _adaptation_options(parser)
-    parser.option("--cohort", "the cohort; implies AS-norm (default: the training vectors)", metavar="VECTORS")
+    parser.input(
+        "--cohort", "the cohort; implies AS-norm (default: the training vectors)", specifier, metavar="VECTORS"
+    )
     parser.option("--score-norm", "(default: none)", choices=["none", "snorm", "asnorm"])
     parser.option("--top-n", "cohort scores that AS-norm keeps for each side (default: 300)", positive)
     parser.option("--cross-select", "choose them by the other side's ranking", boolean)
     parser.option("--cohort-type", "means, or single vectors (default: speakers)", choices=["speakers", "utterances"])
     parser.option("--cohort-size", "a larger cohort is sampled down to this (default: 6000)", positive)
-    parser.option("--dev", "development vectors, for calibration and thresholds", metavar="VECTORS")
-    parser.option("--dev-trials", "their trials (default: the file `trials` in --dev)", Path)
-    parser.option("--dev-enroll-map", "models of several utterances in those trials", Path)
+    parser.input("--dev", "development vectors, for calibration and thresholds", specifier, metavar="VECTORS")
+    parser.input("--dev-trials", "their trials (default: the file `trials` in --dev)")
+    parser.input("--dev-enroll-map", "models of several utterances in those trials")
     measures = "also calibrate by duration, norm, cohort or conditions, with commas"
     parser.option("--quality", measures, lambda text: text.split(","))
     parser.option("--degrade", "calibrate by conditions, on N degraded copies of each in --dev", positive, metavar="N")
-    parser.option("--noise", "a folder or data directory of noises for those (default: generated ones)", Path)
-    parser.option("--rirs", "the same, of room impulse responses", Path)
+    parser.input("--noise", "a folder or data directory of noises for those (default: generated ones)")
+    parser.input("--rirs", "the same, of room impulse responses")
     parser.option("--calibration-prior", "the weight of targets in the fit (default: 0.5)", probability)
     parser.option("--far", "false-accept rate of the second threshold (default: 0.01)", probability)
     parser.option("--c-fa", "a false accept costs this many misses; its log is the default threshold, not eer", float)
@@ -133,7 +136,9 @@ def train_backend(argv: list[str]) -> None:
 
 
 def adapt_plda(argv: list[str]) -> None:
-    """Adapt a PLDA file, ours or Kaldi's, as Kaldi's ivector-adapt-plda does (whose default shares are 0.3 and 0.7).
+    """Adapt a PLDA file to unlabelled vectors.
+
+    The file may be Kaldi's. The method is that of ivector-adapt-plda, whose default shares are 0.3 and 0.7.
 
     Example:
       subtools adapt-plda exp/plda ark:in_domain.ark exp/plda_adapted
@@ -142,9 +147,9 @@ def adapt_plda(argv: list[str]) -> None:
     from subtools.settings import validated
 
     parser = Parser(adapt_plda)
-    parser.positional("plda", "the model")
-    parser.positional("vectors", "unlabelled vectors, after the transforms that the model was trained behind", str)
-    parser.positional("out", "the model to write")
+    parser.input("plda", "the model")
+    parser.input("vectors", "unlabelled vectors, after the transforms that the model was trained behind", specifier)
+    parser.output("out", "the model to write")
     _adaptation_options(parser)
     parser.pipes_option()
     args = parser.parse(argv)
@@ -158,14 +163,14 @@ def adapt_plda(argv: list[str]) -> None:
 
 
 def _scoring_options(parser: Parser) -> None:
-    parser.positional("enroll", _VECTORS, str)
-    parser.positional("test", "the same", str)
-    parser.option("--backend", "a directory from train-backend", Path)
-    parser.option("--plda", "or a PLDA file, such as Kaldi's", Path)
-    parser.option("--mean", "without --backend: first subtract this vector, such as Kaldi's mean.vec", Path)
-    parser.option("--transform", "then apply this matrix, such as Kaldi's transform.mat", Path)
+    parser.input("enroll", _VECTORS, specifier)
+    parser.input("test", "the same", specifier)
+    parser.input("--backend", "a directory from train-backend")
+    parser.input("--plda", "or a PLDA file, such as Kaldi's")
+    parser.input("--mean", "without --backend: first subtract this vector, such as Kaldi's mean.vec")
+    parser.input("--transform", "then apply this matrix, such as Kaldi's transform.mat")
     parser.option("--length-norm", "then scale to length 1, or to sqrt(dim) as Kaldi does", choices=LENGTH_NORMS)
-    parser.option("--enroll-map", "lines of `model utterance ...`, one or several for each model", Path)
+    parser.input("--enroll-map", "lines of `model utterance ...`, one or several for each model")
     parser.pipes_option()
 
 
@@ -188,16 +193,18 @@ def _scoring_inputs(args: Arguments, *, allow_missing: bool = False) -> tuple[Ba
 
 
 def score(argv: list[str]) -> None:
-    """Write `enroll test score` for each trial: the cosine, or what a back end or a PLDA file gives.
+    """Score trials, by cosine or with a back end.
+
+    It writes `enroll test score` for each trial.
 
     Example:
       subtools score --backend exp/backend data/test/trials test/xvector.scp test/xvector.scp exp/scores
       subtools score --plda plda --mean mean.vec --transform transform.mat --length-norm sqrtnorm trials a.scp b.scp -
     """
     parser = Parser(score)
-    parser.positional("trials", "pairs of ids, with or without labels")
+    parser.input("trials", "pairs of ids, with or without labels")
     _scoring_options(parser)
-    parser.positional("scores", "the list to write, or -", str)
+    parser.output("scores", "the list to write, or -", str)
     parser.option("--calibrated", "give log-likelihood ratios, if the back end is calibrated", boolean, True)
     parser.option("--allow-missing", "leave out trials whose vectors are missing", boolean, False)
     args = parser.parse(argv)
@@ -211,8 +218,9 @@ def score(argv: list[str]) -> None:
 
 
 def rank_speakers(argv: list[str]) -> None:
-    """Identification. Prints `test decision best score second score ...`, with <unknown> below the threshold.
+    """Find the best enrolled speakers for each test vector.
 
+    It prints `test decision best score second score ...`, with <unknown> below the threshold.
     A threshold's false-accept rate holds for one comparison: against N enrolled speakers, a stranger is accepted up to
     N times as often.
 
@@ -238,15 +246,17 @@ def rank_speakers(argv: list[str]) -> None:
 
 
 def train_fusion(argv: list[str]) -> None:
-    """Fit weights that turn one or more systems' scores into a log-likelihood ratio, on development trials.
+    """Fit a fusion or a calibration of score lists.
+
+    Its weights turn one or more systems' scores into a log-likelihood ratio. Fit it on development trials.
 
     Example:
       subtools train-fusion data/dev/trials dev_ecapa.scores dev_resnet.scores exp/fusion
     """
     parser = Parser(train_fusion)
-    parser.positional("trials", "development trials, with labels")
-    parser.positional("scores", "each system's scores for them", nargs="+")
-    parser.positional("fusion", "the directory to write")
+    parser.input("trials", "development trials, with labels")
+    parser.input("scores", "each system's scores for them", nargs="+")
+    parser.output("fusion", "the directory to write")
     parser.option("--calibration-prior", "the weight of targets in the fit", probability, 0.5)
     args = parser.parse(argv)
     fitted = fusion.train_fusion(read_trials(args.trials), args.scores, args.fusion, args.calibration_prior)
@@ -255,14 +265,16 @@ def train_fusion(argv: list[str]) -> None:
 
 
 def fuse_scores(argv: list[str]) -> None:
-    """Apply a fusion to the systems' scores for other trials, given in the order in which it was trained.
+    """Apply a fusion to the scores of other trials.
+
+    Give the systems in the order in which the fusion was trained.
 
     Example:
       subtools fuse-scores exp/fusion test_ecapa.scores test_resnet.scores fused.scores
     """
     parser = Parser(fuse_scores)
-    parser.positional("fusion", "a directory from train-fusion")
-    parser.positional("scores", "each system's scores", nargs="+")
-    parser.positional("out", "the list to write, or -", str)
+    parser.input("fusion", "a directory from train-fusion")
+    parser.input("scores", "each system's scores", nargs="+")
+    parser.output("out", "the list to write, or -", str)
     args = parser.parse(argv)
     write_scores(args.out, fusion.fuse(args.fusion, args.scores))

@@ -1,7 +1,5 @@
 """The tools of stages 1 and 2, and augmentation."""
 
-from pathlib import Path
-
 from subtools.cli.parsing import Arguments, Parser, experiment_of, jobs_of, natural, positive
 from subtools.egs import copies, lengths, writer
 from subtools.egs.settings import AugmentSettings
@@ -39,14 +37,16 @@ def _experiment(args: Arguments, *names: str) -> tuple[DataDir, Experiment, Fron
 
 
 def filter_data(argv: list[str]) -> None:
-    """Drop utterances that are shorter than a chunk, then speakers with too few left, and report the loss.
+    """Drop short utterances and small speakers.
+
+    It drops utterances that are shorter than a chunk, then speakers with too few left, and reports the loss.
 
     Example:
       subtools filter-data --chunk-size 200 --limit-utts 8 data/train_nosil data/train_filtered
     """
     parser = Parser(filter_data)
-    parser.positional("data", "a data directory with features, or for wav egs with utt2dur")
-    parser.positional("out", "the data directory to write")
+    parser.input("data", "a data directory with features, or for wav egs with utt2dur")
+    parser.output("out", "the data directory to write")
     _egs_options(parser)
     parser.option("--limit-utts", "the fewest utterances that a speaker may have; 0 keeps all (default: 8)", int)
     parser.pipes_option()
@@ -58,8 +58,9 @@ def filter_data(argv: list[str]) -> None:
 
 
 def make_egs(argv: list[str]) -> None:
-    """Write an egs directory: tables of training and validation chunks that point into archives or audio.
+    """Cut a data directory into training examples.
 
+    EGS gets tables of training and validation chunks, which point into archives or audio.
     --type wav first decodes lossy audio and commands into EGS/decoded, in parallel jobs, at 115 MB for an hour.
     --type shards packs the audio itself into tar files, in parallel jobs, for corpora too large for random reads.
 
@@ -68,8 +69,8 @@ def make_egs(argv: list[str]) -> None:
       subtools make-egs --type shards --nj 32 --cmd slurm data/train_filtered exp/egs
     """
     parser = Parser(make_egs)
-    parser.positional("data", "a data directory with features, or for wav egs with utt2dur")
-    parser.positional("egs", "the directory to write")
+    parser.input("data", "a data directory with features, or for wav egs with utt2dur")
+    parser.output("egs", "the directory to write")
     _egs_options(parser)
     parser.option("--sample-type", "all chunks, or as many for each speaker", choices=["sequential", "speaker_balance"])
     parser.option("--overlap", "share of a chunk that overlaps the one before (default: 0.1)", float)
@@ -103,21 +104,22 @@ def make_egs(argv: list[str]) -> None:
 
 
 def augment_data(argv: list[str]) -> None:
-    """Write a copy of a data directory in which every utterance has all the changes given.
+    """Copy data with noise, reverberation or another speed.
 
+    Every utterance of the copy has all the changes that are given.
     Its ids get a prefix, so that `combine-data` can join it to the original. At another speed, the speakers are new.
 
     Example:
       subtools augment-data --rirs data/rirs --noise musan/noise data/train data/train_noisy
     """
     parser = Parser(augment_data)
-    parser.positional("data", "a data directory with wav.scp")
-    parser.positional("out", "the data directory to write; its audio goes to archives in OUT/data")
+    parser.input("data", "a data directory with wav.scp")
+    parser.output("out", "the data directory to write; its audio goes to archives in OUT/data")
     parser.option("--speed", "speed factor", float, 1.0)
-    parser.option("--rirs", "a folder or data directory of room impulse responses", Path)
-    parser.option("--noise", "the same, of noises or music", Path)
+    parser.input("--rirs", "a folder or data directory of room impulse responses")
+    parser.input("--noise", "the same, of noises or music")
     parser.option("--noise-snr", "range of the SNR in dB (default: 0 15)", float, nargs=2)
-    parser.option("--babble", "the same, of speech; 3 to 7 voices are added", Path)
+    parser.input("--babble", "the same, of speech; 3 to 7 voices are added")
     parser.option("--babble-snr", "range of the SNR in dB (default: 13 20)", float, nargs=2)
     parser.option("--sample-frequency", "sample rate of the copy", positive, 16000)
     parser.option("--prefix", "for the utterance ids (default: after the changes, such as reverb-noise-)")

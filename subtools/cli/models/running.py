@@ -55,13 +55,15 @@ def _extraction_of(args: Arguments, experiment: Experiment | None) -> extraction
 
 
 def average_checkpoints(argv: list[str]) -> None:
-    """Write MODEL/<name>.params, the mean of several epochs' weights. `extract --epoch <name>` uses it.
+    """Average the weights of several epochs.
+
+    It writes MODEL/<name>.params, which `extract --epoch <name>` uses.
 
     Example:
       subtools average-checkpoints --last 5 exp/model
     """
     parser = Parser(average_checkpoints)
-    parser.positional("model", "a model directory")
+    parser.input("model", "a model directory")
     parser.option("--last", "average the last epochs", positive)
     parser.option("--epochs", "or those listed with commas", metavar="A,B,...")
     parser.option("--name", "of the result", default="average")
@@ -85,8 +87,9 @@ def average_checkpoints(argv: list[str]) -> None:
 
 
 def extract(argv: list[str]) -> None:
-    """Write OUT/xvector.scp, from DATA's features or straight from its audio.
+    """Compute an x-vector for each utterance.
 
+    It writes OUT/xvector.scp, from DATA's features or straight from its audio.
     Only the front-end steps that the input lacks are applied, and features of another kind are refused.
     An utterance of over 10,000 frames is cut into equal pieces, whose embeddings are averaged.
 
@@ -94,9 +97,9 @@ def extract(argv: list[str]) -> None:
       subtools extract --nj 4 exp/model data/test exp/xvectors/test
     """
     parser = Parser(extract)
-    parser.positional("model", MODEL)
-    parser.positional("data", "a data directory")
-    parser.positional("out", "the directory to write")
+    parser.input("model", MODEL)
+    parser.input("data", "a data directory")
+    parser.output("out", "the directory to write")
     parser.experiment_options("an experiment's YAML file, for its max_bad and extract.detect_speech")
     _extraction_options(parser, "auto is feats.scp if there is one")
     args = parser.parse(argv)
@@ -107,8 +110,9 @@ def extract(argv: list[str]) -> None:
 
 
 def test_model(argv: list[str]) -> None:
-    """Test a model on a corpus, and write OUT/results.json and OUT/report.html. Nothing is trained or fitted.
+    """Measure a model's error rates on your recordings.
 
+    It writes OUT/results.json and OUT/report.html. Nothing is trained or fitted.
     Of a corpus with a test part, that part is used; of any other, every speaker. The trials are the corpus's own, or
     else are drawn. They are scored with the model's own back end, if it has one, and by plain cosine.
 
@@ -121,12 +125,12 @@ def test_model(argv: list[str]) -> None:
     from subtools.tasks.speaker.evaluation.test_model import assess_model
 
     parser = Parser(test_model)
-    parser.positional("model", MODEL)
-    parser.positional("corpus", "a folder of <speaker>/<audio>, a manifest, a data directory or a known corpus")
-    parser.positional("out", "the directory to write")
-    parser.option("--trials", "a list with labels, whose ids are utterances or the ends of their paths", Path)
+    parser.input("model", MODEL)
+    parser.input("corpus", "a folder of <speaker>/<audio>, a manifest, a data directory or a known corpus")
+    parser.output("out", "the directory to write")
+    parser.input("--trials", "a list with labels, whose ids are utterances or the ends of their paths")
     meaning = "score with this directory from train-backend, or with `none` for plain cosine; repeatable"
-    parser.option("--backend", meaning, default=[], action="append", metavar="DIR")
+    parser.input("--backend", meaning, str, default=[], action="append", metavar="DIR")
     parser.experiment_options("an experiment's YAML file, for its section `corpus` and the metrics of `score`")
     _extraction_options(parser, "auto is the audio if there is any")
     parser.json_option()
@@ -153,8 +157,9 @@ def test_model(argv: list[str]) -> None:
 
 
 def check_labels(argv: list[str]) -> None:
-    """List recordings that are probably mislabelled or duplicated, and speakers who are probably one person.
+    """Find wrong speaker labels and duplicates in a corpus.
 
+    It also lists speakers who are probably one person.
     Likeness is on the corpus's own scale: 0 is usual between two speakers, and 1 within one. The lists also go to
     OUT/findings.json. A second call reuses the x-vectors, so other limits are quick to try.
 
@@ -168,10 +173,10 @@ def check_labels(argv: list[str]) -> None:
     from subtools.tasks.speaker.evaluation.test_model import extract_if_stale
 
     parser, usual = Parser(check_labels), Limits()
-    parser.positional("model", MODEL + "; best one that was not trained on these labels")
-    parser.positional("corpus", "a folder of <speaker>/<audio>, a manifest, a data directory or a known corpus")
-    parser.positional("out", "the directory to write")
-    parser.option("--clean", "also write this data directory, without those recordings and with people joined", Path)
+    parser.input("model", MODEL + "; best one that was not trained on these labels")
+    parser.input("corpus", "a folder of <speaker>/<audio>, a manifest, a data directory or a known corpus")
+    parser.output("out", "the directory to write")
+    parser.output("--clean", "also write this data directory, without those recordings and with people joined")
     parser.option("--misfit", "a recording that is less like its speaker is mislabelled", share, usual.misfit)
     parser.option("--lead", "and so is one that another speaker fits better by this much", share, usual.lead)
     parser.option("--same", "two speakers who are this alike are one person", share, usual.same)
@@ -196,7 +201,9 @@ def check_labels(argv: list[str]) -> None:
 
 
 def info(argv: list[str]) -> None:
-    """Check a model directory, and describe its network, front end, back end and thresholds.
+    """Check a model, and describe it.
+
+    It shows the network, the front end, the back end and the thresholds.
 
     Example:
       subtools info exp/model
@@ -204,7 +211,7 @@ def info(argv: list[str]) -> None:
     from subtools.tasks.speaker.model import summary
 
     parser = Parser(info)
-    parser.positional("model", MODEL)
+    parser.input("model", MODEL)
     parser.json_option()
     args = parser.parse(argv)
     facts = summary.summarize(resolve_model(args.model))
@@ -215,8 +222,9 @@ def info(argv: list[str]) -> None:
 
 
 def export(argv: list[str]) -> None:
-    """Write OUT/model.onnx, with the front end and back end beside it. OUT works like MODEL, without torch.
+    """Write a model as ONNX, to run without torch.
 
+    OUT gets model.onnx, with the front end and back end beside it, and works like MODEL.
     The graph takes features [batch, frames, bins], and is checked against PyTorch at ten other shapes.
 
     Example:
@@ -224,10 +232,10 @@ def export(argv: list[str]) -> None:
       subtools export --int8 true --data data/dev exp/model exp/int8
     """
     parser = Parser(export)
-    parser.positional("model", MODEL)
-    parser.positional("out", "the directory to make")
+    parser.input("model", MODEL)
+    parser.output("out", "the directory to make")
     parser.option("--int8", "smaller and faster, and approximate", boolean, False)
-    parser.option("--data", "speech to check on, and to set a ResNet's int8 ranges (default: synthetic)", Path)
+    parser.input("--data", "speech to check on, and to set a ResNet's int8 ranges (default: synthetic)")
     _choice_options(parser)
     parser.pipes_option()
     parser.json_option()

@@ -1,6 +1,6 @@
 """The tools that egs/finetune adds."""
 
-from subtools.cli.corpora import describe
+from subtools.cli.data.corpora import describe
 from subtools.cli.parsing import MODEL, Parser, experiment_of, jobs_of, positive
 from subtools.egs import pieces
 from subtools.kaldi.datadir import DataDir
@@ -8,16 +8,17 @@ from subtools.tasks.speaker.published import resolve_model
 
 
 def cut_pieces(argv: list[str]) -> None:
-    """Write a data directory of random chunks, with the rooms and noises of an experiment's `augment`.
+    """Write augmented chunks, to fit back ends to.
 
+    The chunks are random, and have the rooms and noises of the experiment's `augment`.
     A back end that is fitted to them sees each speaker vary, even if the corpus has one recording of each.
 
     Example:
       subtools cut-pieces --set augment.noise=musan/noise data/train data/pieces
     """
     parser = Parser(cut_pieces)
-    parser.positional("data", "a data directory with wav.scp and utt2dur")
-    parser.positional("out", "the data directory to write")
+    parser.input("data", "a data directory with wav.scp and utt2dur")
+    parser.output("out", "the data directory to write")
     parser.option("--count", "about this many in all, but at least 4 of each speaker", positive, 1000)
     parser.experiment_options("an experiment's YAML file, for egs.chunk_size, the sample rate and `augment`")
     parser.job_options()
@@ -31,8 +32,9 @@ def cut_pieces(argv: list[str]) -> None:
 
 
 def choose_adaptation(argv: list[str]) -> None:
-    """Choose between a model and its tuned copy, and among back ends, on ROOT/dev. Then say whether that helped.
+    """Choose between a model and its tuned copy.
 
+    The network and its back end are chosen on ROOT/dev. The test sets then show whether that helped.
     OUT/adapted is the chosen model, calibrated, and OUT/results.json has its results. OUT/comparison.html holds the
     model as it came against a new back end alone, and against tuning.
 
@@ -42,11 +44,11 @@ def choose_adaptation(argv: list[str]) -> None:
     from subtools.tasks.speaker.evaluation import adaptation
 
     parser = Parser(choose_adaptation)
-    parser.positional("original", MODEL, str)
-    parser.positional("tuned", "a model directory")
-    parser.positional("work", "has pieces/ from cut-pieces, and x-vectors in {original,tuned}/{pieces,dev,test}")
-    parser.positional("root", "the folder of the data directories")
-    parser.positional("out", "where the model and the results go")
+    parser.input("original", MODEL, str)
+    parser.input("tuned", "a model directory")
+    parser.input("work", "has pieces/ from cut-pieces, and x-vectors in {original,tuned}/{pieces,dev,test}")
+    parser.input("root", "the folder of the data directories")
+    parser.output("out", "where the model and the results go")
     parser.experiment_options("an experiment's YAML file, whose score.backends are the candidates")
     parser.option("--test-sets", "the data directories to test on, with spaces between", default="test")
     args = parser.parse(argv)

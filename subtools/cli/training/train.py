@@ -19,8 +19,9 @@ from subtools.training.experiment import BaseExperiment
 
 
 def train(argv: list[str]) -> int:
-    """Train a model of any task. Run again, it resumes exactly; with more train.epochs, it goes on.
+    """Train or resume a model, on one device or many.
 
+    Run again, it resumes; with more train.epochs, it goes on.
     Ctrl-C and SIGTERM save a checkpoint. MODEL/log has train.csv and train.png. It starts several processes by
     itself, and also runs under torchrun, torch.distributed.launch, horovodrun and srun.
 
@@ -29,9 +30,9 @@ def train(argv: list[str]) -> int:
       subtools train --config experiment.yaml --gpu-id 0,1 exp/egs exp/model
     """
     parser = Parser(train)
-    parser.positional("egs", "an egs directory")
-    parser.positional("model", "the model directory")
-    parser.experiment_options()
+    parser.input("egs", "an egs directory")
+    parser.output("model", "the model directory")
+    parser.experiment_options(rewritten=True)
     parser.option(
         "--train-stage", "-1 resumes; 0 moves the old model aside and restarts; N goes on after epoch N", int, -1
     )

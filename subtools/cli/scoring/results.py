@@ -1,7 +1,6 @@
 """Tools from scores to figures."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 
@@ -18,22 +17,23 @@ from subtools.reports.tables import metrics_text, saved_results_text
 
 
 def metrics(argv: list[str]) -> None:
-    """Print the EER, normalised detection costs, Cllr and minCllr. Scores are joined to trials by their ids.
+    """Print the EER, DCF and Cllr of scored trials.
 
+    Scores are joined to trials by their ids. The detection costs are normalised.
     actDCF, Cllr and Cavg take the scores as log-likelihood ratios, so they mean something only after calibration.
 
     Example:
       subtools metrics --p-target 0.05 --bootstrap 1000 --utt2spk data/test/utt2spk data/test/trials exp/scores
     """
     parser = Parser(metrics)
-    parser.positional("trials", "with labels")
-    parser.positional("scores", "lines of `enroll test score`")
+    parser.input("trials", "with labels")
+    parser.input("scores", "lines of `enroll test score`")
     parser.option("--p-target", "prior of a target; repeatable (default: 0.01 and 0.001)", probability, action="append")
     parser.option("--c-miss", "cost of a miss", float, 1.0)
     parser.option("--c-fa", "cost of a false accept", float, 1.0)
     parser.option("--threshold", "also the misses and false accepts when scores from this up are accepted", float)
     parser.option("--bootstrap", f"resample the speakers this many times, for {CONFIDENCE}% intervals", natural, 0)
-    parser.option("--utt2spk", "the speakers for that (default: ids that target trials link)", Path)
+    parser.input("--utt2spk", "the speakers for that (default: ids that target trials link)")
     parser.option("--cavg", "for trials of `class utterance`: also Cavg, accuracy and confusions", boolean, False)
     parser.option("--allow-missing", "leave out trials that have no score", boolean, False)
     parser.json_option()
@@ -55,8 +55,9 @@ def metrics(argv: list[str]) -> None:
 
 
 def evaluate(argv: list[str]) -> None:
-    """Fit each back end of an experiment, score every list of trials, and write results.json and report.html.
+    """Try an experiment's back ends, and write a report.
 
+    It fits each back end, scores every list of trials, and writes results.json and report.html.
     It reads MODEL/<position>_epoch_<N>/<set>/xvector.scp, as a recipe's stage 4 writes them. If ROOT/dev has trials,
     scores are calibrated on those. The first back end of the final model is also saved as MODEL/backend; one
     that you fitted there moves to MODEL/.backup. The settings are the model's own, unless --config gives others.
@@ -68,9 +69,9 @@ def evaluate(argv: list[str]) -> None:
     from subtools.tasks.speaker.evaluation.evaluate import experiment_to_evaluate
 
     parser = Parser(evaluate)
-    parser.positional("model", "a model directory")
-    parser.positional("root", "the folder of the data directories")
-    parser.positional("out", "where results.json and report.html go")
+    parser.input("model", "a model directory")
+    parser.input("root", "the folder of the data directories")
+    parser.output("out", "where results.json and report.html go")
     parser.experiment_options("an experiment's YAML file, or one with only the sections `score` and `extract`")
     parser.option("--backend-set", "the data directory that trains the back ends", default="train")
     parser.option("--test-sets", "those with the trials, with spaces between", default="test")
@@ -82,8 +83,9 @@ def evaluate(argv: list[str]) -> None:
 
 
 def compare_runs(argv: list[str]) -> None:
-    """Print one table of several runs, with the settings that differ, and say whether each differs from the first.
+    """Say whether runs really differ, and in which settings.
 
+    It prints one table, and compares each run with the first.
     The verdict comes from a paired bootstrap over the test speakers. Only trials that all runs scored are used.
 
     Example:
@@ -94,12 +96,12 @@ def compare_runs(argv: list[str]) -> None:
     from subtools.tasks.speaker.evaluation.saved_runs import read_run
 
     parser = Parser(compare_runs)
-    parser.positional("run", "a work directory, a model directory or test-model's output", str, nargs="+")
+    parser.input("run", "a work directory, a model directory or test-model's output", str, nargs="+")
     parser.option("--backend", "the back end's name in the results, or `all` for a row each (default: the headline)")
     parser.option("--list", "the list of trials, by its name in the results, as in test/trials_e (default: the first)")
-    parser.option("--trials", "compare on this file's trials alone, such as a subset", Path)
+    parser.input("--trials", "compare on this file's trials alone, such as a subset")
     parser.option("--bootstrap", "how many times the speakers are resampled", positive, 1000)
-    parser.option("--report", "also write this HTML file, with the DET curves", Path)
+    parser.output("--report", "also write this HTML file, with the DET curves")
     parser.json_option()
     args = parser.parse(argv)
     if args.bootstrap < 20:
@@ -112,13 +114,15 @@ def compare_runs(argv: list[str]) -> None:
 
 
 def show_results(argv: list[str]) -> None:
-    """Print the back ends that were tried, the headline EER, and where the results lie.
+    """Print a results.json as a table.
+
+    It shows the back ends that were tried, the headline EER, and where the results lie.
 
     Example:
       subtools show-results exp/results.json
     """
     parser = Parser(show_results)
-    parser.positional("results", "a results.json")
+    parser.input("results", "a results.json")
     args = parser.parse(argv)
     record = read_json(args.results, format_version=1)
     if not record.get("results"):

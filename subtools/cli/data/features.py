@@ -32,8 +32,9 @@ def _options(kind: type[T], args: Arguments, from_experiment: dict[str, Any] | N
 
 
 def make_features(argv: list[str]) -> None:
-    """Compute features, such as Kaldi's fbank or MFCC: DATA/feats.scp, utt2num_frames, utt2dur and frontend.json.
+    """Compute fbank, MFCC or other features.
 
+    It writes DATA/feats.scp, utt2num_frames, utt2dur and frontend.json.
     Archives go to DATA/data and logs to DATA/log. Bad audio is skipped and listed in DATA/log/make-features.skipped.
     With --normalized, one pass over the audio also does the work of compute-vad and normalize-features.
 
@@ -42,16 +43,16 @@ def make_features(argv: list[str]) -> None:
       subtools make-features --config fbank80.conf --vad-config vad.conf --normalized data/train_nosil data/train
     """
     parser = Parser(make_features)
-    parser.positional("data", "a data directory with wav.scp")
+    parser.input("data", "a data directory with wav.scp")
     parser.option("--type", "the kind (default: fbank, or mfcc if --config has --num-ceps)", choices=list(EXTRACTORS))
     parser.experiment_options(_CONFIG)
     parser.option(
         "--compress", "store a quarter of the bytes, with Kaldi's lossy compression (default: false)", boolean
     )
     parser.option("--with-vad", "write vad.scp in the same pass (default: as the experiment says, else false)", boolean)
-    parser.option("--vad-config", "the VAD's option file; implies --with-vad", metavar="FILE")
+    parser.input("--vad-config", "the VAD's option file; implies --with-vad", str, metavar="FILE")
     normalized = "also make this data directory, as normalize-features would with the experiment or with its defaults"
-    parser.option("--normalized", normalized, Path, metavar="OUT")
+    parser.output("--normalized", normalized, metavar="OUT")
     parser.job_options()
     parser.kaldi_options(*EXTRACTORS.values())
     args = parser.parse(argv)
@@ -95,8 +96,9 @@ def _kind_of_options(conf: Path | None, flags: dict[str, object]) -> str:
 
 
 def declare_features(argv: list[str]) -> None:
-    """Record how Kaldi made DATA/feats.scp, so that a model which is trained on it can also start from audio.
+    """Record how Kaldi made a directory's features.
 
+    A model that is trained on them can then also start from audio.
     If DATA has wav.scp, a few utterances are computed again to check that.
 
     Example:
@@ -104,11 +106,13 @@ def declare_features(argv: list[str]) -> None:
       subtools declare-features --config mfcc80.conf --normalized true --vad-config vad.conf data/train_nosil
     """
     parser = Parser(declare_features)
-    parser.positional("data", "a data directory with feats.scp")
-    parser.option("--config", "the option file that made the features", metavar="FILE", required=True)
+    parser.input("data", "a data directory with feats.scp")
+    parser.input("--config", "the option file that made the features", str, metavar="FILE", required=True)
     parser.option("--type", "of those features (default: by the file)", choices=["fbank", "mfcc"])
     parser.option("--normalized", "they have had sliding CMN, with the options below", boolean, False)
-    parser.option("--vad-config", "the options of vad.scp; with --normalized, unvoiced frames are gone", metavar="FILE")
+    parser.input(
+        "--vad-config", "the options of vad.scp; with --normalized, unvoiced frames are gone", str, metavar="FILE"
+    )
     parser.kaldi_options(CmnOptions)
     args = parser.parse(argv)
     named = named_frontend(find_conf(args.config), args.type, args.vad_config)
@@ -135,13 +139,15 @@ def named_frontend(config: Path, kind: str | None, vad_config: str | None) -> Fr
 
 
 def make_spectrograms(argv: list[str]) -> None:
-    """Compute the mel spectrograms of an experiment's `features`: DATA/feats.scp, utt2num_frames and utt2dur.
+    """Compute mel spectrograms for the asr and audio tasks.
+
+    It follows the experiment's `features`, and writes DATA/feats.scp, utt2num_frames and utt2dur.
 
     Example:
       subtools make-spectrograms --config egs/asr/conf/published.yaml --nj 4 data/train
     """
     parser = Parser(make_spectrograms)
-    parser.positional("data", "a data directory with wav.scp")
+    parser.input("data", "a data directory with wav.scp")
     parser.experiment_options("an experiment of the task asr or audio_text")
     parser.job_options()
     args = parser.parse(argv)
@@ -156,15 +162,16 @@ def make_spectrograms(argv: list[str]) -> None:
 
 
 def compute_vad(argv: list[str]) -> None:
-    """Write DATA/vad.scp, with 1 for each voiced frame, by Kaldi's energy rule or by a neural network (--type silero).
+    """Find the voiced frames of each utterance.
 
+    It writes DATA/vad.scp, with 1 for each voiced frame, by Kaldi's energy rule or by a network (--type silero).
     The log energy is the features' own where they have it, and else is computed from the audio.
 
     Example:
       subtools compute-vad --config vad.conf data/train
     """
     parser = Parser(compute_vad)
-    parser.positional("data", "a data directory with feats.scp")
+    parser.input("data", "a data directory with feats.scp")
     parser.option("--type", f"the speech detector (default: {USUAL_DETECTOR})", choices=list(DETECTORS))
     parser.experiment_options(_CONFIG)
     parser.job_options()
@@ -178,14 +185,14 @@ def compute_vad(argv: list[str]) -> None:
 
 
 def normalize_features(argv: list[str]) -> None:
-    """Make a data directory whose features have had sliding CMN and have lost their unvoiced frames.
+    """Apply sliding CMN and drop the unvoiced frames.
 
     Example:
       subtools normalize-features data/train data/train_nosil
     """
     parser = Parser(normalize_features)
-    parser.positional("data", "a data directory with feats.scp and vad.scp")
-    parser.positional("out", "the data directory to write")
+    parser.input("data", "a data directory with feats.scp and vad.scp")
+    parser.output("out", "the data directory to write")
     parser.experiment_options(_CONFIG)
     parser.option("--cmn", "subtract the sliding mean (default: true)", boolean)
     parser.option("--vad", "keep only the voiced frames (default: true)", boolean)
@@ -208,14 +215,16 @@ def normalize_features(argv: list[str]) -> None:
 
 
 def segment_speech(argv: list[str]) -> None:
-    """Write a data directory with a segment for each stretch of speech. The audio is not copied.
+    """Cut a data directory's recordings at their pauses.
+
+    OUT has a segment for each stretch of speech. The audio is not copied.
 
     Example:
       subtools segment-speech --min-pause 0.5 data/calls data/calls_speech
     """
     parser = Parser(segment_speech)
-    parser.positional("data", "a data directory with wav.scp")
-    parser.positional("out", "the data directory to write")
+    parser.input("data", "a data directory with wav.scp")
+    parser.output("out", "the data directory to write")
     parser.option("--type", "the speech detector", default="silero", choices=list(DETECTORS))
     parser.option("--min-pause", "the seconds without speech that end a segment", float, segmentation.MIN_PAUSE)
     parser.job_options()
@@ -228,13 +237,15 @@ def segment_speech(argv: list[str]) -> None:
 
 
 def compute_durations(argv: list[str]) -> None:
-    """Decode all the audio and write DATA/utt2dur, which wav egs need. Bad audio is skipped and listed.
+    """Decode all the audio and write its durations.
+
+    Wav egs need the result, DATA/utt2dur. Bad audio is skipped and listed.
 
     Example:
       subtools compute-durations --nj 8 data/train
     """
     parser = Parser(compute_durations)
-    parser.positional("data", "a data directory with wav.scp")
+    parser.input("data", "a data directory with wav.scp")
     parser.experiment_options("an experiment's YAML file, for its max_bad")
     parser.job_options()
     args = parser.parse(argv)

@@ -1,0 +1,1 @@
+"""The tools that make data directories and their features."""

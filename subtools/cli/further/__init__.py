@@ -1,0 +1,1 @@
+"""The tools of the four tasks other than speaker recognition."""

@@ -1,0 +1,1 @@
+"""The tools that turn x-vectors into scores and error rates."""

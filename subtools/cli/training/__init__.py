@@ -1,0 +1,1 @@
+"""The tools that make training examples, train a model and adapt one."""
