@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from subtools.tasks.speaker.diarizing.diarizer import DiarizeOptions
 
 _AUDIO = "an audio file, a folder of them, or a data directory"
-_RTTM = "an RTTM file, or a folder of them"
+_RTTM = "a file or a folder of RTTM, Audacity's labels, or manifests of NeMo or Lhotse"
 _COUNTS = "lines of `recording count`"
 _PICTURES = (".png", ".svg", ".pdf", ".jpg")
 
@@ -132,7 +132,9 @@ def score_diarization(argv: list[str]) -> None:
       subtools score-diarization --uem all.uem --collar 0.25 --report report.html reference.rttm system.rttm
     """
     from subtools.diarization import scoring
-    from subtools.diarization.rttm import read_rttm, read_uem
+    from subtools.diarization.alignment import Convention
+    from subtools.diarization.reference import read_both
+    from subtools.reports.diarization_tables import score_text
 
     parser = Parser(score_diarization)
     parser.positional("ref", f"the reference: {_RTTM}")
@@ -142,25 +144,22 @@ def score_diarization(argv: list[str]) -> None:
     parser.option("--results", "also save the three conventions' figures in this JSON file, for show-results", Path)
     parser.json_option()
     args = parser.parse(argv)
-    convention, reference, system = (
-        scoring.Convention(args.collar, args.skip_overlap),
-        *map(read_rttm, (args.ref, args.sys)),
-    )
-    uem = args.uem and read_uem(args.uem)
-    scoring.check_names(reference, system, uem)
-    alignments = scoring.align(reference, system, uem, convention)
+    convention = Convention(args.collar, args.skip_overlap)
+    reference, system = read_both(args.ref, args.sys, args.uem)
+    scoring.check_names(reference, system)
+    alignments = scoring.align(reference, system, convention)
     record = scoring.score_record(alignments, convention)
     if record["der"] is None:
         raise SubtoolsError("none of the reference's speech is scored; check the UEM and the collar")
     if args.report:
         from subtools.reports.timelines import write_report
 
-        write_report(args.report, record, alignments, reference, system)
+        write_report(args.report, record, alignments, reference.turns, system)
     if args.results:
-        results, note = scoring.all_conventions(reference, system, uem), "The figures are percentages."
+        results, note = scoring.all_conventions(reference, system), "The figures are percentages."
         synthetic = (args.ref.parent / SYNTHETIC).exists()
         task_results.report("diarization", results, note, synthetic=synthetic, path=args.results, as_json=False)
-    print(json.dumps(record, indent=2) if args.json else scoring.score_text(record))
+    print(json.dumps(record, indent=2) if args.json else score_text(record))
 
 
 def cluster_segments(argv: list[str]) -> None:
@@ -177,7 +176,7 @@ def cluster_segments(argv: list[str]) -> None:
 
     parser = Parser(cluster_segments)
     parser.positional("xvectors", "an scp, an archive, or a directory that `extract` wrote", str)
-    parser.positional("segments", "lines of `key recording start end`")
+    parser.positional("segments", "lines of `key recording start end`, or another tool's turns with the keys as ids")
     parser.positional("rttm", "the file to write, or -")
     parser.kaldi_options(ClusterOptions)
     parser.option("--reco2num-spk", _COUNTS, Path)
@@ -240,8 +239,8 @@ def tune_diarization(argv: list[str]) -> None:
     Example:
       subtools tune-diarization campplus dev dev/reference.rttm tuned.conf
     """
-    from subtools.diarization.rttm import read_rttm, read_uem
-    from subtools.diarization.scoring import Convention
+    from subtools.diarization.alignment import Convention
+    from subtools.diarization.reference import read_reference
     from subtools.tasks.speaker.diarizing import batch, tuning
 
     parser = Parser(tune_diarization)
@@ -254,9 +253,8 @@ def tune_diarization(argv: list[str]) -> None:
     parser.pipes_option()
     args = parser.parse(argv)
     options, convention = _given(args), Convention(args.collar, args.skip_overlap)
-    source, reference = batch.read_source(args.audio, use_segments=False), read_rttm(args.ref)
-    uem = args.uem and read_uem(args.uem)
-    rates = tuning.try_thresholds(_model_choice(args).load(), source, reference, uem, options, convention)
+    source, reference = batch.read_source(args.audio, use_segments=False), read_reference(args.ref, args.uem)
+    rates = tuning.try_thresholds(_model_choice(args).load(), source, reference, options, convention)
     (speech, threshold), least = next(iter(rates.items()))
     write_text(args.conf, tuning.conf_text(replace(options, speech_threshold=speech, threshold=threshold)))
     before = rates[options.speech_threshold, options.threshold]

@@ -14,6 +14,7 @@ from subtools.backend.vectors import Vectors, check_same_model
 from subtools.diarization.ahc import Dendrogram, fitted_threshold, pair_scores
 from subtools.diarization.clustering import ClusterOptions, by_appearance, cluster
 from subtools.diarization.pieces import Pieces
+from subtools.diarization.turn_lists import is_audacity, is_json, read_entries
 from subtools.diarization.turns import Turn, anonymous, window_turns
 from subtools.errors import DataError, SubtoolsError, counted, excerpt, first_few
 from subtools.kaldi.segments import Segment
@@ -37,17 +38,32 @@ def read_counts(path: Path | None, recordings: Mapping[str, object]) -> dict[str
 
 
 def read_segments(path: Path) -> dict[str, dict[str, Segment]]:
-    """Each recording's segments, by their keys and in the order of time."""
+    """Each recording's segments, by their keys and in the order of time. Other tools' turn lists will do too."""
+    parsed = _keyed_turns(path) if is_json(path) or is_audacity(path) else _segments(path)
+    recordings: dict[str, dict[str, Segment]] = {}
+    for key in sorted(parsed, key=lambda key: parsed[key].start):
+        recordings.setdefault(parsed[key].recording, {})[key] = parsed[key]
+    return recordings
+
+
+def _segments(path: Path) -> dict[str, Segment]:
     parsed = {}
     for key, value in read_table(path).items():
         try:
             parsed[key] = Segment.parse(value)
         except DataError as error:
             raise SubtoolsError(f"{path}: {key}: {error}") from None
-    recordings: dict[str, dict[str, Segment]] = {}
-    for key in sorted(parsed, key=lambda key: parsed[key].start):
-        recordings.setdefault(parsed[key].recording, {})[key] = parsed[key]
-    return recordings
+    return parsed
+
+
+def _keyed_turns(path: Path) -> dict[str, Segment]:
+    """The key of a turn is its id, or else its label."""
+    parsed: dict[str, Segment] = {}
+    for entry in read_entries(path):
+        if (key := entry.key or entry.speaker) in parsed:
+            raise SubtoolsError(f"{path} has {key} twice; each segment needs its x-vector's key as its id or label")
+        parsed[key] = Segment(entry.recording, entry.start, entry.end, None)
+    return parsed
 
 
 def transformed(vectors: Vectors, backend: Backend) -> Array:

@@ -2,42 +2,45 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 from typing import IO, Any
 
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
+from subtools.diarization.alignment import Alignment, Convention
 from subtools.diarization.rttm import Recordings
-from subtools.diarization.scoring import Alignment, Convention, score_table
 from subtools.diarization.turns import Turn, by_speaker
 from subtools.errors import counted
 from subtools.files.text import printable
+from subtools.reports.diarization_tables import score_table
 from subtools.reports.page import Page, picture, table
 
 log = logging.getLogger(__name__)
 
 MOST_PICTURED = 40  # recordings
+_COLOURS = [to_hex(colormaps["tab20"](at)) for at in (*range(0, 20, 2), *range(1, 20, 2))]  # the ten strong ones first
 
 
 def time_lines(panels: Recordings, alike: Mapping[str, str] | None = None) -> Figure:
     """A panel for each title, with a row for each speaker.
 
-    With `alike`, the panels are a reference and a system: they share their axis, and a system's speaker has the colour
-    of the reference's that it maps to.
+    A name has one colour throughout. With `alike`, the panels are a reference and a system: they share their axis, and
+    a system's speaker has the colour of the reference's that it maps to.
     """
     heights = [min(len({turn.speaker for turn in turns}), 30) + 2 for turns in panels.values()]
     figure = Figure(figsize=(11, 0.3 + 0.28 * sum(heights)), layout="constrained")
     column = figure.subplots(len(panels), squeeze=False, sharex=alike is not None, height_ratios=heights)[:, 0]
-    colours: dict[str, str] = {}
+    coloured = list(panels.values())[: None if alike is None else 1]
+    names = dict.fromkeys(name for turns in coloured for name in by_speaker(turns))
+    palette = dict(zip(names, cycle(_COLOURS)))
     for axes, (title, turns) in zip(column, panels.items(), strict=True):
-        speakers = by_speaker(turns)
         if alike is not None and axes is not column[0]:
-            colours = {name: colours.get(alike.get(name, ""), "black") for name in speakers}
-        else:
-            colours = {name: f"C{row}" for row, name in enumerate(speakers)}
-        _draw(axes, title, turns, colours)
+            palette = {name: palette.get(alike.get(name, ""), "black") for name in by_speaker(turns)}
+        _draw(axes, title, turns, {name: palette[name] for name in by_speaker(turns)})
     column[-1].set_xlabel("seconds")
     return figure
 

@@ -10,7 +10,7 @@ import soundfile
 import soxr
 
 import subtools
-from subtools.diarization.rttm import read_rttm
+from subtools.diarization.turn_lists import read_turns
 from tests.recipes.test_corpus_recipes import recipe
 from tests.support import lines, missing, run_tool, table, write_audio
 
@@ -24,7 +24,7 @@ def test_without_the_segmentation_model_windows_are_used(model, shared):
     assert "windows are used" in result.err
     assert "silent: no speech" in result.err
     assert "empty: no speech" in result.err
-    [(name, turns)] = read_rttm(Path("out.rttm")).items()
+    [(name, turns)] = read_turns(Path("out.rttm")).items()
     assert name == "my_call"
     assert list(dict.fromkeys(turn.speaker for turn in turns)) == ["speaker1", "speaker2"]
     assert "is valid" in run_tool("validate-data", "turns").out
@@ -76,7 +76,7 @@ def test_the_recipe_tunes_on_one_conversation_and_scores_another(campplus, share
         for file in shared.glob(f"data/diarization/conversations/{name}.*"):
             shutil.copy(file, Path("corpus", part))
     _, results = recipe("diarization", "--corpus=corpus", "--model", campplus)
-    assert list(read_rttm(Path("exp/test.rttm"))) == ["phone_sample"]
+    assert list(read_turns(Path("exp/test.rttm"))) == ["phone_sample"]
     assert "threshold" in lines("exp/tuned.conf")[-1]
     assert results["results"]["full"]["der"] < 25
     assert "<img" in Path("exp/report.html").read_text()

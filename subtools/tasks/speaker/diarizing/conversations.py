@@ -11,7 +11,9 @@ from subtools.audio.effects import power
 from subtools.audio.reader import Clip
 from subtools.corpora.guards import keep_data_apart, official_parts
 from subtools.corpora.synthesis import RATE, SILENCE, Voice, speak
-from subtools.diarization.rttm import Recordings, files_below, read_rttm, read_uem, write_rttm
+from subtools.diarization.reference import Truth, read_reference
+from subtools.diarization.rttm import NOSCORE, rttm_text
+from subtools.diarization.turn_lists import files_below
 from subtools.diarization.turns import Turn
 from subtools.errors import SubtoolsError, counted, first_few
 from subtools.files import absolute
@@ -27,7 +29,7 @@ _SECONDS = 40
 
 
 def import_conversations(corpus: Path, root: Path) -> None:
-    """Write root/test, from audio with .rttm and perhaps .uem files. Folders dev and test become two sets."""
+    """Write root/test, from audio with turn lists and perhaps .uem files. Folders dev and test become two sets."""
     official = official_parts(path.name for path in corpus.glob("*") if path.is_dir() and path.name.isalpha())
     parts = {name: corpus / (name if name in own else own[0]) for name, own in official.items() if name != "train"}
     if "test" not in parts:
@@ -36,10 +38,12 @@ def import_conversations(corpus: Path, root: Path) -> None:
         retire(root / "dev")
     for name, folder in parts.items():
         clips = read_source(folder, use_segments=False).clips
-        reference = read_rttm(folder / "rttm" if (folder / "rttm").exists() else folder)  # Kaldi's name for it
+        turns = folder / "rttm" if (folder / "rttm").exists() else folder  # Kaldi's name for it
+        found = read_reference(turns, folder if files_below(folder, ".uem") else None).recordings
+        reference = {key: truth for key, truth in found.items() if truth.turns}
         if not (both := [key for key in clips if key in reference]):
             raise SubtoolsError(
-                f"the recordings of {folder} ({first_few(clips)}) are not those of its RTTM files "
+                f"the recordings of {folder} ({first_few(clips)}) are not those of its turn lists "
                 f"({first_few(reference)}); a recording's id is its file's name without the suffix"
             )
         for keys, lack in ((clips.keys() - both, "reference"), (reference.keys() - both, "audio")):
@@ -47,11 +51,8 @@ def import_conversations(corpus: Path, root: Path) -> None:
                 log.warning(
                     "left out %s without %s: %s", counted(len(keys), "recording"), lack, first_few(sorted(keys), 20)
                 )
-        regions = read_uem(folder) if files_below(folder, ".uem") else {}
         with new_data_dir(root / name, folder) as target:
             _write(target, {key: clips[key] for key in both}, {key: reference[key] for key in both})
-            if lines := [f"{key} 1 {start} {end}\n" for key in both for start, end in regions.get(key, ())]:
-                write_text(target / REGIONS, "".join(lines))
     keep_data_apart({name: DataDir(root / name) for name in parts})
 
 
@@ -64,9 +65,8 @@ def generate_conversations(root: Path, seed: int) -> None:
         clips, reference = {}, {}
         for number in range(count):
             key = f"{part}{number + 1}"
-            samples, reference[key] = conversation(
-                2 + number % 3, _SECONDS, np.random.default_rng([seed, *key.encode()])
-            )
+            samples, turns = conversation(2 + number % 3, _SECONDS, np.random.default_rng([seed, *key.encode()]))
+            reference[key] = Truth(turns)
             with atomic_write(root / "audio" / f"{key}.wav", binary=True) as stream:
                 soundfile.write(stream, samples, RATE, format="WAV")
             clips[key] = Clip(str(root / "audio" / f"{key}.wav"))
@@ -90,7 +90,12 @@ def conversation(speakers: int, seconds: float, rng: np.random.Generator) -> tup
     return mixture[: round((now + 1) * RATE)].clip(-32768, 32767).astype(np.int16), turns
 
 
-def _write(folder: Path, clips: dict[str, Clip], reference: Recordings) -> None:
+def _write(folder: Path, clips: dict[str, Clip], reference: dict[str, Truth]) -> None:
     write_recordings(folder, Source(clips))
     write_speakers(folder, {key: key for key in clips})
-    write_rttm(folder / REFERENCE, reference)
+    turns = {key: truth.turns for key, truth in reference.items()}
+    unscored = {key: [Turn(a, b, "<NA>") for a, b in (*one.excluded, *one.noises)] for key, one in reference.items()}
+    write_text(folder / REFERENCE, rttm_text(turns) + rttm_text(unscored, NOSCORE))
+    regions = {key: truth.regions for key, truth in reference.items() if truth.regions is not None}
+    if lines := [f"{key} 1 {start} {end}\n" for key, own in regions.items() for start, end in own]:
+        write_text(folder / REGIONS, "".join(lines))

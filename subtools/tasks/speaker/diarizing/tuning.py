@@ -1,13 +1,12 @@
 """Choosing diarization's two thresholds on development recordings."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import asdict, replace
 
-from subtools.arrays import Array
 from subtools.audio.reader import AudioReader
-from subtools.diarization.rttm import Recordings
-from subtools.diarization.scoring import Alignment, Convention, Errors, check_names
+from subtools.diarization.alignment import Alignment, Convention, Errors
+from subtools.diarization.reference import Reference
+from subtools.diarization.scoring import check_names
 from subtools.diarization.turns import Turn
 from subtools.errors import SubtoolsError
 from subtools.tasks.speaker.diarizing.batch import Source
@@ -22,14 +21,14 @@ _THRESHOLDS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 def try_thresholds(
     model: LoadedModel,
     source: Source,
-    reference: Recordings,
-    uem: Mapping[str, Array] | None,
+    reference: Reference,
     options: DiarizeOptions,
     convention: Convention,
 ) -> dict[tuple[float, float], float]:
     """The DER for each (speech_threshold, threshold), the best first. Of equals, the nearest to `options` is first."""
-    check_names(reference, dict.fromkeys(source.clips, ()), uem)
-    keys = [key for key in source.clips if key in reference and (uem is None or key in uem)]
+    check_names(reference, dict.fromkeys(source.clips, ()))
+    scored = reference.turns.keys() & (reference.listed or source.clips)
+    keys = [key for key in source.clips if key in scored]
     diarizer, errors = Diarizer(model, options), defaultdict(list)
     levels = sorted({options.speech_threshold, *_SPEECH})
     for key in keys:
@@ -40,7 +39,7 @@ def try_thresholds(
                 for threshold in {options.threshold, *_THRESHOLDS}:
                     voices = diarizer.voices(heard, replace(options, threshold=threshold))[0]
                     turns = [Turn(a, b, str(at)) for at, voice in enumerate(voices) for a, b in voice.spans.tolist()]
-                    alignment = Alignment(reference[key], turns, uem[key] if uem else None, convention)
+                    alignment = Alignment(reference.recordings[key], turns, convention)
                     errors[speech, threshold].append(alignment.errors())
     rates = {pair: Errors.pooled(parts).figures()["der"] for pair, parts in errors.items()}
     if not rates or None in rates.values():
