@@ -9,11 +9,10 @@ from subtools.backend.backend import Backend
 from subtools.backend.plda import Plda
 from subtools.backend.transforms import LENGTH_NORMS, Step
 from subtools.backend.vectors import read_vectors
-from subtools.cli.parsing import MODEL, Arguments, Parser, boolean, given_options, jobs_of, natural, positive
+from subtools.cli.parsing import MODEL, Arguments, Parser, boolean, given_options, jobs_of, natural, positive, specifier
 from subtools.errors import SubtoolsError, counted
 from subtools.files import absolute
 from subtools.files.atomic import atomic_write, write_text
-from subtools.files.guard import refuse_input
 from subtools.kaldi.datadir import SYNTHETIC, check_output
 from subtools.kaldi.objects import read_object, read_plda
 from subtools.kaldi.options import find_conf, load_options
@@ -31,7 +30,7 @@ _PICTURES = (".png", ".svg", ".pdf", ".jpg")
 
 
 def _model_options(parser: Parser) -> None:
-    parser.option("--backend", "a directory from train-backend, or none (default: the model's own)")
+    parser.input("--backend", "a directory from train-backend, or none (default: the model's own)", str)
     parser.option("--trust-blueprint", "run the Python code in someone else's model", boolean, False)
     parser.device_options("the GPUs that the jobs take in turn")
 
@@ -46,8 +45,8 @@ def _model_choice(args: Arguments) -> "ModelChoice":
 def _diarize_options(parser: Parser) -> None:
     from subtools.tasks.speaker.diarizing.diarizer import DiarizeOptions
 
-    parser.kaldi_options(DiarizeOptions)
-    parser.option("--config", "a file of those options, as --name=value lines", Path)
+    parser.kaldi_options(DiarizeOptions, common=["num_speakers", "max_speakers", "per_channel"])
+    parser.input("--config", "a file of those options, as --name=value lines")
     _model_options(parser)
 
 
@@ -58,14 +57,15 @@ def _given(args: Arguments) -> "DiarizeOptions":
 
 
 def _convention_options(parser: Parser) -> None:
-    parser.option("--uem", "the regions to score (default: everything)", Path)
+    parser.input("--uem", "the regions to score (default: everything)")
     parser.option("--collar", "seconds not scored on each side of a reference boundary", float, 0.0, metavar="S")
     parser.option("--skip-overlap", "do not score where several reference speakers talk", boolean, False)
 
 
 def diarize(argv: list[str]) -> None:
-    """Tell who spoke when, and write it as RTTM. The number of speakers is found, and overlapping speech is labelled.
+    """Tell who spoke when.
 
+    The number of speakers is found, and overlapping speech is labelled.
     A file's recording id is its name without the suffix. Speakers are speaker1, speaker2, ... by their first words.
 
     Example:
@@ -77,16 +77,16 @@ def diarize(argv: list[str]) -> None:
     from subtools.tasks.speaker.diarizing import batch, turn_tables
 
     parser = Parser(diarize)
-    parser.positional("model", MODEL)
-    parser.positional("audio", _AUDIO)
-    parser.positional("rttm", "the file to write, or -")
+    parser.input("model", MODEL)
+    parser.input("audio", _AUDIO)
+    parser.output("rttm", "the file to write, or -")
     _diarize_options(parser)
-    parser.option("--reco2num-spk", _COUNTS, Path)
+    parser.input("--reco2num-spk", _COUNTS)
     parser.option("--use-segments", "take a data directory's segments as its speech", boolean, True)
-    parser.option("--store", "name the speakers who are enrolled here", Path)
+    parser.input("--store", "name the speakers who are enrolled here")
     parser.option("--exclusive", "write one speaker at a time, as for a transcript", boolean, False)
-    parser.option("--data-dir", "also write the turns as a data directory", Path)
-    parser.option("--picture", f"also draw the time line, as {', '.join(_PICTURES)}", Path)
+    parser.output("--data-dir", "also write the turns as a data directory")
+    parser.output("--picture", f"also draw the time line, as {', '.join(_PICTURES)}")
     parser.json_option()
     parser.job_options()
     args = parser.parse(argv)
@@ -116,7 +116,6 @@ def _check_outputs(parser: Parser, args: Arguments) -> None:
     """Refuse before the work what could not be written after it."""
     if args.rttm.is_dir():
         parser.error(f"{args.rttm} is a directory; give the name of the RTTM file")
-    refuse_input(args.rttm)
     if args.picture and args.picture.suffix.lower() not in _PICTURES:
         parser.error(f"the name of --picture must end in one of {', '.join(_PICTURES)}")
     if args.data_dir:
@@ -124,8 +123,9 @@ def _check_outputs(parser: Parser, args: Arguments) -> None:
 
 
 def score_diarization(argv: list[str]) -> None:
-    """Print the diarization error rate (DER) with its parts, and the Jaccard error rate, for each recording and in all.
+    """Measure the diarization error rate (DER).
 
+    It prints the DER with its parts, and the Jaccard error rate, for each recording and in all.
     The convention is `full` by default, `fair` with --collar 0.25, and `forgiving` with --skip-overlap true as well.
 
     Example:
@@ -137,11 +137,11 @@ def score_diarization(argv: list[str]) -> None:
     from subtools.reports.diarization_tables import score_text
 
     parser = Parser(score_diarization)
-    parser.positional("ref", f"the reference: {_RTTM}")
-    parser.positional("sys", "the system's output, likewise")
+    parser.input("ref", f"the reference: {_RTTM}")
+    parser.input("sys", "the system's output, likewise")
     _convention_options(parser)
-    parser.option("--report", "write a page with both time lines of each recording", Path)
-    parser.option("--results", "also save the three conventions' figures in this JSON file, for show-results", Path)
+    parser.output("--report", "write a page with both time lines of each recording")
+    parser.output("--results", "also save the three conventions' figures in this JSON file, for show-results")
     parser.json_option()
     args = parser.parse(argv)
     convention = Convention(args.collar, args.skip_overlap)
@@ -163,8 +163,9 @@ def score_diarization(argv: list[str]) -> None:
 
 
 def cluster_segments(argv: list[str]) -> None:
-    """Diarize from the x-vectors of short segments, such as Kaldi's, without their audio.
+    """Diarize from the x-vectors of short segments.
 
+    It needs no audio, so the vectors may be Kaldi's.
     Without --backend, --plda or a transform, the mean of all the vectors is subtracted first.
 
     Example:
@@ -175,15 +176,15 @@ def cluster_segments(argv: list[str]) -> None:
     from subtools.diarization.rttm import write_rttm
 
     parser = Parser(cluster_segments)
-    parser.positional("xvectors", "an scp, an archive, or a directory that `extract` wrote", str)
-    parser.positional("segments", "lines of `key recording start end`, or another tool's turns with the keys as ids")
-    parser.positional("rttm", "the file to write, or -")
+    parser.input("xvectors", "an scp, an archive, or a directory that `extract` wrote", specifier)
+    parser.input("segments", "lines of `key recording start end`, or another tool's turns with the keys as ids")
+    parser.output("rttm", "the file to write, or -")
     parser.kaldi_options(ClusterOptions)
-    parser.option("--reco2num-spk", _COUNTS, Path)
-    parser.option("--backend", "a directory from train-backend, for its transforms and PLDA; or none")
-    parser.option("--plda", "or a PLDA file, such as Kaldi's; only vbx uses it", Path)
-    parser.option("--mean", "without --backend: first subtract this vector, such as Kaldi's mean.vec", Path)
-    parser.option("--transform", "then apply this matrix, such as Kaldi's transform.mat", Path)
+    parser.input("--reco2num-spk", _COUNTS)
+    parser.input("--backend", "a directory from train-backend, for its transforms and PLDA; or none", str)
+    parser.input("--plda", "or a PLDA file, such as Kaldi's; only vbx uses it")
+    parser.input("--mean", "without --backend: first subtract this vector, such as Kaldi's mean.vec")
+    parser.input("--transform", "then apply this matrix, such as Kaldi's transform.mat")
     parser.option("--length-norm", "then scale to length 1, or to sqrt(dim) as Kaldi does", choices=LENGTH_NORMS)
     parser.pipes_option()
     args = parser.parse(argv)
@@ -206,7 +207,9 @@ def cluster_segments(argv: list[str]) -> None:
 
 
 def cluster_speakers(argv: list[str]) -> None:
-    """Group recordings of one speaker each by their voices, into a data directory whose utt2spk has the clusters.
+    """Group unlabelled recordings by their speaker.
+
+    Each recording must be of one speaker. The groups are in OUT/utt2spk.
 
     Example:
       subtools cluster-speakers campplus recordings data/clustered
@@ -215,9 +218,9 @@ def cluster_speakers(argv: list[str]) -> None:
     from subtools.tasks.speaker.diarizing import grouping
 
     parser = Parser(cluster_speakers)
-    parser.positional("model", MODEL)
-    parser.positional("audio", "a folder of recordings, or a data directory")
-    parser.positional("out", "the data directory to write")
+    parser.input("model", MODEL)
+    parser.input("audio", "a folder of recordings, or a data directory")
+    parser.output("out", "the data directory to write")
     parser.option("--num-speakers", "the number of speakers (default: it is found)", positive)
     parser.option("--min-speakers", "the fewest speakers", positive)
     parser.option("--max-speakers", "the most speakers", positive)
@@ -234,7 +237,9 @@ def cluster_speakers(argv: list[str]) -> None:
 
 
 def tune_diarization(argv: list[str]) -> None:
-    """Find the --speech-threshold and --threshold with the least DER on development recordings, for diarize --config.
+    """Choose diarize's thresholds on your own recordings.
+
+    It finds the --speech-threshold and --threshold with the least DER, and writes them for `diarize --config`.
 
     Example:
       subtools tune-diarization campplus dev dev/reference.rttm tuned.conf
@@ -244,10 +249,10 @@ def tune_diarization(argv: list[str]) -> None:
     from subtools.tasks.speaker.diarizing import batch, tuning
 
     parser = Parser(tune_diarization)
-    parser.positional("model", MODEL)
-    parser.positional("audio", _AUDIO)
-    parser.positional("ref", f"its reference: {_RTTM}")
-    parser.positional("conf", "the file of options to write")
+    parser.input("model", MODEL)
+    parser.input("audio", _AUDIO)
+    parser.input("ref", f"its reference: {_RTTM}")
+    parser.output("conf", "the file of options to write")
     _diarize_options(parser)
     _convention_options(parser)
     parser.pipes_option()
@@ -262,7 +267,9 @@ def tune_diarization(argv: list[str]) -> None:
 
 
 def prepare_conversations(argv: list[str]) -> None:
-    """Make ROOT/test and perhaps ROOT/dev: data directories of whole recordings, with ref.rttm and perhaps ref.uem.
+    """Make data directories from audio and RTTM files.
+
+    ROOT/test, and perhaps ROOT/dev, get whole recordings, with ref.rttm and perhaps ref.uem.
 
     Example:
       subtools prepare-conversations --corpus meetings data/conversations
@@ -270,8 +277,8 @@ def prepare_conversations(argv: list[str]) -> None:
     from subtools.tasks.speaker.diarizing import conversations
 
     parser = Parser(prepare_conversations)
-    parser.positional("root", "the folder for the data directories")
-    parser.option("--corpus", "audio with .rttm and .uem files, perhaps in dev/ and test/ (default: synthetic)", Path)
+    parser.output("root", "the folder for the data directories")
+    parser.input("--corpus", "audio with .rttm and .uem files, perhaps in dev/ and test/ (default: synthetic)")
     parser.option("--seed", "of the synthetic conversations", natural, 1024)
     args = parser.parse(argv)
     if args.corpus:

@@ -8,6 +8,7 @@ from typing import Any
 
 from subtools.diarization.rttm import REGION, SPEAKER, Entry, rttm_entries, seconds, uem_entries
 from subtools.errors import SubtoolsError, excerpt
+from subtools.files.guard import note_input
 from subtools.files.text import fields, read_lines, read_text
 
 _UNLABELLED = "speech"  # the speaker of an entry that names none
@@ -82,6 +83,7 @@ def _nemo(record: dict[str, Any], place: str, folder: Path, listed: set[Path]) -
             file = Path(name) if Path(name).exists() else folder / name  # NeMo tries both
             if file not in listed:
                 listed.add(file)
+                note_input(file)
                 yield from entries(file)
     if record.get("duration") and not record.get("uem_filepath"):
         yield Entry(REGION, recording, start, start + seconds(record["duration"], place))

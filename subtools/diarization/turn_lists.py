@@ -9,6 +9,7 @@ from subtools.diarization.rttm import SPEAKER, Entry, rttm_entries, uem_entries
 from subtools.diarization.turn_formats import audacity_entries, json_entries
 from subtools.diarization.turns import KEEP_TOUCHING, Turn, merged, union
 from subtools.errors import SubtoolsError
+from subtools.files.guard import note_input
 from subtools.files.text import read_lines
 
 FORMATS = "RTTM, Audacity's labels, or a manifest of NeMo or Lhotse"
@@ -28,6 +29,8 @@ def read_entries(path: Path) -> list[Entry]:
         files = files_below(path, ".rttm") or files_below(path, *_JSON) or files_below(path, ".txt")
     if not files:
         raise SubtoolsError(f"{path} has no list of turns: {FORMATS}")
+    for file in files:
+        note_input(file)
     return [entry for file in files for entry in _entries(file)]
 
 
@@ -36,6 +39,8 @@ def read_regions(path: Path) -> list[Entry]:
     files = files_below(path, ".uem") if path.is_dir() else [path]
     if not files:
         raise SubtoolsError(f"{path} has no .uem files")
+    for file in files:
+        note_input(file)
     return [entry for file in files for entry in uem_entries(file)]
 
 
