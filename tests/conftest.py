@@ -46,11 +46,17 @@ def pytest_runtest_protocol(item):
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("SUBTOOLS_ALLOW_PIPES", "true")
+    monkeypatch.setenv("SUBTOOLS_ALLOW_PIPES", "")  # the default, and back to it after a tool's --allow-pipes
     monkeypatch.setenv("SUBTOOLS_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("SUBTOOLS_OFFLINE", "true")  # so that no test can reach a hub
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state-home"))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+
+
+@pytest.fixture
+def any_command(isolated, monkeypatch):
+    """Lets tables run any command, for the tests that steer a job with one."""
+    monkeypatch.setenv("SUBTOOLS_ALLOW_PIPES", "true")
 
 
 @pytest.fixture(scope="session")

@@ -12,12 +12,8 @@ from subtools.audio.recording import Recording, UnknownFormatError, cut_short
 from subtools.audio.timeline import assemble
 from subtools.audio.tracks import BAD_END, JITTER, Track
 from subtools.errors import DataError
+from subtools.kaldi.decoders import FFMPEG_FORMATS
 
-# Playlists and other formats that make FFmpeg open further files or addresses are left out.
-FORMATS = (
-    "mov,mp3,aac,matroska,ogg,flac,wav,amr,asf,avi,mpeg,mpegts,flv,ac3,wv,ape,caf,aiff,au,w64,voc,eac3,dts,truehd,"
-    "loas,tta,tak,shn,mpc,mpc8,nut,rm,mxf,dv,wtv,qcp,dss,oma,ilbc,g722,g729"
-)
 MAX_TRACKS = 32
 
 _SLACK = 0.25  # seconds that an encoder's delay and padding may shift the start or the end
@@ -37,7 +33,7 @@ def open_container(file: IO[bytes]) -> Any:
     # Before version 19, PyAV fails on a title that is not UTF-8 unless told otherwise; from then on it cannot be told.
     lenient: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     file.seek(0)
-    return av.open(file, "r", container_options={"format_whitelist": FORMATS}, **lenient)
+    return av.open(file, "r", container_options={"format_whitelist": FFMPEG_FORMATS}, **lenient)
 
 
 def decode(file: IO[bytes], spool: IO[bytes]) -> Recording:

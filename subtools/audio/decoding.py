@@ -25,9 +25,9 @@ from subtools.audio.recording import (
 from subtools.audio.timeline import Piece, assemble
 from subtools.errors import DataError
 from subtools.kaldi.matrices import read_exactly
+from subtools.kaldi.pipes import copy_output
 from subtools.kaldi.streams import Location, open_file, open_input
 
-MAX_PIPE_BYTES = 2**34
 _IN_MEMORY = 2**25  # bytes of decoded audio; more goes to a temporary file
 _UNKNOWN_LENGTH = 2**62  # libsndfile's frame count is above this for a streamed FLAC
 # libsndfile notices a cut file, but says so only in its log.
@@ -50,10 +50,8 @@ def open_recording(text: str, stack: ExitStack, *, literal: bool = False) -> Rec
         if file.seekable():
             return _open(file, location.offset or 0, stack, location.path)
     spool = _spool(stack)
-    with open_input(location) if is_pipe else file as stream:
-        while block := stream.read(2**20):
-            if spool.write(block) + spool.tell() > MAX_PIPE_BYTES:
-                raise DataError(f"the command wrote more than the limit of {MAX_PIPE_BYTES >> 30} GiB")
+    with open_input(text) if is_pipe else file as stream:
+        copy_output(stream, spool)
     return _open(spool, 0, stack, "FILE")
 
 

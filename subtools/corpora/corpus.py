@@ -17,6 +17,7 @@ from subtools.files.atomic import write_text
 from subtools.files.text import to_bytes
 from subtools.kaldi.datadir import AUDIO_SUFFIXES, new_data_dir, write_speakers
 from subtools.kaldi.skips import MAX_BAD, report_skips, skip_list
+from subtools.kaldi.streams import file_location
 from subtools.kaldi.tables import write_table
 from subtools.kaldi.trials import Pairs, write_trials
 
@@ -47,7 +48,7 @@ class Corpus:
             self.skipped[key] = f"a table cannot hold {path!r}, which has a line break; rename it"
             return
         self.utt2spk[key] = speaker
-        self.table("wav.scp")[key] = path
+        self.table("wav.scp")[key] = file_location(path)
         if session:
             self.table("utt2session")[key] = session
 

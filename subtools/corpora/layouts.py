@@ -12,6 +12,7 @@ from subtools.files.text import LEGACY
 from subtools.kaldi.datadir import AUDIO_SUFFIXES, DataDir, is_data_dir
 from subtools.kaldi.dataops import subset
 from subtools.kaldi.skips import MAX_BAD
+from subtools.kaldi.streams import check_commands
 
 _WITH_PARTS: dict[str, Callable[[Path, str | None], Corpus]] = {
     "librispeech": librispeech.read,
@@ -89,7 +90,9 @@ def sound_clips(path: Path) -> list[Clip]:
     if is_data_dir(path):
         data = DataDir(path)
         clips = ClipTable(data)
-        return [clips[key] for key in data.utterances]
+        sounds = [clips[key] for key in data.utterances]
+        check_commands(clip.location for clip in sounds)  # now, and not when a loader first draws one
+        return sounds
     if not path.is_dir():
         raise SubtoolsError(f"{path} is not a folder; give a folder of audio files, or a data directory")
     if (path / "simulated_rirs").is_dir() or all((path / part).is_dir() for part in ("noise", "music", "speech")):

@@ -20,6 +20,7 @@ from subtools.files import absolute
 from subtools.files.sheets import parse_number
 from subtools.files.text import LEGACY
 from subtools.kaldi.segments import parse_channel
+from subtools.kaldi.streams import file_location
 
 log = logging.getLogger(__name__)
 
@@ -127,9 +128,9 @@ def _locate(manifest: Path, cell: str) -> str:
                 raise DataError(
                     f"{cell} is one file from here and another from the manifest; run from {manifest.parent}"
                 )
-            if found[0].endswith("|") or re.search(r"[\r\n]|:\d+$|\s$", found[0]):
-                raise DataError(f"a wav.scp would misread the name {excerpt(found[0])}; rename the file")
-            return str(absolute(found[0]))
+            if re.search(r"[\r\n]", found[0]):
+                raise DataError(f"a table cannot hold {excerpt(found[0])}, which has a line break; rename it")
+            return file_location(absolute(found[0]))
     where = "" if os.path.isabs(written) else ", neither from the current directory nor from the manifest's"
     raise FileNotFoundError(f"{cell} does not exist{where}")
 

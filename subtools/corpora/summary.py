@@ -11,6 +11,7 @@ from subtools.audio.reader import AudioReader, ClipTable
 from subtools.errors import DataError
 from subtools.features.frontend import Frontend
 from subtools.kaldi.datadir import FRONTEND, DataDir
+from subtools.kaldi.streams import check_commands
 
 SAMPLE = 200  # utterances whose audio is opened
 
@@ -35,6 +36,7 @@ def summarize(data: DataDir) -> dict[str, Any]:
     seconds, estimated = list(data.numbers("utt2dur").values()), False
     if data.has("wav.scp"):
         sample = keys[:: math.ceil(len(keys) / SAMPLE)] if keys else []
+        check_commands(data.table("wav.scp").values())
         clips, formats, measured = ClipTable(data), [], []
         with AudioReader() as reader:
             for key in sample:

@@ -17,7 +17,7 @@ from subtools.files import digest
 from subtools.files.atomic import atomic_write
 from subtools.files.records import read_json
 from subtools.files.text import read_lines
-from subtools.kaldi.streams import Location, open_input
+from subtools.kaldi.streams import check_commands, file_location, open_input
 
 SIZES = "sizes.json"
 MAX_MEMBER = 2**30  # bytes
@@ -43,7 +43,7 @@ def write_shard(path: Path, samples: Iterable[Sample]) -> None:
 def read_shard(location: str, skip: int = 0) -> Generator[Sample, None, None]:
     """The samples of a file or of `command |`, after the first `skip`, whose data is passed over where possible."""
     with ExitStack() as stack:
-        stream = stack.enter_context(open_input(Location(location)))
+        stream = stack.enter_context(open_input(location if location.endswith("|") else file_location(location)))
         try:
             archive = stack.enter_context(tarfile.open(fileobj=stream, mode="r:*" if stream.seekable() else "r|*"))
             sample, number = Sample("", {}), -1
@@ -88,14 +88,16 @@ class ShardList:
         self.path = path
         self.locations: list[str] = []
         given, folder = {}, path.parent.absolute()
-        for _, line in read_lines(path):
+        for number, line in read_lines(path):
             if line.startswith("#"):
                 continue
+            first = len(self.locations)
             if counted := re.fullmatch(r"(.+)\t([0-9]{1,15})", line):
                 self.locations.append(counted[1] if counted[1].endswith("|") else os.path.join(folder, counted[1]))
                 given[self.locations[-1]] = int(counted[2])
             else:
                 self.locations += expand(line, folder)
+            check_commands(self.locations[first:], f"{path}:{number}")
         others = [location for location in self.locations if location not in given]
         given |= zip(others, _sizes(others, path.with_suffix("")), strict=True)
         self.sizes = np.array([given[location] for location in self.locations], np.int64)

@@ -14,6 +14,7 @@ from subtools.files import digest
 from subtools.files.records import read_json
 from subtools.files.text import fields, from_bytes, read_lines
 from subtools.kaldi.datadir import FRONTEND
+from subtools.kaldi.streams import check_commands
 from subtools.kaldi.tables import read_rows
 
 FORMAT_VERSION = 1
@@ -87,6 +88,11 @@ class EgsTable:
             raise SubtoolsError(
                 f"{self._where(start)}: the label {eg.label} is not below num_targets, {self._num_targets}"
             )
+        if "|" in eg.location:
+            try:
+                check_commands([eg.location])
+            except SubtoolsError as error:  # only now is the line worth counting
+                raise SubtoolsError(f"{self._where(start)}: {error}") from None
         return eg
 
     def _where(self, offset: int) -> str:

@@ -28,7 +28,7 @@ from subtools.kaldi.datadir import DataDir, parse_length
 from subtools.kaldi.dataops import balanced_parts
 from subtools.kaldi.segments import Segment
 from subtools.kaldi.skips import MAX_BAD, known_skips, report_skips, skip_list
-from subtools.kaldi.streams import ALLOW_PIPES, Location, check_pipe_allowed
+from subtools.kaldi.streams import ALLOW_PIPES, check_commands
 from subtools.kaldi.tables import write_rows
 from subtools.system.processes import core_count
 from subtools.system.progress import Notices, progress_bar
@@ -98,7 +98,7 @@ def map_utterances(
         "files": named_files_digest(data.path / name for name in (*inputs, "utt2faces")),
         "groups": groups and digest(groups),
         "directory": os.getcwd(),
-        "allow_pipes": os.environ.get(ALLOW_PIPES, "true"),
+        "allow_pipes": os.environ.get(ALLOW_PIPES, ""),
     }
     work = out / f".{worker.name}.jobs"
     flat_folder = FlatFolder(out, worker.name, work, (data.path / name for name in inputs)) if flat else None
@@ -127,10 +127,7 @@ def map_utterances(
 def _usable_keys(data: DataDir, source: str) -> tuple[list[str], dict[str, str]]:
     """The utterances that `source` has, and the reason for each that it or utt2spk lacks."""
     table = data.table(source)
-    if os.environ.get(ALLOW_PIPES) == "false":
-        for value in (data.table("wav.scp") if source == "segments" else table).values():
-            if Location.parse(value).is_pipe:
-                check_pipe_allowed(value)
+    check_commands((data.table("wav.scp") if source == "segments" else table).values())
     listed = data.utt2spk if data.has("utt2spk") else table
     earlier = known_skips(data.path) if source == "feats.scp" else {}
     skipped = {key: earlier.get(key, f"it is not in {source}") for key in listed if key not in table}

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import shutil
 import tempfile
 import zlib
@@ -15,7 +16,7 @@ from subtools.errors import DataError, SubtoolsError, excerpt
 from subtools.files.text import from_bytes
 from subtools.kaldi.matrices import parse_ranges, read_array, read_shape, select
 from subtools.kaldi.streams import Location, open_argument, open_file, open_input
-from subtools.kaldi.tables import read_table
+from subtools.kaldi.tables import TableCommand, read_table
 
 MAX_KEY = 4096  # bytes
 # Kaldi's hints about order, flushing and buffering change nothing in the result.
@@ -35,7 +36,7 @@ class Specifier(NamedTuple):
     def parse(cls, text: str) -> "Specifier":
         head, colon, rest = text.partition(":")
         flags = frozenset(flag.strip() for flag in head.split(","))
-        if not colon or not flags & {"ark", "scp"}:
+        if not colon or not flags & {"ark", "scp"} or os.path.lexists(text):
             return cls(None, text) if text.endswith(".scp") else cls(text, None)
         if unknown := flags - _FLAGS:
             raise SubtoolsError(f"{text}: unknown flag {min(unknown)!r}; write ark:FILE, ark,t:FILE or scp:FILE")
@@ -51,7 +52,7 @@ class Specifier(NamedTuple):
 def read_entry(text: str, rows: range | None = None) -> Array:
     """The matrix or vector at a location such as `a.ark:17[3:5]`; `rows` count from the location's first row."""
     location = Location.parse(text)
-    with open_input(location) as stream:
+    with open_input(text) as stream:
         return _read_at(stream, location, rows)
 
 
@@ -59,16 +60,21 @@ def entry_shape(text: str) -> tuple[int, ...]:
     location = Location.parse(text)
     if location.is_pipe or location.ranges is not None:
         return read_entry(text).shape
-    with open_input(location) as stream:
+    with open_input(text) as stream:
         try:
             return read_shape(stream)
         except DataError as error:
             raise DataError(f"{location}: {error}") from error
 
 
-def read_entries(rspecifier: str, on_error: OnError | None = None) -> Iterator[tuple[str, Array]]:
-    """Yield (key, array) in file order. An scp's bad entries go to `on_error`; nothing follows one in an ark."""
-    specifier = Specifier.parse(rspecifier)
+def read_entries(rspecifier: str | Path, on_error: OnError | None = None) -> Iterator[tuple[str, Array]]:
+    """Yield (key, array) in file order. An scp's bad entries go to `on_error`; nothing follows one in an ark.
+
+    A string is a specifier as a user typed it, and may be a command. Give any other name as a Path.
+    """
+    if isinstance(rspecifier, Path) and not rspecifier.exists():
+        raise DataError(f"cannot read {rspecifier}: No such file or directory")
+    specifier = Specifier.parse(str(rspecifier))
     if specifier.ark and specifier.scp:
         raise SubtoolsError(f"{rspecifier}: read from ark: or from scp:, not from both")
     if specifier.scp:
@@ -130,13 +136,17 @@ def _read_at(stream: io.BufferedReader, location: Location, rows: range | None =
 
 
 def _read_scp(name: str) -> dict[str, str]:
-    if name != "-" and not name.endswith("|"):
+    if os.path.lexists(name) or not (name == "-" or name.endswith("|")):
         return read_table(Path(name))
     with tempfile.NamedTemporaryFile(suffix="-piped.scp") as copy:
         with open_argument(name) as stream:
             shutil.copyfileobj(stream, copy)
         copy.flush()
-        return read_table(Path(copy.name))
+        table = read_table(Path(copy.name))
+    for value in table.values():
+        if isinstance(value, TableCommand):
+            value.table = Path(name)
+    return table
 
 
 def _read_key(stream: io.BufferedReader) -> str | None:

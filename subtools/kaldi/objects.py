@@ -11,6 +11,7 @@ from subtools.files.atomic import atomic_write
 from subtools.files.guard import note_input
 from subtools.kaldi.archives import read_entry
 from subtools.kaldi.matrices import read_array
+from subtools.kaldi.streams import file_location
 from subtools.kaldi.writer import encode
 
 _BINARY = b"\0B"
@@ -18,7 +19,7 @@ _BINARY = b"\0B"
 
 def read_object(path: Path, ndim: int) -> Array:
     """A vector or a matrix, binary or text, in float64."""
-    array = read_entry(str(path)).astype(np.float64)
+    array = read_entry(file_location(path)).astype(np.float64)
     if array.ndim != ndim or not array.size or not np.isfinite(array).all():
         raise SubtoolsError(f"{path} should hold one finite {'vector' if ndim == 1 else 'matrix'}")
     return array

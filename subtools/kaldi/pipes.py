@@ -1,9 +1,10 @@
-"""Pipes to shell commands. One that stays silent is named, and at last given up, with all that it started."""
+"""Running commands. One that stays silent is named, and at last given up, with all that it started."""
 
 import io
 import logging
 import os
 import select
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -14,10 +15,10 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any
 
-from subtools.errors import DataError, SubtoolsError
+from subtools.errors import DataError, SubtoolsError, describe
 from subtools.files.atomic import write_text
-from subtools.files.guard import named_scps
-from subtools.kaldi.tables import read_rows
+from subtools.kaldi.decoders import Call, Sounds
+from subtools.kaldi.tables import TableCommand, read_rows
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +26,10 @@ log = logging.getLogger(__name__)
 PIPE_TIMEOUT = "SUBTOOLS_PIPE_TIMEOUT"
 USUAL_TIMEOUT = 600
 WARN_AFTER = 8.0  # seconds
+MAX_PIPE_BYTES = 2**34
 
 _CLOSED_BY_US = (0, -signal.SIGPIPE, 128 + signal.SIGPIPE)
+_KALDI_FOLDERS = ("src/featbin", "tools/sph2pipe_v2.5", "tools/sph2pipe")  # in $KALDI_ROOT, searched after PATH
 _job: ContextVar[tuple[Path, Path] | None] = ContextVar("job", default=None)
 
 
@@ -60,9 +63,11 @@ class Patience:
         message = f"`{self._source}` has been silent for {seconds:.0f} s; still waiting"
         if self._limit:
             message += f", up to {self._limit:g} s ({PIPE_TIMEOUT})"
-        rows = (row for scp in (job[1].glob("*.scp") if job else named_scps()) for row in read_rows(scp))
-        with suppress(SubtoolsError, StopIteration):
-            message = next(key for _, key, value in rows if value == self._source) + ": " + message
+        if job:  # its tables are copies, whose line numbers mean nothing to the user
+            rows = (row for scp in job[1].glob("*.scp") for row in read_rows(scp))
+            message = next((f"{key}: {message}" for _, key, value in rows if value == self._source), message)
+        elif isinstance(self._source, TableCommand):
+            message = f"{self._source.table}:{self._source.line}: {message}"
         log.warning("%s", message)
         if job:
             write_text(job[0], message)
@@ -111,21 +116,60 @@ def _has_ended(process: subprocess.Popen[bytes], seconds: float) -> bool:
     return process.returncode is not None
 
 
+def _status(processes: list[subprocess.Popen[bytes]], calls: list[Call] | None) -> int:
+    """A pipeline's first failure. Unlike in a shell each decoder counts, or half a recording could pass as whole."""
+    # FFmpeg alone calls it a failure when its reader has had enough, as `sox ... trim` soon has.
+    earlier = [processes[at] for at, call in enumerate((calls or [])[:-1]) if call.program != "ffmpeg"]
+    statuses = (process.poll() or 0 for process in [*earlier, processes[-1]])
+    return next((status for status in statuses if status not in _CLOSED_BY_US), 0)
+
+
+def _start(stack: ExitStack, words: list[str], **options: Any) -> subprocess.Popen[bytes]:
+    """Start a program that ends when `stack` is closed."""
+    process = subprocess.Popen(words, **options)
+    stack.callback(process.wait)
+    stack.callback(process.kill)
+    return process
+
+
+def _start_calls(stack: ExitStack, calls: list[Call], text: str, **options: Any) -> list[subprocess.Popen[bytes]]:
+    """Start decoders, each reading the one before."""
+    processes: list[subprocess.Popen[bytes]] = []
+    for call in calls:
+        words, previous = _words(call, text, stack), processes[-1].stdout if processes else None
+        try:
+            stdin = stack.enter_context(open(call.stdin, "rb")) if call.stdin else previous  # noqa: SIM115
+            processes.append(_start(stack, words, stdin=stdin or subprocess.DEVNULL, stdout=subprocess.PIPE, **options))
+        except OSError as error:
+            raise DataError(f"`{text}` cannot start: {describe(error)}") from error
+        if previous:  # so that a program notices when its reader has gone
+            previous.close()
+    return processes
+
+
 @contextmanager
-def open_command(text: str, *, reading: bool = True, own: bool = False) -> Iterator[IO[bytes]]:
-    """Read from `command |` or write to `| command`. Only the user's `own` command may use our standard input."""
+def open_command(
+    text: str, calls: list[Call] | None = None, *, reading: bool = True, own: bool = False
+) -> Iterator[IO[bytes]]:
+    """Read from `command |` or write to `| command`. With `calls`, those run in its place, and no shell reads `text`.
+
+    Only the user's `own` command may use our standard input.
+    """
     command = (text[:-1] if reading else text[1:]).strip()
     patience = Patience(text, own=own)
     with ExitStack() as stack:
         stderr = stack.enter_context(tempfile.TemporaryFile())
         # Outside our process group, a command could not use the terminal, as ssh does for a password.
         group = None if own and os.isatty(0) else stack.enter_context(_process_group())
-        source = None if own else subprocess.DEVNULL
-        stdin, stdout = (source, subprocess.PIPE) if reading else (subprocess.PIPE, None)
-        process = subprocess.Popen(command, shell=True, stdin=stdin, stdout=stdout, stderr=stderr, process_group=group)
-        stack.callback(process.wait)
-        stack.callback(process.kill)
-        stream = io.BufferedReader(WatchedPipe(process.stdout, patience)) if process.stdout else process.stdin
+        if calls:
+            processes = _start_calls(stack, calls, text, stderr=stderr, process_group=group)
+        else:
+            source = None if own else subprocess.DEVNULL
+            stdin, stdout = (source, subprocess.PIPE) if reading else (subprocess.PIPE, None)
+            shell = ["/bin/sh", "-c", command]
+            processes = [_start(stack, shell, stdin=stdin, stdout=stdout, stderr=stderr, process_group=group)]
+        last = processes[-1]
+        stream = io.BufferedReader(WatchedPipe(last.stdout, patience)) if last.stdout else last.stdin
         assert stream
 
         def close() -> None:
@@ -135,7 +179,7 @@ def open_command(text: str, *, reading: bool = True, own: bool = False) -> Itera
         def failure() -> DataError:
             stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 500))
             said = " ".join(stderr.read().decode(errors="replace").split())
-            ended = f"the command `{command}` ended with status {process.returncode or 0}"
+            ended = f"the command `{command}` ended with status {_status(processes, calls)}"
             return DataError(f"{ended}: {said}" if said else ended)
 
         try:
@@ -143,12 +187,48 @@ def open_command(text: str, *, reading: bool = True, own: bool = False) -> Itera
         except (DataError, BrokenPipeError) as error:
             close()
             # A failed command explains its unreadable output better than the output does.
-            failed = _has_ended(process, 1) and process.returncode not in _CLOSED_BY_US
-            if failed or isinstance(error, BrokenPipeError):
+            if (_has_ended(last, 1) and _status(processes, calls)) or isinstance(error, BrokenPipeError):
                 raise failure() from error
             raise
         finally:
             close()
-        patience.wait(lambda seconds: _has_ended(process, seconds))
-        if process.returncode not in _CLOSED_BY_US:
+        patience.wait(lambda seconds: all(_has_ended(process, seconds) for process in processes))
+        if _status(processes, calls):
             raise failure()
+
+
+def copy_output(stream: IO[bytes], file: IO[bytes]) -> None:
+    """Copy all that a command writes."""
+    while block := stream.read(2**20):
+        if file.write(block) + file.tell() > MAX_PIPE_BYTES:
+            raise DataError(f"the command wrote more than the limit of {MAX_PIPE_BYTES >> 30} GiB")
+
+
+def _words(call: Call, text: str, stack: ExitStack) -> list[str]:
+    """A call's command line. Pipelines among its inputs are run now, into files that last until `stack` is closed."""
+
+    def as_file(source: str | list[Call]) -> str:
+        if isinstance(source, str):
+            return source
+        path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "input.wav")
+        with open(path, "wb") as file, open_command(text, source) as stream:
+            copy_output(stream, file)
+        return path
+
+    words = [_installed(call.program)]
+    for word in call.arguments:
+        words.append(word.prefix + ",".join(map(as_file, word.inputs)) if isinstance(word, Sounds) else word)
+    return words
+
+
+def _installed(program: str) -> str:
+    """The user's own copy of a program. A relative folder of PATH is passed over, as it may be the data's."""
+    folders = os.get_exec_path()
+    if root := os.environ.get("KALDI_ROOT"):
+        folders += [os.path.abspath(os.path.join(root, folder)) for folder in _KALDI_FOLDERS]
+    if found := shutil.which(program, path=os.pathsep.join(filter(os.path.isabs, folders))):
+        return found
+    raise DataError(
+        f"{program} is not on PATH; install it, or add its folder to PATH. (A folder that a table gives is not used, "
+        "since the program there could have come with the data.)"
+    )

@@ -4,18 +4,21 @@ import io
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple, cast
 
-from subtools.errors import DataError, SubtoolsError
+from subtools.errors import DataError, SubtoolsError, excerpt
 from subtools.files import absolute
 from subtools.files.atomic import atomic_write
 from subtools.files.guard import is_named, note_input
+from subtools.kaldi.decoders import Call, NotADecoder, parse_pipeline
 from subtools.kaldi.pipes import Patience, WatchedPipe, open_command
+from subtools.kaldi.tables import TableCommand
 
-# In the environment, so that jobs and loader workers inherit the choice.
+# Which commands a table may run: "true" for all, "false" for none; otherwise the usual decoders.
+# It is in the environment, so that jobs and loader workers inherit the choice.
 ALLOW_PIPES = "SUBTOOLS_ALLOW_PIPES"
 
 _NEVER_AN_OUTPUT = ("utt2spk", "spk2utt", "wav.scp", "segments", "text")  # of scores, trials or archives
@@ -42,24 +45,52 @@ class Location(NamedTuple):
 
     @property
     def is_pipe(self) -> bool:
-        return self.path.endswith("|")
+        return self.offset is None and self.path.endswith("|")
 
     def __str__(self) -> str:
         offset = "" if self.offset is None else f":{self.offset}"
         return self.path + offset + ("" if self.ranges is None else f"[{self.ranges}]")
 
 
+def file_location(path: str | Path) -> str:
+    """A whole file as a table's value. A name that would read as a command, an offset or a range gets the offset 0."""
+    name = str(path)
+    return f"{name}:0" if name.endswith(("|", "]", " ", "\t")) or Location.parse(name).offset is not None else name
+
+
 def absolute_location(text: str) -> str:
     """A location that holds from any directory. A command is left as it is."""
-    if text.startswith("/"):
+    if text.startswith("/") or (location := Location.parse(text)).is_pipe:
         return text
-    location = Location.parse(text)
-    return text if location.is_pipe else str(location._replace(path=str(absolute(location.path))))
+    path = str(absolute(location.path))
+    return str(location._replace(path=file_location(path) if path.endswith("|") and location.offset is None else path))
 
 
-def check_pipe_allowed(command: str) -> None:
-    if os.environ.get(ALLOW_PIPES) == "false":
-        raise SubtoolsError(f"refused to run `{command}`: commands in tables are turned off by --allow-pipes false")
+def check_commands(values: Iterable[str], where: str = "") -> None:
+    """Refuse any of a table's values that may not run. `where` is their place, unless they know it."""
+    for value in values:
+        if "|" in value and Location.parse(value).is_pipe:
+            _allowed_calls(value, where)
+
+
+def _allowed_calls(value: str, where: str = "") -> list[Call] | None:
+    """The decoders that a table's command calls, or None if the user lets a shell run it."""
+    allowed = os.environ.get(ALLOW_PIPES)
+    if allowed == "true":
+        return None
+    if allowed == "false":
+        reason = "commands in tables are turned off by --allow-pipes false"
+    else:
+        try:
+            return parse_pipeline(Location.parse(value).path)
+        except NotADecoder as error:
+            reason = f"{error}. If you trust this table, give --allow-pipes true, or set {ALLOW_PIPES}=true"
+    place = f"{where}: " if where else _place(value)
+    raise SubtoolsError(f"{place}refused to run {excerpt(value, 200)}: {reason}")
+
+
+def _place(value: str) -> str:
+    return f"{value.table}:{value.line}: " if isinstance(value, TableCommand) else ""
 
 
 def open_file(path: str, offset: int | None = None) -> io.BufferedReader:
@@ -87,11 +118,11 @@ def _open_without_waiting(path: str, flags: int) -> int:
 
 
 @contextmanager
-def open_input(location: Location) -> Iterator[io.BufferedReader]:
-    """Open what a table names. A command that fails is an error, whatever it wrote first."""
+def open_input(value: str) -> Iterator[io.BufferedReader]:
+    """Open what a table's value names. A command that fails is an error, whatever it wrote first."""
+    location = Location.parse(value)
     if location.is_pipe:
-        check_pipe_allowed(location.path)
-        with open_command(location.path) as stream:
+        with open_command(location.path, _allowed_calls(value)) as stream:
             yield cast(io.BufferedReader, stream)
     else:
         with open_file(location.path, location.offset) as file:
@@ -100,23 +131,27 @@ def open_input(location: Location) -> Iterator[io.BufferedReader]:
 
 @contextmanager
 def open_argument(name: str) -> Iterator[io.BufferedReader]:
-    """Open what the command line names, where `-` is standard input and a command is the user's own."""
+    """Open what the user typed, where `-` is standard input. The name of a file is never a command."""
     if name == "-":
         yield cast(io.BufferedReader, sys.stdin.buffer)
+    elif os.path.lexists(name):
+        with open_file(name) as file:
+            yield file
     elif name.endswith("|"):
         with open_command(name, own=True) as stream:
             yield cast(io.BufferedReader, stream)
     else:
-        with open_input(Location.parse(name)) as file:
+        with open_input(name) as file:
             yield file
 
 
 @contextmanager
-def open_output(name: str) -> Iterator[IO[bytes]]:
-    if name in ("-", "/dev/stdout"):
+def open_output(name: str | Path) -> Iterator[IO[bytes]]:
+    """Open a file, or `-` or `| command` as the user typed them. A Path is never a command."""
+    if str(name) in ("-", "/dev/stdout"):
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
-    elif name.startswith("|"):
+    elif isinstance(name, str) and name.startswith("|") and not os.path.lexists(name):
         with open_command(name, reading=False, own=True) as stream:
             yield stream
     elif os.path.basename(name) in _NEVER_AN_OUTPUT and os.path.exists(name):

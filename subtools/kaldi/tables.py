@@ -11,12 +11,24 @@ from subtools.files.text import fields, read_lines, to_bytes
 from subtools.kaldi.plain import NotPlain, plain_blocks
 
 
+class TableCommand(str):
+    """A table's value that may be a command. It knows its place, so that a refusal anywhere can name the line."""
+
+    __slots__ = ("line", "table")
+    line: int
+    table: Path
+
+
 def read_rows(path: Path) -> Iterator[tuple[int, str, str]]:
     """Yield (line number, key, rest of the line), with no checks."""
     note_input(path)
     for number, line in read_lines(path):
         parts = fields(line, 1)
-        yield number, parts[0], parts[1] if len(parts) == 2 else ""
+        value = parts[1] if len(parts) == 2 else ""
+        if "|" in value:
+            value = TableCommand(value)
+            value.table, value.line = path, number
+        yield number, parts[0], value
 
 
 def read_table(path: Path, *, allow_empty: bool = False, one_word: bool = False) -> dict[str, str]:
@@ -46,7 +58,7 @@ def _read_plain(path: Path) -> dict[str, str]:
         words = block.decode().split()
         table.update(zip(words[::2], words[1::2], strict=True))
         lines += len(ends)
-        if len(table) < lines:  # a repeated key
+        if len(table) < lines or b"|" in block:  # a repeated key, or a command
             raise NotPlain
     return table
 

@@ -90,7 +90,7 @@ def write_scores(name: str | Path, scores: Pairs) -> None:
 def _write_pairs(name: str | Path, pairs: Pairs, spell: Callable[[Array], Array]) -> None:
     names = to_bytes(" \n".join([*pairs.ids, ""])).split(b"\n")
     ids = np.array(names, "S" if max(map(len, names)) <= _WIDEST_PADDED else object)
-    with open_output(str(name)) as stream:
+    with open_output(name) as stream:
         for first in range(0, len(pairs), 2**13):
             rows = slice(first, first + 2**13)
             enroll, test = ids.take(pairs.enroll[rows]), ids.take(pairs.test[rows])

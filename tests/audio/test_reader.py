@@ -97,7 +97,7 @@ def test_audio_in_archives(kaldi):
             np.testing.assert_array_equal(read(location), noise(seed=int(key)))
 
 
-def test_bad_sources_name_their_cause(monkeypatch):
+def test_bad_sources_name_their_cause(monkeypatch, any_command):
     write_audio("a.wav")
     write_audio("nan.wav", np.array([0, np.nan] * 500), subtype="FLOAT")
     Path("shorten.sph").write_bytes(
@@ -170,7 +170,7 @@ def test_segments_follow_kaldi(kaldi):
             np.testing.assert_array_equal(reader.read(clips[key]), samples)
 
 
-def test_a_recording_is_decoded_once_for_all_its_segments():
+def test_a_recording_is_decoded_once_for_all_its_segments(any_command):
     write_audio("long.wav", noise(110))
     recordings = {name: f"echo {name} >> runs; cat long.wav |" for name in "ab"}
     segments = [f"u{number:04d} {'ab'[number % 2]} {number / 10} {number / 10 + 0.2}" for number in range(1000)]

@@ -62,7 +62,7 @@ def test_another_runner_as_cmd():
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_a_killed_tool_leaves_no_job_and_a_rerun_does_only_what_is_left(number):
+def test_a_killed_tool_leaves_no_job_and_a_rerun_does_only_what_is_left(number, any_command):
     write_audio("a.wav")
     slow = "echo $PPID > job; while [ ! -e go ] && kill -0 $PPID; do sleep 0.05; done; cat a.wav |"
     data = audio_dir("data", {"fast": "echo ran >> runs; cat a.wav |", "slow": slow})

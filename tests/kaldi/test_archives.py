@@ -175,12 +175,8 @@ def test_refusals_leave_an_earlier_output_alone(entry, message):
     assert not Path("unpickled").exists()
 
 
-def test_commands_run_unless_refused_and_their_status_counts():
+def test_a_commands_status_counts(any_command):
     Path("one.mat").write_bytes(encode(np.eye(2)))
-    write_lines("p.scp", ["a touch ran; cat one.mat |"])
-    assert "--allow-pipes false" in refusal("show-archive", "--allow-pipes", "false", "p.scp")
-    assert not Path("ran").exists()
-    assert run_tool("show-archive", "--allow-pipes", "true", "p.scp").out == "a 2x2 float64 min 0 mean 0.5 max 1\n"
     write_lines("p.scp", ["a cat one.mat; echo oops >&2; exit 3 |"])
     assert "status 3: oops" in refusal("show-archive", "p.scp")
 

@@ -13,6 +13,8 @@ from subtools.kaldi.rows import RowReader
 from subtools.kaldi.writer import encode
 from tests.support import audio_dir, refusal, run_tool, save_arrays, table, wait_until, write_audio, write_lines
 
+pytestmark = pytest.mark.usefixtures("any_command")
+
 
 def has_ended(pid_file):
     state = subprocess.run(["ps", "-o", "stat=", "-p", Path(pid_file).read_text().strip()], capture_output=True)
@@ -39,7 +41,7 @@ def test_a_slow_command_is_named_and_waited_for(monkeypatch):
     write_lines("p.scp", ["slow sleep 0.5; cat one.mat |"])
     result = run_tool("show-archive", "p.scp")
     assert result.out.startswith("slow 2x2")
-    assert "slow: `sleep 0.5; cat one.mat |` has been silent" in result.err
+    assert "p.scp:1: `sleep 0.5; cat one.mat |` has been silent" in result.err
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, opening a named pipe waits for its writer")
