@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from subtools.backend.backend import Backend
-from subtools.tasks.speaker.published.shipped import CALIBRATIONS
+from subtools.tasks.speaker.model.shipped import CALIBRATIONS
 
 backend = Backend.load(Path(sys.argv[1]))
 assert backend.calibration, "the back end is not calibrated"

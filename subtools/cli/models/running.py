@@ -2,8 +2,7 @@
 
 import json
 import logging
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from subtools.cli.parsing import (
     MODEL,
@@ -24,10 +23,12 @@ from subtools.files.guard import check_directory, protect
 from subtools.files.records import write_json
 from subtools.kaldi.datadir import DataDir, check_output
 from subtools.recipes.run_records import RunRecord, corpus_facts
-from subtools.tasks.speaker.experiment import Experiment
 from subtools.tasks.speaker.model import extraction
 from subtools.tasks.speaker.model.description import ModelDescription
-from subtools.tasks.speaker.published import resolve_model
+from subtools.tasks.speaker.published import resolve_backend, resolve_model
+
+if TYPE_CHECKING:  # using a model loads no settings of training
+    from subtools.tasks.speaker.experiment import Experiment
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ def _extraction_options(parser: Parser, source: str) -> None:
     parser.job_options()
 
 
-def _extraction_of(args: Arguments, experiment: Experiment | None) -> extraction.ExtractOptions:
+def _extraction_of(args: Arguments, experiment: "Experiment | None") -> extraction.ExtractOptions:
     names = ("epoch", "position", "source", "unrecorded", "use_gpu", "gpu_id", "trust_blueprint")
     detect = first_given(args.detect_speech, experiment is None or experiment.extract.detect_speech)
     return extraction.ExtractOptions(**{name: getattr(args, name) for name in names}, detect_speech=detect)
@@ -89,23 +90,24 @@ def average_checkpoints(argv: list[str]) -> None:
 def extract(argv: list[str]) -> None:
     """Compute an x-vector for each utterance.
 
-    It writes OUT/xvector.scp, from DATA's features or straight from its audio.
-    Only the front-end steps that the input lacks are applied, and features of another kind are refused.
+    It writes OUT/xvector.scp. A file's id is its path below the folder, without the suffix. Of a data directory, the
+    features are used if there are any; only the front-end steps that they lack are applied.
     An utterance of over 10,000 frames is cut into equal pieces, whose embeddings are averaged.
 
     Example:
+      subtools extract campplus ~/recordings exp/xvectors
       subtools extract --nj 4 exp/model data/test exp/xvectors/test
     """
     parser = Parser(extract)
     parser.input("model", MODEL)
-    parser.input("data", "a data directory")
+    parser.input("data", "a folder of audio, one audio file, or a data directory")
     parser.output("out", "the directory to write")
     parser.experiment_options("an experiment's YAML file, for its max_bad and extract.detect_speech")
     _extraction_options(parser, "auto is feats.scp if there is one")
     args = parser.parse(argv)
     experiment = experiment_if_given(args)
-    data, options, jobs = DataDir(args.data), _extraction_of(args, experiment), jobs_of(args, experiment)
-    done = extraction.extract(resolve_model(args.model), data, args.out, options, jobs)
+    options, jobs = _extraction_of(args, experiment), jobs_of(args, experiment)
+    done = extraction.extract(resolve_model(args.model), args.data, args.out, options, jobs)
     print(f"{args.out / 'xvector.scp'}: {counted(done, 'vector')}")
 
 
@@ -129,7 +131,7 @@ def test_model(argv: list[str]) -> None:
     parser.input("corpus", "a folder of <speaker>/<audio>, a manifest, a data directory or a known corpus")
     parser.output("out", "the directory to write")
     parser.input("--trials", "a list with labels, whose ids are utterances or the ends of their paths")
-    meaning = "score with this directory from train-backend, or with `none` for plain cosine; repeatable"
+    meaning = "a directory from train-backend, a model that has a back end, or `none` for plain cosine; repeatable"
     parser.input("--backend", meaning, str, default=[], action="append", metavar="DIR")
     parser.experiment_options("an experiment's YAML file, for its section `corpus` and the metrics of `score`")
     _extraction_options(parser, "auto is the audio if there is any")
@@ -140,7 +142,7 @@ def test_model(argv: list[str]) -> None:
         if name == "none":
             backends["cosine"] = Backend()
         else:
-            backends[safe_id(absolute(name).name)] = Backend.load(Path(name))
+            backends[safe_id(absolute(name).name)] = Backend.load(resolve_backend(name))
     if len(backends) < len(args.backend):
         parser.error("results go by the back ends' last names, and two of those are the same; rename a folder")
     if any(change.startswith("score.backends") for change in args.set):
@@ -215,10 +217,7 @@ def info(argv: list[str]) -> None:
     parser.json_option()
     args = parser.parse(argv)
     facts = summary.summarize(resolve_model(args.model))
-    if args.json:
-        print(json.dumps(facts, indent=2))
-    else:
-        print(*(f"{name:<11} {text}" for name, text in summary.lines(facts).items()), sep="\n")
+    print(json.dumps(facts, indent=2) if args.json else summary.summary_text(facts))
 
 
 def export(argv: list[str]) -> None:

@@ -165,7 +165,7 @@ def adapt_plda(argv: list[str]) -> None:
 def _scoring_options(parser: Parser) -> None:
     parser.input("enroll", _VECTORS, specifier)
     parser.input("test", "the same", specifier)
-    parser.input("--backend", "a directory from train-backend")
+    parser.input("--backend", "a directory from train-backend, or a model that has a back end, such as campplus")
     parser.input("--plda", "or a PLDA file, such as Kaldi's")
     parser.input("--mean", "without --backend: first subtract this vector, such as Kaldi's mean.vec")
     parser.input("--transform", "then apply this matrix, such as Kaldi's transform.mat")
@@ -186,7 +186,12 @@ def _scoring_inputs(args: Arguments, *, allow_missing: bool = False) -> tuple[Ba
     files = (("submean", args.mean, 1), ("transform", args.transform, 2))
     steps = [Step(kind, read_object(path, ndim)) for kind, path, ndim in files if path]
     steps += [Step(args.length_norm)] if args.length_norm else []
-    backend = Backend.load(args.backend) if args.backend else Backend(steps, args.plda and Plda(*read_plda(args.plda)))
+    if args.backend:
+        from subtools.tasks.speaker.published import resolve_backend
+
+        backend = Backend.load(resolve_backend(args.backend))
+    else:
+        backend = Backend(steps, args.plda and Plda(*read_plda(args.plda)))
     enroll = read_vectors(args.enroll)
     test = enroll if args.test == args.enroll else read_vectors(args.test)
     return backend, _enrollment(enroll, args.enroll_map, allow_missing=allow_missing), test

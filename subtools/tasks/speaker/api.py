@@ -16,7 +16,7 @@ from subtools.tasks.speaker.model import recordings
 from subtools.tasks.speaker.model.embedding import speech_seconds
 from subtools.tasks.speaker.model.loaded import LoadedModel
 from subtools.tasks.speaker.model.recordings import Audio
-from subtools.tasks.speaker.published import resolve_model
+from subtools.tasks.speaker.published import resolve_backend, resolve_model
 from subtools.tasks.speaker.recognition import enrollment, store, verification
 from subtools.tasks.speaker.recognition.identification import Identification, identify_all
 from subtools.tasks.speaker.recognition.verification import Comparison
@@ -214,7 +214,7 @@ def load_model(
     return SpeakerModel(
         LoadedModel(
             resolve_model(path),
-            backend=backend,
+            backend=resolve_backend(backend) if isinstance(backend, str | os.PathLike) else backend,
             device=device,
             trust_blueprint=trust_blueprint,
             detect_speech=detect_speech,

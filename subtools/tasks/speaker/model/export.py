@@ -15,7 +15,7 @@ import torch
 
 from subtools import __version__
 from subtools.arrays import Array
-from subtools.backend.backend import MANIFEST, Backend
+from subtools.backend.backend import Backend
 from subtools.backend.transforms import unit_length
 from subtools.corpora import synthesis
 from subtools.errors import DataError, SubtoolsError
@@ -31,6 +31,7 @@ from subtools.system.installation import EXTRAS, require
 from subtools.tasks.speaker.model.description import GRAPH, ModelDescription
 from subtools.tasks.speaker.model.inputs import stored_frontend
 from subtools.tasks.speaker.model.network import load_network
+from subtools.tasks.speaker.model.shipped import own_backend
 
 log = logging.getLogger(__name__)
 
@@ -173,7 +174,7 @@ def _copy_the_rest(model: ModelDescription, out: ModelDir, record: dict[str, obj
     out.write_manifest(task="speaker", feat_dim=model.feat_dim, subtools=__version__, export=record)
     shutil.copyfile(model.directory.config / FRONTEND, out.config / FRONTEND)
     shutil.copyfile(model.directory.experiment, out.experiment)
-    if ((backend := model.directory.path / "backend") / MANIFEST).exists():
+    if backend := own_backend(model.directory.path):
         if Backend.load(backend).model in (None, record["model"]):
             shutil.copytree(backend, out.path / "backend")
         else:

@@ -1,4 +1,4 @@
-"""Stage 4: an x-vector for each utterance of a data directory."""
+"""Stage 4: an x-vector for each utterance of a data directory, or each file of a folder."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -9,16 +9,19 @@ from typing import Any
 
 from subtools.arrays import Array
 from subtools.backend.vectors import write_origin
+from subtools.corpora.recordings import named_recordings
 from subtools.errors import DataError
 from subtools.features.conditions import CONDITIONS, Conditions
 from subtools.features.frontend import Frontend
 from subtools.features.sources import NetworkInput
+from subtools.files import absolute
+from subtools.files.guard import check_directory, protect
 from subtools.inference.embedder import EmbeddingQueue
 from subtools.inference.feeding import Feeder
 from subtools.inference.workers import ModelUse, ModelWorker
 from subtools.jobs.utterance_jobs import JobOptions, map_utterances
 from subtools.jobs.worker import Outputs
-from subtools.kaldi.datadir import DataDir
+from subtools.kaldi.datadir import DataDir, is_data_dir
 from subtools.kaldi.tables import write_table
 from subtools.nnet.trust import require_trust
 from subtools.system.installation import require
@@ -112,8 +115,11 @@ class ExtractWorker(ModelWorker):
         return outputs
 
 
-def extract(model_dir: Path, data: DataDir, out: Path, options: ExtractOptions, jobs: JobOptions) -> int:
-    """Write out/xvector.scp, with utt2speech (the seconds behind each vector) and a record of the model."""
+def extract(model_dir: Path, source: DataDir | Path, out: Path, options: ExtractOptions, jobs: JobOptions) -> int:
+    """Write out/xvector.scp, with utt2speech (the seconds behind each vector) and a record of the model.
+
+    `source` is a data directory, a folder of audio, or one file. Returns the number of vectors.
+    """
     model = ModelDescription(model_dir)
     position = model.position(options.position)
     identity = model.identity(options.epoch, position)
@@ -123,6 +129,7 @@ def extract(model_dir: Path, data: DataDir, out: Path, options: ExtractOptions, 
         require("an exported model", "onnxruntime")
     elif model.settings.blueprint:
         require_trust(Path(model.settings.blueprint), options.trust_blueprint)
+    data = source if isinstance(source, DataDir) else _as_data(source, out)
     given = stored_frontend(data, model.frontend, model.feat_dim, options.source, options.unrecorded)
     use = ModelUse(model_dir, options.epoch, use_gpu=options.use_gpu, gpu_id=options.gpu_id)
     if model.export and not (use.use_gpu or use.gpu_id):
@@ -139,3 +146,14 @@ def extract(model_dir: Path, data: DataDir, out: Path, options: ExtractOptions, 
             if (result.tables / name).exists():
                 (result.tables / name).replace(out / name)
     return len(result.done)
+
+
+def _as_data(source: Path, out: Path) -> DataDir:
+    """Audio files are listed in out/xvector_data/wav.scp, which also tells the user each id's file."""
+    if is_data_dir(source):
+        return DataDir(source)
+    recordings = named_recordings(source)
+    check_directory(out, names=())
+    protect(listing := out / "xvector_data" / "wav.scp")
+    write_table(listing, {key: str(absolute(file)) for key, file in recordings.items()})
+    return DataDir(listing.parent)

@@ -3,11 +3,12 @@
 import os
 from pathlib import Path
 
-from subtools.backend.backend import MANIFEST, Backend
+from subtools.backend.backend import Backend
 from subtools.errors import SubtoolsError
 from subtools.tasks.speaker.model.description import ModelDescription
 from subtools.tasks.speaker.model.embedding import RecordingEmbedder
 from subtools.tasks.speaker.model.runtime import open_embedder
+from subtools.tasks.speaker.model.shipped import own_backend
 
 
 class LoadedModel:
@@ -64,4 +65,4 @@ def backend_folder(model: Path, choice: bool | str | os.PathLike[str]) -> Path |
     """The directory that `load_model`'s `backend` stands for; None for plain cosine scores."""
     if isinstance(choice, str | os.PathLike):
         return Path(choice)
-    return model / "backend" if choice and (model / "backend" / MANIFEST).exists() else None
+    return own_backend(model) if choice else None

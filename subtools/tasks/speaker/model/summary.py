@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from subtools.backend.backend import MANIFEST, Backend
+from subtools.backend.backend import Backend
 from subtools.backend.conditions import figures_text
 from subtools.files.records import read_json
+from subtools.reports.text_table import aligned
 from subtools.tasks.speaker.model.description import ModelDescription
+from subtools.tasks.speaker.model.shipped import own_backend
 
 
 def summarize(path: Path) -> dict[str, Any]:
@@ -20,7 +22,7 @@ def summarize(path: Path) -> dict[str, Any]:
         from subtools.tasks.speaker.model.network import count_parameters
 
         parameters = count_parameters(model, epoch)
-    backend = Backend.load(path / "backend") if (path / "backend" / MANIFEST).exists() else None
+    backend = Backend.load(folder) if (folder := own_backend(path)) else None
     results = read_json(path / "results.json") if (path / "results.json").is_file() else None
     return {
         "format_version": manifest["format_version"],
@@ -50,7 +52,7 @@ def summarize(path: Path) -> dict[str, Any]:
     }
 
 
-def lines(facts: dict[str, Any]) -> dict[str, str]:
+def summary_text(facts: dict[str, Any]) -> str:
     size = f", {facts['parameters']:,} parameters" if facts["parameters"] else ""
     shown = {
         "network": f"{facts['encoder']} of {facts['channels']} channels, {facts['pooling']} pooling{size}",
@@ -81,4 +83,4 @@ def lines(facts: dict[str, Any]) -> dict[str, str]:
         shown["caution"] = "; ".join(backend["cautions"])
     if (results := facts["results"]) and backend["fits_model"]:
         shown["result"] = f"EER {results['eer']:.2f}%" + (", on synthetic speech" if results["synthetic"] else "")
-    return shown | {"id": facts["id"]}
+    return "\n".join(aligned([*shown.items(), ("id", facts["id"])]))

@@ -14,8 +14,8 @@ from subtools.files.fetching import unpack
 from subtools.tasks.speaker.importers import import_model
 from subtools.tasks.speaker.importers.source import Source
 from subtools.tasks.speaker.model.description import ModelDescription
+from subtools.tasks.speaker.model.shipped import CALIBRATIONS
 from subtools.tasks.speaker.published.catalogue import Entry, catalogue, entry_of_file
-from subtools.tasks.speaker.published.shipped import CALIBRATIONS
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from subtools.backend.backend import MANIFEST
 
-CALIBRATIONS = Path(__file__).with_name("calibrations")  # a back end for each name, from egs/calibrate
+CALIBRATIONS = Path(__file__).parents[1] / "published" / "calibrations"  # a back end for each name, from egs/calibrate
 
 
 def own_backend(model: Path) -> Path | None:
