@@ -1,37 +1,29 @@
 """Tools that recipes and jobs are built from."""
 
-import json
-import logging
-import os
-import sys
-import tempfile
+from dataclasses import fields
 from functools import partial
-from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from subtools.cli.parsing import Arguments, Parser, boolean, natural, positive
-from subtools.errors import SubtoolsError, first_few, suggestion
-from subtools.files.atomic import write_text
+from subtools.errors import SubtoolsError, suggestion
 from subtools.jobs import job_array, worker
 from subtools.jobs.submission import ENGINES, MAX_LAG, Submission
-from subtools.kaldi.datadir import DataDir
-from subtools.recipes import stages
-from subtools.recipes.fingerprints import COMMANDS, Watch, describe_inputs, source_digests, stage_commands
-from subtools.recipes.run_locks import wait_for_readers, wait_for_turn
 from subtools.recipes.run_records import RunRecord, corpus_facts
+from subtools.recipes.stage_records import StageRecord
+from subtools.recipes.stages import Stage, begin_stage
 from subtools.tasks import load_any_experiment, own_checks
 
 if TYPE_CHECKING:
     from subtools.training.experiment import BaseExperiment
 
-log = logging.getLogger(__name__)
-
 SKIP = 10  # the exit status of `stage` when there is nothing to do
 
 
 def show_config(argv: list[str]) -> None:
-    """Check an experiment and print it with every default filled in. Without --config, the defaults alone.
+    """Print an experiment with all its defaults.
+
+    The settings are checked first. Without --config, it prints the defaults alone.
 
     Example:
       subtools show-config --config egs/quickstart/conf/experiment.yaml --set model.channels=256
@@ -59,34 +51,37 @@ def show_config(argv: list[str]) -> None:
 
 
 def repeat_run(argv: list[str]) -> int:
-    """Run again, into a new folder, what a work directory, a model or test-model's output has on record.
+    """Repeat a recorded run, into a new folder.
 
-    It has the recorded settings, and says what differs in the code, the packages, the machine and the corpus.
-    Options after `--` go to the command. A record names the program to run, so read a stranger's with --dry-run.
+    The record may be that of a work directory, a model or test-model's output.
+    It uses the recorded settings, and says what differs in the code, the packages, the machine and the corpus.
+    A record that could run code other than ours is only shown, until you give --trust. Options after `--` go to
+    the command.
 
     Example:
       subtools repeat-run ~/mine ~/again
       subtools repeat-run exp/model exp/other_seed -- --set seed=2
     """
-    from subtools.recipes.repeat_run import plan_repetitions
+    from subtools.recipes.repeat_run import plan_repetitions, run_repetitions
 
     parser = Parser(repeat_run)
-    parser.positional("run", "such a folder, or one record in it")
-    parser.positional("out", "the new folder")
+    parser.input("run", "such a folder, or one record in it")
+    parser.output("out", "the new folder")
     parser.option("--dry-run", "only print the commands", boolean, False)
+    parser.option("--trust", "also run the scripts, blueprints and commands that the record names", boolean, False)
     end = argv.index("--") if "--" in argv else len(argv)
     args = parser.parse(argv[:end])
-    for repetition in plan_repetitions(args.run, args.out, argv[end + 1 :]):
-        if args.dry_run:
-            print(repetition)
-        elif status := repetition.run():
-            return status
-    return 0
+    repetitions = plan_repetitions(args.run, args.out, argv[end + 1 :])
+    if args.dry_run:
+        print(*repetitions, sep="\n")
+        return 0
+    return run_repetitions(repetitions, trusted=args.trust)
 
 
 def submit(argv: list[str]) -> None:
-    """Run a job array as Kaldi's run.pl, slurm.pl and queue.pl do, and wait for it.
+    """Run a job array here, on Slurm or on Grid Engine.
 
+    It works as Kaldi's run.pl, slurm.pl and queue.pl do, and waits for the tasks.
     JOB is replaced by each task's number in the log's name and in the command, which bash runs. After a failure,
     the same call runs only the unfinished tasks. Ending this process cancels them. Options with one dash, such as
     -p short, go to the scheduler as they are; the conf file may define further ones with two.
@@ -104,7 +99,7 @@ def submit(argv: list[str]) -> None:
     parser.option("--num-threads", "cores for each task", positive)
     for name, meaning in (("gpu", "GPUs on each node"), ("mem", "memory"), ("time", "time"), ("nodes", "nodes")):
         parser.option(f"--{name}", f"{meaning} for each task; no effect with local", metavar="X")
-    parser.option("--config", "in the format of Kaldi's queue.conf (default: conf/slurm.conf or conf/sge.conf)", Path)
+    parser.input("--config", "in the format of Kaldi's queue.conf (default: conf/slurm.conf or conf/sge.conf)")
     parser.option("--resume", "false also runs the tasks that an unfinished array has done", boolean, True)
     parser.option("--max-lag", "seconds that a shared file system may lag", natural, MAX_LAG)
     parser.parse(["--help"] if {"-h", "--help"} & set(argv[:2]) else argv[:1])  # the conf file names the other options
@@ -119,7 +114,7 @@ def run_job(argv: list[str]) -> None:
       subtools run-job data/train/.make-features.jobs 1
     """
     parser = Parser(run_job)
-    parser.positional("work", "the folder with the plan")
+    parser.input("work", "the folder with the plan")
     parser.positional("job", "the job's number", positive)
     parser.option("--attempt", "wait until the plan is that of this attempt")
     args = parser.parse(argv)
@@ -136,8 +131,8 @@ def was_trained_on(argv: list[str]) -> int:
     from subtools.models.directory import ModelDir
 
     parser = Parser(was_trained_on)
-    parser.positional("egs", "an egs directory, which need not exist")
-    parser.positional("model", "a model directory")
+    parser.input("egs", "an egs directory, which need not exist")
+    parser.input("model", "a model directory")
     args = parser.parse(argv)
     recorded = ModelDir(args.model).manifest().get("run", {}).get("inputs", {}).get("the egs")
     return 0 if args.egs.is_dir() and recorded and recorded == EgsDir(args.egs).fingerprint() else SKIP
@@ -168,23 +163,18 @@ def stage(argv: list[str]) -> int:
     parser.option("--apart", meaning, Path, [], nargs="*", action="extend")
     _run_options(parser)
     args = parser.parse(argv)
-    record = stages.StageRecord(args.record)
     if args.action == "finish":
-        record.finish()
+        StageRecord(args.record).finish()
         if args.run_record:
             RunRecord(args.run_record).amend(finished_stage=args.number)
         return 0
-
     experiment = load_any_experiment(args.config, args.set)
-    wait_for_turn(args.record)
-    if not args.asked and args.made_by_hand and args.made_by_hand.exists() and not record.was_begun():
-        print(f"== Stage {args.title}: left out, as {args.made_by_hand.parent} is there already", file=sys.stderr)
-        return SKIP
-    return 0 if _begin(args, experiment, record) else SKIP
+    described = Stage(**{field.name: getattr(args, field.name) for field in fields(Stage)})
+    return 0 if begin_stage(described, experiment, partial(_begin_run, args, experiment)) else SKIP
 
 
 def _run_options(parser: Parser) -> None:
-    """The whole run. Before the first stage that runs, its settings are checked and it is recorded."""
+    """The options that describe the recipe's whole run."""
     parser.option("--run-record", "the record of the recipe's run, in <work directory>/exp/runs", Path)
     parser.option("--number", "the stage's", int)
     parser.option("--last", "the last stage that will run", int, 5)
@@ -197,6 +187,9 @@ def _run_options(parser: Parser) -> None:
 
 
 def _begin_run(args: Arguments, experiment: "BaseExperiment") -> None:
+    """Check the whole run's settings and record it, before the first stage that runs."""
+    if not args.run_record or args.run_record.exists():
+        return
     from subtools.training.preflight import RunPlan, refuse_conflicts
 
     exp = args.run_record.parent.parent
@@ -211,80 +204,3 @@ def _begin_run(args: Arguments, experiment: "BaseExperiment") -> None:
         "corpus": args.corpus and corpus_facts(args.corpus, [data, exp, args.model_dir]),
     }
     RunRecord(args.run_record).begin(args.word, experiment, exp.parent, **facts)
-
-
-def _begin(args: Arguments, experiment: "BaseExperiment", record: stages.StageRecord) -> bool:
-    """Judge a stage, say what becomes of it, and begin its record if it is to run."""
-    from subtools.settings import under
-
-    named = [paths for name, paths in experiment.training_inputs().items() if under(name, args.settings)]
-    reads = [*args.reads, *chain(*named)]
-    earlier = stages.StageRecord(args.after) if args.after else None
-    wanted: dict[str, dict[str, Any]] = {
-        "settings": _settings(experiment, args.settings),
-        "commands": {COMMANDS: stage_commands(args.script, args.line) if args.script else None},
-        "after": {"an earlier stage": earlier.fingerprint() if earlier else None},
-        "inputs": describe_inputs(reads, args.ignore),
-    }
-    watch = Watch(reads, args.ignore, args.script, args.line, reads_corpus=earlier is None)
-    verdict = record.judge(wanted, watch, partial(_reread, experiment, args.settings))
-    runs, message = stages.decide(verdict, asked=args.asked, force=args.force)
-    if message:
-        print(f"== Stage {args.title}: {message}", file=sys.stderr)
-    weights = next((path for path in args.writes if path.name == "final.params"), None)
-    sources = {}
-    if earlier and weights:
-        sources = source_digests(earlier.watched() | watch.digests(os.getcwd()) | wanted["inputs"])
-        if runs and weights.exists() and not args.force:
-            sources = _check_sources(weights.parent, record.trained_on(), sources)
-    if runs:
-        if args.run_record and not args.run_record.exists():
-            _begin_run(args, experiment)
-        _check_apart(args.apart, experiment)
-        wait_for_readers(args.record)
-        record.begin(wanted, args.writes, watch, sources)
-    elif sources and verdict.state == "current" and not record.trained_on():
-        record.amend(trained_on=sources)
-    return runs
-
-
-def _check_apart(paths: list[Path], experiment: "BaseExperiment") -> None:
-    """Stage -1 checks its own parts. This also catches those made by hand, and further test sets."""
-    if not paths:
-        return
-    from subtools.corpora.guards import keep_data_apart
-
-    named = {"dev" if path.name == "dev" else str(path): path for path in paths[1:]} | {"train": paths[0]}
-    parts = {name: DataDir(path) for name, path in named.items() if (path / "utt2spk").is_file()}
-    keep_data_apart(parts, experiment.allow_overlap, speakers=experiment.task == "speaker")
-
-
-def _check_sources(model: Path, then: dict[str, str], now: dict[str, str]) -> dict[str, str]:
-    """Warn of audio that changed under a model, which training cannot see if the egs are as they were."""
-    if changed := [name for name in now if then.get(name, now[name]) != now[name]]:
-        log.warning(
-            "%s changed after %s was trained, and training will only resume. To train on the files as they are now, "
-            "give a new --model-dir, or --train-stage 0",
-            first_few(changed),
-            model,
-        )
-    return now | then
-
-
-def _settings(experiment: "BaseExperiment", sections: list[str], *, inside: bool = True) -> dict[str, Any]:
-    """By dotted name, the settings inside some sections, or those outside them."""
-    from subtools.settings import flattened, under
-
-    values = flattened(experiment.model_dump(mode="json"))
-    return {name: value for name, value in values.items() if under(name, sections) == inside}
-
-
-def _reread(experiment: "BaseExperiment", sections: list[str], recorded: dict[str, Any]) -> dict[str, Any]:
-    """A stage's recorded settings, loaded as an experiment file would be, which fills in those added since."""
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "recorded.yaml")
-        write_text(file, json.dumps(_settings(experiment, sections, inside=False) | recorded, ensure_ascii=False))
-        try:
-            return _settings(load_any_experiment(str(file), []), sections)
-        except (SubtoolsError, OSError):  # they no longer go with the other sections, so they have changed
-            return recorded

@@ -9,6 +9,7 @@ import torch
 
 from subtools.errors import SubtoolsError
 from subtools.system.installation import install_command
+from subtools.system.processes import core_count
 from subtools.system.ranks import Place
 
 log = logging.getLogger(__name__)
@@ -91,3 +92,19 @@ def _ask_driver(fields: str) -> str:
         return subprocess.run(command, capture_output=True, text=True, timeout=30).stdout
     except (OSError, subprocess.TimeoutExpired):
         return ""
+
+
+def device_facts() -> dict[str, str]:
+    """What `subtools doctor` says of torch and its devices."""
+    facts = {"torch": str(torch.__version__), "cpu": f"{core_count()} cores, {torch.backends.cpu.get_cpu_capability()}"}
+    usable = torch.cuda.device_count() if torch.cuda.is_available() else 0  # it also counts those behind an old driver
+    for index in range(usable):
+        gpu = torch.cuda.get_device_properties(index)
+        facts[f"cuda:{index}"] = f"{gpu.name}, {gpu.total_memory / 2**30:.0f} GiB"
+    if not torch.version.cuda and not usable:
+        facts["cuda"] = "none; this torch is built for the CPU alone"
+    elif not usable:
+        facts["cuda"] = driver_fault() or "no GPU is visible"
+    backends = ("gloo", "nccl") if torch.distributed.is_available() else ()
+    found = [name for name in backends if torch.distributed.is_backend_available(name)]
+    return facts | {"ddp": ", ".join(found) or "not available"}

@@ -22,8 +22,13 @@ def variables() -> dict[str, str]:
     return {name: os.environ[name] for name in VARIABLES if name in os.environ}
 
 
+def circumstances() -> dict[str, Any]:
+    """The facts that a repetition cannot bring back, but can compare."""
+    return {"machine": _machine(), **_software()}
+
+
 @cache
-def software() -> dict[str, Any]:
+def _software() -> dict[str, Any]:
     """Our version and commit, and the versions of Python and of every installed package."""
     packages: dict[str, str] = {}
     for package in importlib.metadata.distributions():
@@ -33,16 +38,24 @@ def software() -> dict[str, Any]:
             packages.setdefault(head["Name"].lower(), head["Version"])  # the first on the path is the one in use
     return {
         "subtools": installation.__version__,
-        "commit": commit_of(Path(installation.__file__)) or _installed_commit(),
+        "commit": _checkout_commit() or _installed_commit(),
         "python": platform.python_version(),
         "packages": dict(sorted(packages.items())),
     }
 
 
-def commit_of(file: Path) -> str | None:
-    """The commit of the git checkout that tracks `file`, with -dirty if its tracked files have been edited."""
-    git = ["git", "--no-optional-locks", "-C", str(file.parent)]
-    commit = _output(*git, "rev-parse", "--verify", "HEAD")
+def head_commit(folder: Path) -> str | None:
+    """The commit of the git checkout that holds `folder`.
+
+    It does not ask for edits: `git status` runs programs that the checkout names, and that may be a stranger's.
+    """
+    return _output("git", "-C", str(folder), "rev-parse", "--verify", "HEAD") or None
+
+
+def _checkout_commit() -> str | None:
+    """The commit of the checkout that subtools runs from, with -dirty if its tracked files have been edited."""
+    file = Path(installation.__file__)
+    git, commit = ["git", "--no-optional-locks", "-C", str(file.parent)], head_commit(file.parent)
     if not commit or not _output(*git, "ls-files", "--", file.name):  # as in a .venv inside someone's checkout
         return None
     return f"{commit}-dirty" if _output(*git, "status", "--porcelain", "--untracked-files=no") else commit
@@ -56,7 +69,7 @@ def _installed_commit() -> str | None:
     return None
 
 
-def machine() -> dict[str, Any]:
+def _machine() -> dict[str, Any]:
     cpu = None
     with suppress(OSError):
         cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())

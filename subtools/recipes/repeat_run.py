@@ -11,16 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from subtools.errors import SubtoolsError, first_few
-from subtools.files import absolute
+from subtools.files import absolute, file_digest
 from subtools.files.guard import check_directory
+from subtools.jobs.job_array import inert
 from subtools.jobs.launching import TOOL
-from subtools.recipes.run_records import HIDDEN, RUNS, RunRecord, circumstances, corpus_facts
+from subtools.recipes import provenance, trust
+from subtools.recipes.run_records import HIDDEN, RUNS, RunRecord, corpus_facts
 from subtools.settings import flattened
 from subtools.system.processes import end_with_parent
 
 log = logging.getLogger(__name__)
 
-_KEYS = {"started", "directory", "command", "output", "corpus", "environment"}
+_PIPES_BANNED = ("SUBTOOLS_ALLOW_PIPES", "false")
+_TYPES = {"started": str, "directory": str, "command": list, "output": str, "environment": dict}
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,12 @@ class Repetition:
     command: list[str]
     directory: Path
     environment: dict[str, str]
+    risks: list[str]  # how it could run someone else's code
 
     def __str__(self) -> str:
         variables = [f"{name}={value}" for name, value in self.environment.items()]
         words = ["env", *variables, *self.command] if variables else self.command
-        return f"cd {shlex.quote(str(self.directory))} && {shlex.join(words)}"
+        return f"cd {_shown(str(self.directory))} && {' '.join(map(_shown, words))}"
 
     def run(self) -> int:
         log.info("%s", self)
@@ -45,8 +49,13 @@ class Repetition:
         )
 
 
+def _shown(word: str) -> str:
+    """Quote a word for the shell. Control characters are spelt out, as they could hide a part of the line."""
+    return shlex.quote(word) if word.isprintable() else inert(word)
+
+
 def plan_repetitions(source: Path, out: Path, options: Sequence[str] = ()) -> list[Repetition]:
-    """What repeats the runs recorded in `source`, with `out` for their work or model directory.
+    """The commands that repeat the runs recorded in `source`, with `out` for their work or model directory.
 
     A recipe's result may be the work of several runs, so all that finished a stage are repeated, in their order. Of a
     tool's runs, the last is.
@@ -62,8 +71,27 @@ def plan_repetitions(source: Path, out: Path, options: Sequence[str] = ()) -> li
         )
     plans = [_repetition(record, facts, out, options) for record, facts in records]
     for difference in dict.fromkeys(text for _, facts in records for text in _differences(facts)):
-        log.warning("%s", difference)
+        log.warning("%s", _printable(difference))
     return plans
+
+
+def run_repetitions(repetitions: Sequence[Repetition], *, trusted: bool) -> int:
+    """Run them in order, and give the status of the first that fails. If one has risks, none runs unless `trusted`."""
+    risky = [repetition for repetition in repetitions if repetition.risks]
+    if risky and not trusted:
+        reasons = dict.fromkeys(_printable(risk) for repetition in risky for risk in repetition.risks)
+        lines = ["nothing was run, as this record could run code that is not ours:"]
+        lines += [f"  {reason}" for reason in reasons]
+        lines += ["It would run:", *(f"  {repetition}" for repetition in risky)]
+        raise SubtoolsError("\n".join([*lines, "If the record is yours, or you have read all that, give --trust true"]))
+    for repetition in repetitions:
+        if status := repetition.run():
+            return status
+    return 0
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)
 
 
 def _find(source: Path) -> list[RunRecord]:
@@ -79,7 +107,8 @@ def _find(source: Path) -> list[RunRecord]:
 
 def _read(record: RunRecord) -> dict[str, Any]:
     facts = record.read()
-    if not facts.keys() >= _KEYS or facts["command"][:1] not in (["bash"], ["subtools"]):
+    is_record = all(isinstance(facts.get(key), kind) for key, kind in _TYPES.items()) and len(facts["command"]) > 1
+    if not is_record or not all(isinstance(word, str) for word in (*facts["command"], *facts["environment"].values())):
         raise SubtoolsError(f"{record.path} is not the record of a run; those lie in exp/{RUNS} and MODEL/log/{RUNS}")
     if not record.experiment.is_file():
         raise SubtoolsError(f"{record.experiment}, which has the run's settings, is missing; restore it from a copy")
@@ -87,44 +116,67 @@ def _read(record: RunRecord) -> dict[str, Any]:
 
 
 def _repetition(record: RunRecord, facts: dict[str, Any], out: Path, options: Sequence[str]) -> Repetition:
-    """Options are appended, as the last of a name counts."""
-    command, directory, output = list(facts["command"]), Path(facts["directory"]), Path(facts["output"])
-    if command[0] == "bash":
-        if not Path(command[1]).is_file():
-            raise SubtoolsError(f"the recipe {command[1]} is gone; put it back, or correct its path in {record.path}")
-        model = Path(facts["model_dir"])
-        place = model.relative_to(output) if model.is_relative_to(output) else Path("exp", model.name)
-        command += [f"--work-dir={out}", f"--model-dir={out / place}"]
-        if "finished_stage" in facts:
-            command += [f"--stage={facts['first_stage']}", f"--stop-stage={facts['finished_stage']}"]
-    else:
-        places = [at for at, word in enumerate(command) if at > 1 and absolute(directory / word) == output]
-        if not places:
-            raise SubtoolsError(f"the command in {record.path} no longer leads to its output, {output}; correct it")
-        command[places[-1]] = str(out)
-        if facts.get("processes", 1) > 1 and not any(word.replace("_", "-").startswith("--gpu-id") for word in command):
-            command.append(f"--nproc={facts['processes']}")  # a launcher may have started them
-    if not directory.is_dir():
-        log.warning("%s, where it ran, is gone; its relative paths now start here", directory)
-        directory = Path.cwd()
+    """The recorded command with further options at its end, where they override the recorded ones."""
+    command, directory = list(facts["command"]), absolute(facts["directory"])
     if not options and any(HIDDEN in word for word in command):
         raise SubtoolsError(f"a password in the command was not recorded; give its option again, after `{out} --`")
-    return Repetition([*command, f"--config={record.experiment}", *options], directory, facts["environment"])
+    if not directory.is_dir():
+        log.warning("%s, where it ran, is gone; its relative paths now start here", _printable(str(directory)))
+        directory = Path.cwd()
+    # What is allowed is for the caller to say, so not even a recorded ban is brought back.
+    environment = {name: value for name, value in facts["environment"].items() if (name, value) != _PIPES_BANNED}
+    risks = list(trust.risks(command, directory, environment, record.experiment))
+    if command[0] == "bash":
+        script = directory / command[1]
+        if not script.is_file():
+            raise SubtoolsError(f"the recipe {command[1]} is gone; put it back, or correct its path in {record.path}")
+        command = ["bash", str(trust.our_recipe(script) or script), *command[2:], *_recipe_options(facts, out)]
+    elif command[0] == "subtools":
+        command = _tool_command(record, facts, out)
+    return Repetition([*command, f"--config={record.experiment}", *options], directory, environment, risks)
+
+
+def _recipe_options(facts: dict[str, Any], out: Path) -> list[str]:
+    """Options that make a recipe run the recorded stages, and write only in `out`."""
+    work = Path(os.path.normpath(facts["output"]))
+    model = Path(os.path.normpath(facts.get("model_dir") or work / "exp" / "model"))
+    place = model.relative_to(work) if model.is_relative_to(work) else Path("exp", model.name)
+    options = [f"--work-dir={out}", f"--model-dir={out / place}"]
+    if "finished_stage" in facts:
+        options += [f"--stage={facts['first_stage']}", f"--stop-stage={facts['finished_stage']}"]
+    return options
+
+
+def _tool_command(record: RunRecord, facts: dict[str, Any], out: Path) -> list[str]:
+    """The recorded call of a tool, with `out` in the place of its output."""
+    command, directory, output = list(facts["command"]), Path(facts["directory"]), Path(facts["output"])
+    places = [at for at, word in enumerate(command) if at > 1 and absolute(directory / word) == output]
+    if not places:
+        raise SubtoolsError(f"the command in {record.path} no longer leads to its output, {output}; correct it")
+    command[places[-1]] = str(out)
+    if facts.get("processes", 1) > 1 and not any(word.replace("_", "-").startswith("--gpu-id") for word in command):
+        command.append(f"--nproc={facts['processes']}")  # a launcher may have started them
+    return command
 
 
 def _differences(facts: dict[str, Any]) -> Iterator[str]:
-    then, now = flattened(facts), flattened(circumstances(facts["command"]))
-    names = [name for name in then | now if name in now or name.startswith("packages.")]
-    changed = {
-        name: f"{then.get(name)}, and now is {now.get(name)}" for name in names if then.get(name) != now.get(name)
-    }
-    if changed.pop("recipe.digest", None):
-        yield f"{facts['command'][1]} has been edited since"
-    yield from (f"{name} was {text}" for name, text in changed.items() if not name.startswith("packages."))
-    if packages := [f"{name[9:]} was {text}" for name, text in changed.items() if name.startswith("packages.")]:
+    """A sentence for each change in the recipe, the machine, the software or the corpus since the recorded run."""
+    script = Path(facts["directory"], facts["command"][1])
+    if "recipe" in facts and script.is_file() and file_digest(script) != facts["recipe"]["digest"]:
+        yield f"{script} has been edited since"
+    then, now = flattened(facts), flattened(provenance.circumstances())
+    packages = []
+    for name in [name for name in then | now if name in now or name.startswith("packages.")]:
+        if then.get(name) != now.get(name):
+            change = f"{name.removeprefix('packages.')} was {then.get(name)}, and now is {now.get(name)}"
+            if name.startswith("packages."):
+                packages.append(change)
+            else:
+                yield change
+    if packages:
         yield f"packages differ: {first_few(packages, 10)}"
     if str(facts.get("commit")).endswith("-dirty"):
         yield "subtools had edits that were not committed, and the record does not hold them"
-    corpus = facts["corpus"]
+    corpus = facts.get("corpus")
     if corpus and corpus_facts(Path(corpus["path"]), [*map(Path, corpus["without"])]) != corpus:
         yield f"{corpus['path']} has changed since, or is gone"

@@ -11,7 +11,7 @@ from subtools.files import absolute, digest, file_digest
 from subtools.files.atomic import write_text
 from subtools.files.records import read_json, write_json
 from subtools.recipes import provenance
-from subtools.recipes.fingerprints import describe_inputs
+from subtools.recipes.fingerprints import input_digests
 from subtools.settings import Settings, to_yaml
 
 FORMAT_VERSION = 1
@@ -35,7 +35,7 @@ class RunRecord:
     def begin(self, command: Sequence[str], experiment: Settings, output: Path, **facts: object) -> None:
         """Record `bash RECIPE ...` or `subtools TOOL ...`, which writes the work, model or other directory `output`."""
         write_text(self.experiment, to_yaml(experiment))
-        record = {
+        record: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "started": datetime.now(UTC).isoformat(timespec="microseconds"),
             "directory": os.getcwd(),
@@ -44,21 +44,17 @@ class RunRecord:
             **facts,
             "environment": provenance.variables(),
         }
-        write_json(self.path, record | circumstances(command))
+        if command[0] == "bash":
+            script = Path(command[1])
+            record["recipe"] = {"commit": provenance.head_commit(script.parent), "digest": file_digest(script)}
+        write_json(self.path, record | provenance.circumstances())
 
     def amend(self, **facts: object) -> None:
         write_json(self.path, self.read() | facts)
-
-
-def circumstances(command: Sequence[str]) -> dict[str, Any]:
-    """The facts that a repetition cannot bring back, but can compare."""
-    script = Path(command[1]) if command[0] == "bash" else None
-    recipe = {"recipe": {"commit": provenance.commit_of(script), "digest": file_digest(script)}} if script else {}
-    return {"machine": provenance.machine(), **recipe, **provenance.software()}
 
 
 def corpus_facts(path: Path, ignore: Sequence[Path] = ()) -> dict[str, Any]:
     """A corpus or an egs directory, with a fingerprint as a stage takes it."""
     path = absolute(path)
     inside = [str(absolute(folder)) for folder in ignore if absolute(folder).is_relative_to(path)]
-    return {"path": str(path), "without": inside, "fingerprint": digest(describe_inputs([path], ignore))}
+    return {"path": str(path), "without": inside, "fingerprint": digest(input_digests([path], ignore))}

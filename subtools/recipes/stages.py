@@ -1,155 +1,150 @@
-"""Records of finished recipe stages, which tell a rerun what is current, what is stale, and why."""
+"""Beginning a recipe's stage: wait for other runs, decide whether it must run, and say why."""
 
+import json
+import logging
 import os
-import secrets
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from subtools.errors import SubtoolsError, first_few
-from subtools.files import digest
-from subtools.files.records import read_json, write_json
-from subtools.kaldi.streams import Location
-from subtools.kaldi.tables import read_rows
-from subtools.recipes.fingerprints import COMMANDS, Watch
+from subtools.files.atomic import write_text
+from subtools.kaldi.datadir import DataDir
+from subtools.recipes.fingerprints import Dependencies, source_digests
+from subtools.recipes.run_locks import wait_for_readers, wait_for_turn
+from subtools.recipes.stage_records import StageRecord
+from subtools.recipes.staleness import Verdict, judge
+from subtools.settings import flattened, under
 
-FORMAT_VERSION = 1
+log = logging.getLogger(__name__)
 
-Values = dict[str, Any]  # by name
+Experiment = Any  # a `BaseExperiment`, which cannot be imported here, as training imports this package
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """What a record says of its stage, with a reason that can follow "as"."""
+class Stage:
+    """A stage as its recipe describes it. The fields are the options of `subtools stage`."""
 
-    state: str  # "current", "stale", or "missing" when there is no whole result
-    reason: str
+    record: Path
+    title: str
+    asked: bool  # false for a stage before --stage
+    force: bool
+    after: Path | None  # the record of the stage before
+    script: Path | None
+    line: int | None
+    settings: Sequence[str]  # the sections of the experiment that it uses
+    reads: Sequence[Path]
+    ignore: Sequence[Path]
+    writes: Sequence[Path]
+    made_by_hand: Path | None
+    apart: Sequence[Path]  # the training set, and then the sets that must not overlap it
 
 
-def decide(verdict: Verdict, *, asked: bool, force: bool) -> tuple[bool, str]:
-    """Whether a stage runs, and what to say. A stage that was not `asked` for lies before the first one wanted."""
+def begin_stage(stage: Stage, experiment: Experiment, before_running: Callable[[], None]) -> bool:
+    """Whether the stage must run. If so, `before_running` is called, and then the stage's record is begun."""
+    wait_for_turn(stage.record)
+    record = StageRecord(stage.record)
+    if not stage.asked and stage.made_by_hand and stage.made_by_hand.exists() and not record.was_begun():
+        _say(stage, f"left out, as {stage.made_by_hand.parent} is there already")
+        return False
+    now = _dependencies(stage, experiment)
+    verdict = judge(record, now, partial(_reloaded, experiment, stage.settings))
+    runs, message = _decide(verdict, stage)
+    _say(stage, message)
+    sources = _training_sources(stage, now, warn=runs)
+    if runs:
+        before_running()
+        _check_apart(stage.apart, experiment)
+        wait_for_readers(stage.record)
+        record.begin(now, stage.writes, sources)
+    elif sources and verdict.state == "current" and not record.trained_on():
+        record.amend(trained_on=sources)
+    return runs
+
+
+def _say(stage: Stage, message: str) -> None:
+    if message:
+        print(f"== Stage {stage.title}: {message}", file=sys.stderr)
+
+
+def _decide(verdict: Verdict, stage: Stage) -> tuple[bool, str]:
+    """Whether the stage runs, and what to tell the user."""
     if verdict.state == "missing":
-        return True, f"running{'' if asked else ' it first'}, as {verdict.reason}"
-    if verdict.state == "stale" and asked:
+        return True, f"running{'' if stage.asked else ' it first'}, as {verdict.reason}"
+    if verdict.state == "stale" and stage.asked:
         return True, f"running again, as {verdict.reason}"
     if verdict.state == "stale":
         return False, f"warning: it is stale, as {verdict.reason}, and is left alone"
-    if not asked:
+    if not stage.asked:
         return False, ""
-    return force, "running again, as asked" if force else "current, skipped"
+    return stage.force, "running again, as asked" if stage.force else "current, skipped"
 
 
-class StageRecord:
-    """One stage's record: `judge` it, and if the stage is to run, call `begin` before and `finish` after.
+def _dependencies(stage: Stage, experiment: Experiment) -> Dependencies:
+    reads = list(stage.reads)
+    for setting, paths in experiment.training_inputs().items():
+        if under(setting, stage.settings):
+            reads += paths
+    return Dependencies(
+        _settings(experiment, stage.settings),
+        reads,
+        stage.ignore,
+        block=(stage.script, stage.line) if stage.script and stage.line else None,
+        earlier_run=StageRecord(stage.after).run_id() if stage.after else None,
+        reads_corpus=stage.after is None,
+    )
 
-    `wanted` holds what the stage depends on, as {group: {name: value}}, and any difference in it counts. A `Watch`
-    adds fingerprints that a record may lack, so that a later release can watch more without making it stale.
+
+def _settings(experiment: Experiment, sections: Sequence[str], *, inside: bool = True) -> dict[str, Any]:
+    """By dotted name, the settings inside some sections, or those outside them."""
+    values = flattened(experiment.model_dump(mode="json"))
+    return {name: value for name, value in values.items() if under(name, sections) == inside}
+
+
+def _reloaded(experiment: Experiment, sections: Sequence[str], recorded: dict[str, Any]) -> dict[str, Any]:
+    """Load a stage's recorded settings as an experiment file, which fills in the settings added since."""
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "recorded.yaml")
+        write_text(file, json.dumps(_settings(experiment, sections, inside=False) | recorded, ensure_ascii=False))
+        try:
+            return _settings(type(experiment).load(str(file), []), sections)
+        except (SubtoolsError, OSError):  # they no longer go with the other sections, so they have changed
+            return recorded
+
+
+def _training_sources(stage: Stage, now: Dependencies, *, warn: bool) -> dict[str, str]:
+    """For a stage that trains, the digests that the audio and pictures had when its model was begun.
+
+    Training cannot see that audio has changed under the same egs, so this warns of it.
     """
-
-    def __init__(self, path: Path) -> None:
-        self.path, self._pending = path, path.with_suffix(".running")
-
-    def _read(self) -> Values | None:
-        return read_json(self.path, format_version=FORMAT_VERSION) if self.path.is_file() else None
-
-    def was_begun(self) -> bool:
-        return self.path.exists() or self._pending.exists()
-
-    def fingerprint(self) -> str:
-        """What the next stage depends on. Each run of this one gives another."""
-        record = self._read()
-        if record is None:
-            return "none"
-        return str(record.get("run") or digest(record["depends"]))
-
-    def judge(
-        self, wanted: dict[str, Values], watch: Watch | None = None, reread: Callable[[Values], Values] | None = None
-    ) -> Verdict:
-        """`reread` gives the recorded settings as today's code takes them, with the defaults of any later ones."""
-        record = self._read()
-        if record is None:
-            return Verdict("missing", "it did not finish last time" if self._pending.exists() else "it has never run")
-        if gone := [path for path in record["outputs"] if not os.path.exists(path)]:
-            return Verdict("missing", f"its output {gone[0]} is missing")
-        for group, now in wanted.items():
-            if group == "commands" and watch and COMMANDS in record.get("watched", {}):
-                continue  # that fingerprint of them is more exact
-            then = record["depends"].get(group, {})
-            changed = _changed_settings(then, now, reread) if group == "settings" and reread else _differing(then, now)
-            if group == "inputs" and (unnamed := [name for name in changed if name not in now]):
-                return Verdict("stale", f"{unnamed[0]} is no longer among its inputs")
-            if changed:
-                return Verdict("stale", f"{first_few(changed)} changed")
-        if watch and (changed := self._check_watched(record, watch)):
-            return Verdict("stale", f"{first_few(changed)} changed")
-        return Verdict("current", "")
-
-    def _check_watched(self, record: Values, watch: Watch) -> list[str]:
-        """What has changed. Files of which the record has no fingerprint have changed if they are newer than it."""
-        then, finished = record.get("watched", {}), self.path.stat().st_mtime_ns
-        directory = record.get("directory", os.getcwd())
-        changed = [
-            name
-            for name, state in watch.snapshots(directory).items()
-            if (state.digest != then[name] if name in then else state.newest > finished)
-        ]
-        if not changed and watch.digests(directory) != then:
-            # From now on, an older file in its place is noticed too.
-            self.amend(directory=directory, watched=watch.digests(directory))
-        return changed
-
-    def amend(self, **facts: object) -> None:
-        """Add to a finished record what an earlier release did not note, if the directory may be written."""
-        with suppress(OSError, SubtoolsError):
-            write_json(self.path, read_json(self.path) | facts)
-
-    def watched(self) -> dict[str, str]:
-        return dict((self._read() or {}).get("watched", {}))
-
-    def trained_on(self) -> dict[str, str]:
-        """For a stage that trains, the fingerprints of the audio and pictures when its model was begun."""
-        record = read_json(self._pending) if self._pending.is_file() else self._read()
-        return dict((record or {}).get("trained_on", {}))
-
-    def begin(
-        self,
-        wanted: dict[str, Values],
-        outputs: Sequence[Path],
-        watch: Watch | None = None,
-        trained_on: Mapping[str, str] | None = None,
-    ) -> None:
-        record: Values = {"format_version": FORMAT_VERSION, "depends": wanted, "outputs": [*map(str, outputs)]}
-        record["run"] = secrets.token_hex(8)
-        if watch:
-            record |= {"directory": os.getcwd(), "watched": watch.digests(os.getcwd())}
-        if trained_on:
-            record["trained_on"] = trained_on
-        write_json(self._pending, record)
-        self.path.unlink(missing_ok=True)
-
-    def finish(self) -> None:
-        """Record the stage as done, with those of its possible outputs that it wrote and the archives behind them."""
-        record = read_json(self._pending)
-        outputs = [path for path in record["outputs"] if os.path.exists(path)]
-        for scp in [Path(path) for path in outputs if path.endswith(".scp") and not path.endswith("wav.scp")]:
-            locations = (Location.parse(value) for _, _, value in read_rows(scp))
-            outputs += sorted({location.path for location in locations if location.offset is not None})
-        write_json(self.path, record | {"outputs": outputs})
-        self._pending.unlink()
+    weights = next((path for path in stage.writes if path.name == "final.params"), None)
+    if not (stage.after and weights):
+        return {}
+    egs_sources = StageRecord(stage.after).read().get("watched", {})
+    sources = source_digests(egs_sources | now.watched(os.getcwd()) | now.inputs)
+    if stage.force or not weights.exists():
+        return sources
+    then = StageRecord(stage.record).trained_on()
+    if warn and (changed := [name for name in sources if name in then and then[name] != sources[name]]):
+        log.warning(
+            "%s changed after %s was trained, and training will only resume. To train on the files as they are now, "
+            "give a new --model-dir, or --train-stage 0",
+            first_few(changed),
+            weights.parent,
+        )
+    return sources | then
 
 
-def _differing(then: Values, now: Values) -> list[str]:
-    return [name for name in sorted(now.keys() | then.keys()) if now.get(name) != then.get(name)]
+def _check_apart(paths: Sequence[Path], experiment: Experiment) -> None:
+    """Refuse test data that is also trained on. Stage -1 checks only the sets that it makes itself."""
+    if not paths:
+        return
+    from subtools.corpora.guards import keep_data_apart
 
-
-def _changed_settings(then: Values, now: Values, reread: Callable[[Values], Values]) -> list[str]:
-    if list(then.items()) == list(now.items()):
-        return []
-    meant = reread(then)
-    if changed := [name for name in _differing(then, now) if meant.get(name) != now.get(name)]:
-        return changed
-    # The order of named sections counts: the first back end gives the result.
-    pairs = zip((name for name in meant if name in now), (name for name in now if name in meant), strict=True)
-    return [f"the place of {new.rpartition('.')[0]}" for old, new in pairs if old != new][:1]
+    named = {"dev" if path.name == "dev" else str(path): path for path in paths[1:]} | {"train": paths[0]}
+    parts = {name: DataDir(path) for name, path in named.items() if (path / "utt2spk").is_file()}
+    keep_data_apart(parts, experiment.allow_overlap, speakers=experiment.task == "speaker")

@@ -13,8 +13,9 @@ from subtools.jobs.utterance_jobs import JobOptions
 from subtools.kaldi.datadir import DataDir
 from subtools.kaldi.tables import read_rows
 from subtools.kaldi.trials import Pairs
-from subtools.recipes.fingerprints import Watch, describe_inputs
-from subtools.recipes.stages import StageRecord
+from subtools.recipes.fingerprints import Dependencies
+from subtools.recipes.stage_records import StageRecord
+from subtools.recipes.staleness import judge
 from subtools.tasks.speaker.data.preparation import prepare_test
 from subtools.tasks.speaker.evaluation.results import Results
 from subtools.tasks.speaker.evaluation.trial_sets import TrialSet
@@ -80,12 +81,11 @@ def extract_if_stale(
     identity = model.identity(options.epoch, model.position(options.position))
     record, tables = StageRecord(folder.with_name(f".{folder.name}.json")), [data.path / name for name in _SOURCES]
     settings = {name: getattr(options, name) for name in ("source", "unrecorded", "detect_speech")}
-    wanted: dict[str, dict[str, Any]] = {"settings": settings | {"model": identity}, "inputs": describe_inputs(tables)}
-    watch = Watch(tables)
-    if record.judge(wanted, watch).state == "current":
+    now = Dependencies(settings | {"model": identity}, tables)
+    if judge(record, now).state == "current":
         log.info("the x-vectors in %s are current", folder)
         return
-    record.begin(wanted, [folder / "xvector.scp"], watch)
+    record.begin(now, [folder / "xvector.scp"])
     extract(model.directory.path, data, folder, options, jobs)
     record.finish()
 
