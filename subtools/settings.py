@@ -1,152 +1,301 @@
-"""Experiment files: YAML with `--set a.b=c` overrides, validated into typed settings. Nothing is evaluated."""
+"""Typed settings: frozen dataclasses whose fields are made by `option`.
 
+YAML files, `--set a.b=c` and Kaldi's option files (kaldi/options.py) all fill them through `Checker`, and `recorded`
+gives them as files hold them.
+"""
+
+import math
+import operator
 import re
 import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import MISSING, Field, dataclass, field, fields, is_dataclass
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args, get_origin
-
-import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, dataclass_transform, get_args, get_origin, get_type_hints
 
 from subtools.errors import SubtoolsError, suggestion
 from subtools.files.text import read_text
 
-MAX_DEPTH = 32  # sections and lists inside one another
-MAX_SIZE = 10**6  # characters of names and values, with every alias written out
+S = TypeVar("S")
+
+_TRUTH = dict.fromkeys(("true", "t", "1", "yes", "y", "on"), True)
+_TRUTH |= dict.fromkeys(("false", "f", "0", "no", "n", "off"), False)
+_WANTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_LIMITS: dict[str, tuple[Callable[[float, float], bool], str]] = {
+    "ge": (operator.ge, "at least"),
+    "gt": (operator.gt, "greater than"),
+    "le": (operator.le, "at most"),
+    "lt": (operator.lt, "less than"),
+    "multiple_of": (lambda value, step: value % step == 0, "a multiple of"),
+}
 _MOST_FAULTS = 20  # to name at once
 _SHORT = reprlib.Repr()  # for a value in a message
 _SHORT.maxstring, _SHORT.maxlevel = 200, 2
 
 
-class Settings(BaseModel):
-    """A section of an experiment. A subclass lists its settings as pydantic fields; `validated` makes one from YAML."""
+def option(
+    default: object,
+    meaning: str,
+    *,
+    later: bool = False,
+    parse: Callable[[Any], object] | None = None,
+    empty: bool = True,
+    **limits: float,
+) -> Any:
+    """A setting with its help. A `default` of MISSING makes it required, and a section's may be a dict of changes.
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+    Mark one that is added to a released class as `later`; see `recorded`. `parse` rewrites a given value before it is
+    checked. `empty=False` refuses an empty list or text. The `limits` ge, gt, le, lt and multiple_of hold for every
+    number in the value.
+    """
+    metadata = {"help": meaning, "later": later, "parse": parse, "empty": empty, "limits": limits}
+    if isinstance(default, dict):
+        return field(default_factory=default.copy, metadata=metadata)
+    return field(default=default, metadata=metadata)
 
-    @field_validator("*", mode="before")
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+@dataclass(frozen=True, init=False)
+class Settings:
+    """A section of an experiment. A subclass is a frozen dataclass whose constructor checks and converts its values.
+
+    Rules between several settings go into `__post_init__`, which raises a ValueError.
+    """
+
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, frozen=True, init=False, kw_only=True)  # type: ignore[call-overload]
+        cls.model_fields = cls.__dataclass_fields__  # type: ignore[attr-defined]
+
+    def __init__(self, **given: Any) -> None:
+        Checker(type(self)).fill(self, given, "")
+
     @classmethod
-    def _check_number(cls, value: object, info: ValidationInfo) -> object:
-        # `ring_loss: true` would otherwise pass as a weight of 1.
-        if value is True and cls.model_fields[info.field_name or ""].annotation in (int, float, int | None):
-            raise ValueError("it takes a number, not true")
-        return value
+    def completed(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """The given values with any defaults that depend on them, before they are checked."""
+        return given
 
-    @field_validator("*")
-    @classmethod
-    def _check_range(cls, value: object) -> object:
-        numbers = value if isinstance(value, tuple) else (value,)
-        if any(isinstance(number, int) and abs(number) >= 2**63 for number in numbers):
-            raise ValueError("the number is too large; it must fit into 64 bits")
-        return value
+    def always_recorded(self) -> dict[str, Any]:
+        """Values that `recorded` must not leave out."""
+        return {}
+
+    def model_dump(self, mode: str = "json", include: Any = None) -> dict[str, Any]:  # until its callers use `recorded`
+        return {name: value for name, value in recorded(self).items() if include is None or name in include}
 
 
-S = TypeVar("S", bound=Settings)
-Share = Annotated[float, Field(ge=0, le=1)]
+def validated(kind: type[S], tree: Mapping[str, Any], source: str) -> S:
+    """Typed settings from nested dictionaries, or one error that names the faults."""
+    try:
+        return Checker(kind).value(kind, tree, "", {})
+    except SubtoolsError as error:
+        raise SubtoolsError(f"{source}: {error}") from None
+
+
+def recorded(settings: Any) -> Any:
+    """Settings as files hold them. A later one is left out at its default, so that old fingerprints stay the same."""
+    if isinstance(settings, dict):
+        return {name: recorded(value) for name, value in settings.items()}
+    if isinstance(settings, list | tuple):
+        return [recorded(value) for value in settings]
+    if not is_dataclass(settings):
+        return settings
+    values = ((one, getattr(settings, one.name)) for one in fields(settings))
+    tree = {one.name: recorded(x) for one, x in values if not (one.metadata.get("later") and x == default_of(one))}
+    return merged(tree, recorded(settings.always_recorded())) if isinstance(settings, Settings) else tree
+
+
+def default_of(setting: "Field[Any]") -> Any:
+    return setting.default if setting.default_factory is MISSING else setting.default_factory()
+
+
+@cache
+def setting_types(kind: Any) -> dict[str, Any]:
+    """The annotation of each setting of a dataclass."""
+    hints = get_type_hints(kind)
+    return {one.name: hints[one.name] for one in fields(kind)}
+
+
+def alternatives(annotation: Any) -> list[Any]:
+    """The types that an annotation allows, but for None."""
+    is_union = get_origin(annotation) in (Union, UnionType)
+    return [kind for kind in (get_args(annotation) if is_union else [annotation]) if kind is not NoneType]
 
 
 def one_or_more(value: Any) -> Sequence[Any]:
-    """Lets a setting that is a list be given as its one item."""
+    """A value as a list: a single item may stand for one, and null for an empty one."""
     if value is None:
         return ()
     return value if isinstance(value, list | tuple) else (value,)
 
 
-class _Excessive(yaml.MarkedYAMLError):
-    """YAML that is valid, but that would take all the memory or the stack to use."""
+class Checker:
+    """Converts given values to their settings' types, or says what is wrong. `root` is searched for suggestions."""
 
+    def __init__(self, root: type) -> None:
+        self._root = root
 
-class _Loader(yaml.SafeLoader):
-    """Safe YAML that also refuses repeated keys, and aliases or nesting that grow beyond the limits."""
-
-    def __init__(self, stream: str) -> None:
-        super().__init__(stream)
-        self._path: list[str] = []  # to the node that is being read: a key's parts, and "" for an item of a list
-        self._extents: dict[yaml.Node, tuple[int, int]] = {}  # of finished nodes, with aliases written out: size, depth
-
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
-        outer, mark = self._path, self.peek_event().start_mark
-        self._path = outer + _steps(index)
-        self._check_limits(0, 0, mark)
-        is_alias = self.check_event(yaml.AliasEvent)
-        node = super().compose_node(parent, index)
-        if not is_alias:
-            self._extents[node] = self._extent(node)
-        elif node not in self._extents:
-            raise self._refusal("holds an alias of itself", mark)
-        self._check_limits(*self._extents[node], mark)
-        self._path = outer
-        return node
-
-    def _extent(self, node: yaml.Node) -> tuple[int, int]:
-        if isinstance(node, yaml.ScalarNode):
-            return 1 + len(node.value), 0
-        size, depth = 1, 0
-        for key, value in node.value if isinstance(node, yaml.MappingNode) else enumerate(node.value):
-            key_size, key_depth = self._extents[key] if isinstance(key, yaml.Node) else (0, 0)
-            value_size, value_depth = self._extents[value]
-            size, depth = size + key_size + value_size, max(depth, len(_steps(key)) + max(key_depth, value_depth))
-        return size, depth
-
-    def _check_limits(self, size: int, depth: int, mark: yaml.Mark) -> None:
-        if len(self._path) + depth > MAX_DEPTH:
-            raise self._refusal(f"is nested more than {MAX_DEPTH} levels deep", mark)
-        if size > MAX_SIZE:
-            raise self._refusal(f"has more than {MAX_SIZE:,} characters once its aliases are written out", mark)
-
-    def _refusal(self, problem: str, mark: yaml.Mark) -> _Excessive:
-        name = ".".join(filter(None, self._path))[:80] or "it"
-        return _Excessive(problem=f"{name} {problem}", problem_mark=mark)
-
-    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+    def fill(self, settings: Any, given: Mapping[str, Any], name: str) -> None:
+        """Initialise the dataclass `settings`, which messages call `name`."""
+        kind, prefix, faults = type(settings), f"{name}." if name else "", []
+        given = kind.completed(dict(given)) if isinstance(settings, Settings) else given
+        for one in fields(kind):
+            try:
+                object.__setattr__(settings, one.name, self.setting(kind, one, given, prefix + one.name))
+            except SubtoolsError as error:
+                faults.append(str(error))
+        faults += [self._unknown(kind, prefix, str(key)) for key in given if key not in setting_types(kind)]
+        if faults:
+            raise SubtoolsError("\n  ".join(faults[:_MOST_FAULTS]))
         try:
-            return super().construct_object(node, deep)
-        except (ValueError, LookupError, AttributeError, OverflowError):  # such as 5,000 digits, or the date 2020-13-01
-            problem = f"{reprlib.repr(node.value)} is no usable {node.tag.rpartition(':')[2]}"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
+            if hasattr(settings, "__post_init__"):
+                settings.__post_init__()
+        except (ValueError, SubtoolsError) as error:
+            raise SubtoolsError(f"{name}: {error}" if name else str(error)) from None
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        """YAML lets a repeated key replace the first in silence."""
-        lines: dict[str, int] = {}
-        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
-            if key.value in lines:
-                problem = f"{key.value} is set twice, first on line {lines[key.value]}"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            lines[key.value] = key.start_mark.line + 1
-        return super().construct_mapping(node, deep)
+    def setting(self, kind: Any, one: "Field[Any]", given: Mapping[str, Any], name: str) -> Any:
+        """The value of one field: the given one, or its default."""
+        annotation, default = setting_types(kind)[one.name], default_of(one)
+        value = given.get(one.name, default)
+        if value is MISSING:
+            raise SubtoolsError(f"{name} is missing")
+        if is_dataclass(annotation):  # a heading with all its lines commented out means the defaults
+            value = default if value is None else _combined(default, value)
+        if parse := one.metadata.get("parse"):
+            value = parse(value)
+        value = self.value(annotation, value, name, one.metadata.get("limits", {}))
+        if not (value or one.metadata.get("empty", True)):
+            raise SubtoolsError(f"{name} cannot be empty")
+        return value
+
+    def value(self, annotation: Any, value: Any, name: str, limits: Mapping[str, float]) -> Any:
+        if annotation is Any or (value is None and NoneType in get_args(annotation)):
+            return value
+        *others, kind = alternatives(annotation)
+        for other in others:
+            with suppress(SubtoolsError):
+                return self.value(other, value, name, limits)
+        origin, parts = get_origin(kind), get_args(kind)
+        if origin is Literal:
+            if value not in parts:
+                raise _fault(name, value, " or ".join(map(repr, parts)))
+            return parts[parts.index(value)]
+        if origin is tuple:
+            items = one_or_more(value)
+            kinds = parts[:1] * len(items) if ... in parts else parts
+            if len(items) != len(kinds):
+                raise _fault(name, value, f"a list of {len(kinds)}")
+            return tuple(self.value(own, item, name, limits) for own, item in zip(kinds, items, strict=True))
+        if origin is not dict and not is_dataclass(kind):
+            return _scalar(kind, value, name, limits)
+        if origin is None and isinstance(value, kind):
+            return value
+        if not isinstance(value, Mapping):
+            raise _fault(name, value, "a section of `name: value` lines")
+        if origin is dict:
+            return {str(key): self.value(parts[1], item, f"{name}.{key}", limits) for key, item in value.items()}
+        self.fill(section := object.__new__(kind), value, name)
+        return section
+
+    def _unknown(self, kind: Any, prefix: str, key: str) -> str:
+        if elsewhere := [name for name in _names(self._root) if name.rpartition(".")[2] == key]:
+            return f"unknown setting {prefix}{key}; did you mean {' or '.join(elsewhere)}?"
+        hint = suggestion(key, setting_types(kind)).replace("you mean ", f"you mean {prefix}")
+        return f"unknown setting {prefix}{key[:80]}; {hint}"
 
 
-def _steps(key: object) -> list[str]:
-    return key.value.split(".") if isinstance(key, yaml.ScalarNode) else [""]
+def _scalar(kind: Any, given: Any, name: str, limits: Mapping[str, float]) -> Any:
+    try:
+        value = _TRUTH[str(given).lower()] if kind is bool else _number_or_text(kind, given)
+    except (KeyError, TypeError, ValueError, OverflowError):
+        raise _fault(name, given, _WANTED.get(kind, kind)) from None
+    if kind is int and abs(value) >= 2**63:
+        raise _fault(name, given, "small enough for 64 bits")
+    for rule, limit in limits.items() if kind in (int, float) else ():
+        holds, words = _LIMITS[rule]
+        if not holds(value, limit):
+            raise _fault(name, given, f"{words} {limit:,}")
+    return value
 
 
-# YAML 1.1 reads 1e-3 as text.
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
+def _number_or_text(kind: Any, given: Any) -> Any:
+    """Convert without loss. `true` is no number, or `ring_loss: true` would pass as a weight of 1."""
+    if given is True or (kind is str and type(given) not in (str, int)):
+        raise ValueError
+    value = kind(given)
+    if (kind is int and value != given and not isinstance(given, str)) or (kind is float and not math.isfinite(value)):
+        raise ValueError
+    return value
+
+
+def _fault(name: str, value: object, wanted: str) -> SubtoolsError:
+    return SubtoolsError(f"{name} is {_SHORT.repr(value)}, but should be {wanted}")
+
+
+def _names(kind: Any, prefix: str = "") -> Iterator[str]:
+    """The dotted names of all the settings in a section."""
+    for name, annotation in setting_types(kind).items():
+        yield prefix + name
+        for section in filter(is_dataclass, alternatives(annotation)):
+            yield from _names(section, f"{prefix}{name}.")
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """The sections of a YAML file, as nested dictionaries."""
-    try:
-        tree = yaml.load(read_text(path), _Loader)
-    except yaml.YAMLError as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
-        place = f"{path}:{mark.line + 1}" if mark else path
-        if isinstance(error, _Excessive):
-            raise SubtoolsError(f"{place}: {problem}") from error
-        hint = "; indent with spaces, not tabs" if "'\\t'" in str(problem) else ""
-        raise SubtoolsError(f"{place}: not valid YAML: {' '.join(str(problem).split())}{hint}") from error
+    from subtools.files.yaml_text import parse_yaml  # the data tools start without PyYAML
+
+    tree = parse_yaml(read_text(path), str(path))
     if not isinstance(tree, dict | None):
         raise SubtoolsError(f"{path} is not an experiment: expected lines of `name: value`")
     return _nested(tree or {})
 
 
+def to_yaml(settings: object) -> str:
+    import yaml
+
+    return yaml.safe_dump(recorded(settings), sort_keys=False, allow_unicode=True)
+
+
+def parse_overrides(kind: type, overrides: Sequence[str]) -> dict[str, Any]:
+    """`a.b=c` as {"a": {"b": c}}. A value is YAML if it is a number, a truth value, a list or a mapping; else text."""
+    from subtools.files.yaml_text import parse_yaml
+
+    tree: dict[str, Any] = {}
+    for override in overrides:
+        key, equals, value = override.partition("=")
+        if not equals or not key.strip():
+            raise SubtoolsError(f"--set {override}: expected name=value, such as --set train.epochs=10")
+        if value.startswith(("[", "{", '"')) or re.fullmatch(r"[\w.+~-]*", value):
+            with suppress(SubtoolsError):  # then it is text, such as the template `{} is heard`
+                value = parse_yaml(value, key)
+        tree = merged(tree, _nested({".".join(_spelled(kind, key.strip().split("."))): value}))
+    return tree
+
+
+def _spelled(kind: Any, parts: list[str]) -> Iterator[str]:
+    """The parts of a dotted name, with `-` as `_` in ours. A name that the user gave to a section stays as it is."""
+    for part in parts:
+        ours = part.replace("-", "_")
+        if get_origin(kind) is dict:
+            kind = alternatives(get_args(kind)[1])[0]
+            yield part if is_dataclass(kind) else ours  # the others are keyword arguments
+        elif is_dataclass(kind):
+            kind = alternatives(setting_types(kind).get(ours))[0]
+            yield ours
+        else:
+            yield part if kind is Any else ours
+
+
 def _nested(tree: Mapping[Any, Any]) -> dict[str, Any]:
-    """Dotted keys such as `warmR.T_max` become sections."""
+    """Turn dotted keys such as `warmR.T_max` into sections."""
     result: dict[str, Any] = {}
     for key, value in tree.items():
-        head, dot, rest = str(key).partition(".")
-        section = {rest: value} if dot else value
-        result[head] = _combined(result.get(head), _nested(section) if isinstance(section, dict) else section)
+        head, *rest = str(key).split(".")
+        section = _nested(value) if isinstance(value, dict) else value
+        for name in reversed(rest):
+            section = {name: section}
+        result[head] = _combined(result.get(head), section)
     return result
 
 
@@ -157,84 +306,6 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
 
 def _combined(old: object, new: object) -> object:
     return merged(old, new) if isinstance(old, dict) and isinstance(new, dict) else new
-
-
-def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
-    """`a.b=c` as {"a": {"b": c}}. A value is YAML if it is a number, a truth value, a list or a mapping; else text."""
-    tree: dict[str, Any] = {}
-    for override in overrides:
-        key, equals, text = override.partition("=")
-        if not equals or not key.strip():
-            raise SubtoolsError(f"--set {override}: expected name=value, such as --set train.epochs=10")
-        if key.count(".") >= MAX_DEPTH:
-            raise SubtoolsError(f"--set {key[:80]}: it is nested more than {MAX_DEPTH} levels deep")
-        value = text  # such as a path with a colon or a #
-        if text.startswith(("[", "{", '"')) or re.fullmatch(r"[\w.+~-]*", text):
-            try:
-                value = yaml.load(text, _Loader)
-            except _Excessive as error:
-                raise SubtoolsError(f"--set {key}: {error.problem}") from error
-            except yaml.YAMLError:
-                pass
-        tree = merged(tree, _nested({key.strip().replace("-", "_"): value}))
-    return tree
-
-
-def validated(kind: type[S], tree: Mapping[str, Any], source: str) -> S:
-    """Typed settings, or one error that names the faults."""
-    try:
-        return kind.model_validate(_without_empty_sections(kind, tree))
-    except ValidationError as error:
-        faults = dict.fromkeys(_explain(kind, detail) for detail in error.errors()[:_MOST_FAULTS])
-        raise SubtoolsError(f"{source}: " + "\n  ".join(faults)) from None
-
-
-def _section(kind: type[BaseModel], name: object) -> type[BaseModel] | None:
-    field = kind.model_fields.get(str(name))
-    return _model_in(field.annotation) if field and get_origin(field.annotation) is not dict else None
-
-
-def _model_in(annotation: Any) -> type[BaseModel] | None:
-    if get_origin(annotation) is None and isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return annotation
-    return next(filter(None, map(_model_in, get_args(annotation))), None)
-
-
-def _without_empty_sections(kind: type[BaseModel], tree: Mapping[str, Any]) -> dict[str, Any]:
-    """A heading with all its lines commented out means the defaults."""
-    result = {}
-    for name, value in tree.items():
-        section = _section(kind, name)
-        if not (section and value is None):
-            result[name] = _without_empty_sections(section, value) if section and isinstance(value, dict) else value
-    return result
-
-
-def _names(kind: type[BaseModel], prefix: str = "") -> Iterator[str]:
-    for name in kind.model_fields:
-        yield prefix + name
-        if section := _section(kind, name):
-            yield from _names(section, f"{prefix}{name}.")
-
-
-def _explain(kind: type[BaseModel], detail: Any) -> str:
-    name = ".".join(map(str, detail["loc"]))
-    if detail["type"] == "extra_forbidden":
-        *parents, last = name.split(".")
-        known = list(_names(kind))
-        if elsewhere := [other for other in known if other.split(".")[-1] == last]:
-            return f"unknown setting {name}; did you mean {' or '.join(elsewhere)}?"
-        for parent in parents:  # a name that is no field is a key that the user chose, such as a back end's
-            kind = (_model_in(kind.model_fields[parent].annotation) or kind) if parent in kind.model_fields else kind
-        siblings = list(kind.model_fields)
-        hint = suggestion(last, siblings).replace("you mean ", "you mean " + "".join(f"{part}." for part in parents))
-        return f"unknown setting {name}; {hint}"
-    if detail["type"] == "missing":
-        return f"{name} is missing"
-    if detail["type"] == "value_error":
-        return (f"{name}: " if name else "") + str(detail["ctx"]["error"])
-    problem = "should be a section of `name: value` lines" if detail["type"] == "model_type" else detail["msg"]
-    return f"{name} is {_SHORT.repr(detail['input'])}, but {problem.replace('Input should', 'should')}"
 
 
 def flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -248,7 +319,3 @@ def flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def under(name: str, sections: Sequence[str]) -> bool:
     """Whether a dotted name is one of `sections`, or lies in one."""
     return any(name == section or name.startswith(section + ".") for section in sections)
-
-
-def to_yaml(settings: Settings) -> str:
-    return yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)

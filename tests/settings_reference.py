@@ -1,124 +1,117 @@
 """Writes docs/settings.md from the typed settings: `python -m tests.settings_reference`. A test keeps it current."""
 
-import dataclasses
 import importlib
 import json
+from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
-
-from pydantic import BaseModel
+from typing import Literal, get_args, get_origin
 
 from subtools.features.cmn import CmnOptions
 from subtools.features.detectors import DETECTORS
 from subtools.features.extractors import EXTRACTORS
-from subtools.nnet.encoders import ENCODERS
+from subtools.nnet.encoders.registry import ENCODERS
+from subtools.nnet.settings import ModelSettings
+from subtools.settings import alternatives, default_of, recorded, setting_types
 from subtools.tasks import TASKS
+from subtools.training.experiment import BaseExperiment
 
 PAGE = Path(__file__).parent.parent / "docs" / "settings.md"
 INTRODUCTION = """\
 # Settings
 
-Every setting of an experiment, with its default. Write them in the experiment's YAML file, or change one for a run with
-`--set train.epochs=10`. `subtools show-config --config FILE` prints the values that an experiment ends up with.
+Every setting, once, with its default. Write them in an experiment's YAML file, or change one for a run with
+`--set train.epochs=10`. `subtools show-config --config FILE` prints the values that an experiment ends up with. A list
+of one item can be given as that item. `python -m tests.settings_reference` writes this page from the code.
 
-This page is generated from the code by `python -m tests.settings_reference`.
 """
-WORDS = {bool: "true or false", int: "integer", float: "number", str: "text", type(None): "null", Any: "anything"}
-
-
-def is_section(kind):
-    return get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, BaseModel)
-
-
-def type_name(kind):
-    origin, parts = get_origin(kind), get_args(kind)
-    if origin is None:
-        return "section" if is_section(kind) else WORDS[kind]
-    if origin is Annotated:
-        return type_name(parts[0])
-    if origin is Literal:
-        return ", ".join(f"`{value}`" for value in map(shown, parts))
-    if origin is dict:
-        return "mapping"
-    if origin in (tuple, list):
-        return f"list of {len(parts)}" if origin is tuple and ... not in parts else f"list ({type_name(parts[0])})"
-    return ", or ".join(map(type_name, parts))
+FRONT_ENDS = """\
+An extractor's options go under `features.options`, a speech detector's under `features.vad_options`, and those of CMN
+under `features.cmn_options`. In an option file and on a tool's command line, `num_mel_bins` is `--num-mel-bins`.
+"""
+HEADER = "\n| Setting | Default | Meaning |\n|-|-|-|\n"
 
 
 def shown(value):
-    if isinstance(value, str) and value:
-        return value
-    return json.dumps(value, default=lambda section: section.model_dump(exclude_defaults=True)).replace('"', "") or '""'
+    return value if value and isinstance(value, str) else json.dumps(recorded(value)).replace('"', "") or '""'
 
 
-def row(name, kind, default, meaning):
-    assert meaning, f"{name} has no description"
-    return f"| `{name}` | {type_name(kind)} | `{shown(default)}` | {meaning.replace('|', '&#124;')} |"
+def choices(annotation):
+    if get_origin(annotation) is Literal:
+        return get_args(annotation)
+    return [choice for part in get_args(annotation) for choice in choices(part)]
 
 
-def inherited(kind, name):
-    """The description of a field that a subclass has given another default."""
-    fields = [getattr(base, "model_fields", {}).get(name) for base in kind.__mro__]
-    return next((field.description for field in fields if field and field.description), None)
+def row(name, default, meaning):
+    return f"| `{name}` | {'required' if default is MISSING else f'`{shown(default)}`'} | {meaning} |\n"
 
 
-def rows(section, prefix=""):
-    """Those of a section, given with its defaults, and of all that lie in it."""
-    for name, field in type(section).model_fields.items():
-        value = getattr(section, name)
-        if isinstance(value, BaseModel):
-            yield from rows(value, f"{prefix}{name}.")
-            continue
-        yield row(prefix + name, field.annotation, value, field.description or inherited(type(section), name))
-        if get_origin(field.annotation) is dict:
-            entry = get_args(field.annotation)[1]
-            for kind in filter(is_section, (entry, *get_args(entry))):
-                yield from rows(kind.model_construct(), f"{prefix}{name}.NAME.")
+def rows(kind, prefix, seen):
+    """The rows of a section and of those in it. `seen` names the sections that have been given already."""
+    seen.setdefault(kind, prefix.rstrip("."))
+    for setting in fields(kind):
+        name, annotation, default = prefix + setting.name, setting_types(kind)[setting.name], default_of(setting)
+        inner = alternatives(annotation)[0]
+        if "help" in setting.metadata and not is_dataclass(annotation):
+            meaning, named = setting.metadata["help"], [shown(choice) for choice in choices(annotation)]
+            if any(choice not in meaning for choice in named):
+                meaning += f" One of `{'`, `'.join(named)}`."
+            yield row(name, {"cosine": {}} if name == "score.backends" else default, meaning)
+        if get_origin(inner) is dict:
+            name, inner = f"{name}.NAME", alternatives(get_args(inner)[1])[0]
+        if inner in seen:
+            yield row(name, default if isinstance(default, dict) else {}, f"The settings of `{seen[inner]}`.")
+        elif is_dataclass(inner):
+            yield from rows(inner, f"{name}.", seen)
 
 
-def table(heading, lines):
-    return f"\n### {heading}\n\n| Setting | Type | Default | Meaning |\n|-|-|-|-|\n" + "".join(f"{x}\n" for x in lines)
-
-
-def task_tables(task, speakers=()):
-    """By section, the rows that are not among those of `speakers`."""
+def by_section(lines):
     sections = {}
-    for line in rows(importlib.import_module(f"subtools.tasks.{task}.experiment").Experiment()):
+    for line in lines:
         name = line.split("`")[1]
-        if line not in speakers:
-            sections.setdefault(name.partition(".")[0] if "." in name else "general", []).append(line)
-    return sections
+        sections.setdefault(name.partition(".")[0] if "." in name else "general", []).append(line)
+    return "".join(f"\n### {name}\n{HEADER}{''.join(own)}" for name, own in sections.items())
 
 
-def option_rows(kind):
-    hints = get_type_hints(kind)
-    return [row(one.name, hints[one.name], one.default, one.metadata["help"]) for one in dataclasses.fields(kind)]
+def task_rows(task, shared, seen):
+    """What a task adds to the shared settings, or changes."""
+    kind = importlib.import_module(f"subtools.tasks.{task}.experiment").Experiment
+    return [line for line in rows(kind, "", seen) if line not in shared]
+
+
+def encoder_tables():
+    text = "\n| `model.encoder` | The defaults of `model` that it changes |\n|-|-|\n"
+    entries = {"`, `".join(name for name in ENCODERS if ENCODERS[name] is entry): entry for entry in ENCODERS.values()}
+    for names, entry in entries.items():
+        if changes := entry.constant("DEFAULTS", {}):
+            text += f"| `{names}` | `{shown(changes)}` |\n"
+    text += "\n| `model.encoder` | `model.encoder_params` | Default | Meaning |\n|-|-|-|-|\n"
+    return text + "".join(
+        f"| `{name}` {line}" for name, entry in entries.items() for line in rows(entry.params, "", {})
+    )
+
+
+def front_end_tables():
+    kinds = {**EXTRACTORS, **DETECTORS, "cmn": CmnOptions}
+    lines = {name: list(rows(kind, "", {})) for name, kind in kinds.items()}
+    both = [line for line in lines["fbank"] if line in lines["mfcc"]]
+    lines |= {name: [line for line in lines[name] if line not in both] for name in ("fbank", "mfcc")}
+    return "".join(f"\n### {name}\n{HEADER}{''.join(own)}" for name, own in {"fbank and mfcc": both, **lines}.items())
 
 
 def page():
-    speaker = task_tables("speaker")
-    parts = [INTRODUCTION, "\n## Speaker recognition\n", *(table(*pair) for pair in speaker.items())]
-    parts.append("\n## Encoders\n\nAn encoder's own settings go under `model.encoder_params`.\n")
-    changes = {name: encoder.constant("DEFAULTS", {}) for name, encoder in ENCODERS.items()}
-    parts.append("\n| `model.encoder` | Defaults that it changes |\n|-|-|\n")
-    parts += [f"| `{name}` | {f'`{shown(own)}`' if own else 'none'} |\n" for name, own in changes.items()]
-    for name, encoder in ENCODERS.items():
-        if encoder.params and encoder.params.model_fields:
-            parts.append(table(name, rows(encoder.params())))
-    parts.append(
-        "\n## Front ends\n\nAn extractor's options go under `features.options`, a speech detector's under "
-        "`features.vad_options`, and those of CMN\nunder `features.cmn_options`. In an option file and on a tool's "
-        "command line, `num_mel_bins` is `--num-mel-bins`.\n"
-    )
-    parts += [table(name, option_rows(kind)) for name, kind in {**EXTRACTORS, **DETECTORS, "cmn": CmnOptions}.items()]
-    known = {line for lines in speaker.values() for line in lines}
+    shared = list(rows(BaseExperiment, "", {}))
+    speaker = task_rows("speaker", shared, {})
+    parts = {
+        "Every task": by_section(shared),
+        "Speaker recognition": by_section(speaker),
+        "Encoders": encoder_tables(),
+        "Front ends": f"\n{FRONT_ENDS}{front_end_tables()}",
+    }
     for task in (task for task in TASKS if task != "speaker"):
-        parts.append(
-            f"\n## The task {task}\n\nIt has `seed`, `max_bad`, `optimizer`, `scheduler`, `train` and `lr_finder`, "
-            "and the general parts of `loader` and\n`transfer`, as above.\n"
-        )
-        parts += [table(f"{task}: {name}", lines) for name, lines in task_tables(task, known).items()]
-    return "".join(parts)
+        seen = {ModelSettings: "model", EXTRACTORS["spectrogram"]: "spectrogram"}
+        parts[f"The task {task}"] = HEADER + "".join(task_rows(task, shared, seen))
+    contents = " · ".join(f"[{title}](#{title.lower().replace(' ', '-')})" for title in parts)
+    return INTRODUCTION + contents + "\n" + "".join(f"\n## {title}\n{text}" for title, text in parts.items())
 
 
 if __name__ == "__main__":

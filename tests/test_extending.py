@@ -12,12 +12,7 @@ import torch
 
 from subtools.nnet.encoders import build_network
 from subtools.nnet.settings import ModelSettings
-from tests import settings_reference
 from tests.support import ROOT
-
-
-def test_the_settings_reference_is_current():
-    assert settings_reference.PAGE.read_text() == settings_reference.page(), "run `python -m tests.settings_reference`"
 
 
 @pytest.mark.slow

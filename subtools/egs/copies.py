@@ -16,6 +16,7 @@ from subtools.kaldi.datadir import FEATURE_FILES, DataDir, check_output, install
 from subtools.kaldi.dataops import copy_tables
 from subtools.kaldi.tables import read_table, write_table
 from subtools.kaldi.writer import Wave
+from subtools.settings import recorded
 
 
 class AugmentWorker(Worker):
@@ -55,7 +56,7 @@ def augment_data(
     data.require("wav.scp", "augmentation changes audio")
     data.require("utt2spk", "write it with lines of `utterance speaker`")
     AudioAugmenter(settings, rate)  # refuses a missing folder before any job starts
-    params = {"settings": settings.model_dump(mode="json"), "rate": rate, "prefix": prefix, "seed": seed}
+    params = {"settings": recorded(settings), "rate": rate, "prefix": prefix, "seed": seed}
     with map_utterances(AugmentWorker, params, data, out, jobs, from_audio=True) as result:
         for name in ("wav.scp", "utt2dur"):
             table = read_table(result.tables / name)

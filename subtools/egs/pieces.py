@@ -1,5 +1,6 @@
 """Chunks of a training set as a data directory, so that a back end can learn how one speaker's vectors vary."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from subtools.audio.reader import ClipTable
@@ -33,7 +34,7 @@ def cut_pieces(
         return
     with scratch_directory(out.with_name(f"{out.name}-source")) as source:
         _write_segments(data, source, seconds, count, seed)
-        plain_speed = augment.model_copy(update={"speeds": (1.0,)})
+        plain_speed = replace(augment, speeds=(1.0,))
         augment_data(DataDir(source), out, plain_speed, jobs, rate=rate, prefix=None, seed=seed)
 
 

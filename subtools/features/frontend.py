@@ -18,10 +18,10 @@ from subtools.features.detectors.base import Detector, Utterance
 from subtools.features.detectors.energy import VadOptions
 from subtools.features.extractors import EXTRACTORS
 from subtools.features.extractors.base import Extractor, FeatureOptions, Frames
-from subtools.features.options import recorded
 from subtools.files.records import read_json, write_json
 from subtools.kaldi.datadir import FRONTEND
 from subtools.kaldi.options import load_options
+from subtools.settings import recorded
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +95,10 @@ class Frontend:
 
     def apply(self, samples: Array) -> Array:
         """Every step, from a signal to [frames, dim]."""
-        return self.finish(self.extract([samples]), lambda: [samples])
+        frames = self.extract([samples])
+        if not len(frames.features):
+            raise DataError(f"it has {len(samples)} samples, too few for one frame")
+        return self.finish(frames, lambda: [samples])
 
     def extract(self, pieces: Iterable[Array], dither: np.random.Generator | None = None) -> Frames:
         """The first step, on a signal in consecutive pieces. Dither is added only with a generator."""
@@ -177,12 +180,12 @@ class Frontend:
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:
-        features, vad = dict(record["features"] or {}), dict(record["vad"] or {})
+        features, vad = dict(record["features"] or {}), dict(record.get("vad") or {})
         return cls(
-            EXTRACTORS[features.pop("type")].load(overrides=features) if features else None,
-            record["cmn"] and load_options(CmnOptions, overrides=record["cmn"]),
+            load_options(EXTRACTORS[features.pop("type")], overrides=features) if features else None,
+            load_options(CmnOptions, overrides=record["cmn"]) if record.get("cmn") else None,
             load_options(DETECTORS[vad.pop("type", USUAL_DETECTOR)], overrides=vad) if vad else None,
-            bool(record["voiced_only"]),
+            bool(record.get("voiced_only")),
         )
 
     def save(self, directory: Path) -> None:
@@ -191,8 +194,6 @@ class Frontend:
     @classmethod
     def load(cls, directory: Path) -> Self:
         record = read_json(directory / FRONTEND, format_version=FORMAT_VERSION)
-        if record.keys() == {"format_version", "features"}:  # as make-spectrograms writes it
-            raise SubtoolsError(f"{directory} has spectrograms for another task than the speaker's; run make-features")
         try:
             return cls.from_json(record)
         except (KeyError, TypeError, ValueError, AttributeError, SubtoolsError) as error:

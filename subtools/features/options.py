@@ -1,24 +1,12 @@
-"""What the options of the front end's steps share. They are frozen dataclasses, with Kaldi's manner of names."""
+"""What the file of an extractor or a speech detector declares its options with."""
 
-from dataclasses import field, fields
 from pkgutil import resolve_name
 from typing import Any
 
 from subtools.errors import SubtoolsError
+from subtools.settings import option
 
-
-def option(default: object, meaning: str, *, later: bool = False) -> Any:
-    """A field with its help. Mark one that is added to a released class as `later`; see `recorded`."""
-    return field(default=default, metadata={"help": meaning, "later": later})
-
-
-def recorded(options: Any) -> dict[str, Any]:
-    """The options as files hold them. A later one is left out at its default, so old fingerprints stay the same."""
-    return {
-        one.name: getattr(options, one.name)
-        for one in fields(options)
-        if not (one.metadata.get("later") and getattr(options, one.name) == one.default)
-    }
+__all__ = ["option", "registry", "require"]
 
 
 def registry(package: str, places: dict[str, str]) -> dict[str, Any]:

@@ -1,18 +1,17 @@
-"""Kaldi's option files, with one `--name=value` a line, read into dataclasses."""
+"""Kaldi's option files, with one `--name=value` a line, read into typed settings."""
 
-import dataclasses
-import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_type_hints
+from types import NoneType
+from typing import Any, TypeVar, get_args
 
 from subtools.errors import SubtoolsError, excerpt, suggestion
 from subtools.files.text import read_lines
+from subtools.settings import Checker, alternatives, setting_types
 from subtools.system.installation import bundled
 
 T = TypeVar("T")
 
-_TRUTH = {"true": True, "t": True, "1": True, "": True, "false": False, "f": False, "0": False}
 # These change only what Kaldi's programs print or keep in memory.
 _NO_EFFECT = {"verbose", "print_args", "debug_mel", "max_feature_vectors", "max_warnings", "vtln_low", "vtln_high"}
 _FIXED = {
@@ -36,44 +35,39 @@ def find_conf(name: str | Path, *folders: Path) -> Path:
 
 def option_types(kind: type) -> dict[str, type]:
     """The type of each field of an options dataclass, with `| None` taken off."""
-    hints = get_type_hints(kind)
-    return {field.name: (get_args(hints[field.name]) or [hints[field.name]])[0] for field in dataclasses.fields(kind)}
+    return {name: alternatives(annotation)[0] for name, annotation in setting_types(kind).items()}
 
 
 def load_options(kind: type[T], path: Path | None = None, overrides: Mapping[str, object] | None = None) -> T:
-    """Fill an options dataclass from its defaults, the file and `overrides`. A later setting wins, as in Kaldi."""
-    types = option_types(kind)
+    """Fill a dataclass of settings from its defaults, the file and `overrides`. A later one wins, as in Kaldi."""
     values: dict[str, Any] = {}
-    lines = read_lines(path) if path else ()
-    for number, line in lines:
+    for number, line in read_lines(path) if path else ():
         if text := line.partition("#")[0].strip():
             if not text.startswith("--"):
                 raise SubtoolsError(f"{path}:{number}: expected --name=value, found {excerpt(text)}")
             name, *value = text[2:].split("=" if "=" in text else None, 1) or [""]
-            values |= _converted(types, name, "".join(value).strip().strip("\"'"), f"{path}:{number}: ")
+            values |= _checked(kind, name, "".join(value).strip().strip("\"'"), f"{path}:{number}: ")
     for name, given in (overrides or {}).items():
-        if given is not None:
-            values |= _converted(types, name, str(given), "")
+        values |= _checked(kind, name, given, "")
     return kind(**values)
 
 
-def _converted(types: dict[str, type], name: str, text: str, where: str) -> dict[str, Any]:
-    field = name.strip().lower().replace("-", "_")
-    flag = "--" + field.replace("_", "-")
-    if field in _NO_EFFECT:
+def _checked(kind: Any, given_name: str, value: object, where: str) -> dict[str, Any]:
+    """One option as {field: value}, or nothing if it has no effect."""
+    name = given_name.strip().lower().replace("-", "_")
+    flag, types = _flag(name), setting_types(kind)
+    if name in _NO_EFFECT or (value is None and NoneType not in get_args(types.get(name))):
         return {}
-    if field in _FIXED:
-        if text not in _FIXED[field][0]:
-            raise SubtoolsError(f"{where}remove {flag}={text}: {_FIXED[field][1]}")
+    if name in _FIXED:
+        if str(value) not in _FIXED[name][0]:
+            raise SubtoolsError(f"{where}remove {flag}={value}: {_FIXED[name][1]}")
         return {}
-    if field not in types:
-        known = ["--" + other.replace("_", "-") for other in types]
-        raise SubtoolsError(f"{where}unknown option {flag}; {suggestion(flag, known)}")
-    try:
-        value = _TRUTH[text.lower()] if types[field] is bool else types[field](text)
-        if isinstance(value, float) and not math.isfinite(value):
-            raise ValueError(text)
-    except (KeyError, ValueError):
-        wanted = {bool: "true or false", int: "a whole number", float: "a number"}[types[field]]
-        raise SubtoolsError(f"{where}{flag} must be {wanted}, not {excerpt(text)}") from None
-    return {field: value}
+    if name not in types:
+        raise SubtoolsError(f"{where}unknown option {flag}; {suggestion(flag, map(_flag, types))}")
+    if value == "" and bool in alternatives(types[name]):  # a bare --flag
+        value = True
+    return {name: Checker(kind).setting(kind, kind.__dataclass_fields__[name], {name: value}, where + flag)}
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

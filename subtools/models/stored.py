@@ -28,7 +28,7 @@ class StoredModel:
 
     def experiment(self, kind: type[E]) -> E:
         """The settings that it was trained with. A model of another task is refused."""
-        self.directory.check_task(kind.model_fields["task"].default)
+        self.directory.check_task(vars(kind)["task"])
         return validated(kind, read_yaml(self.directory.experiment), str(self.directory.experiment))
 
     def params(self, epoch: str = "final") -> Path:

@@ -27,7 +27,7 @@ TASKS = (
 
 def load_any_experiment(path: str | None, overrides: Sequence[str], task: str | None = None) -> "BaseExperiment":
     """The experiment of the task that it names. With `task`, that of another is refused."""
-    from subtools.training.experiment import BaseExperiment  # pydantic is slow to import
+    from subtools.training.experiment import BaseExperiment  # the data tools start without it
 
     tree, source = BaseExperiment.read_tree(path, overrides)
     name = str(tree.get("task", task or "speaker"))

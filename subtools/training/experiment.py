@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pydantic import Field, model_validator
-
 from subtools.corpora.guards import Overlap
 from subtools.egs.record import read_record
 from subtools.egs.settings import BatchSettings
@@ -15,12 +13,13 @@ from subtools.kaldi.options import find_conf
 from subtools.kaldi.skips import MAX_BAD
 from subtools.settings import (
     Settings,
-    Share,
     flattened,
     merged,
     one_or_more,
+    option,
     parse_overrides,
     read_yaml,
+    recorded,
     under,
     validated,
 )
@@ -31,8 +30,6 @@ from subtools.training.settings import (
     StartSettings,
     TrainSettings,
 )
-
-MAX_BASES = 32  # files that build on one another
 
 
 class BaseExperiment(Settings):
@@ -50,14 +47,13 @@ class BaseExperiment(Settings):
     )
     MAX_SIZE: ClassVar[int] = 10**6
 
-    task: str = Field(default="speaker", description="The kind of recipe that the experiment is for.")
-    seed: int = Field(default=1024, ge=0, lt=2**63, description="The seed of all random choices.")
-    max_bad: Share = Field(
-        default=MAX_BAD, description="The share of utterances or examples that may be unreadable before a stage fails."
+    task: str = option("speaker", "The kind of recipe that the experiment is for.")
+    seed: int = option(1024, "The seed of all random choices.", ge=0, lt=2**63)
+    max_bad: float = option(
+        MAX_BAD, "The share of utterances or examples that may be unreadable before a stage fails.", ge=0, le=1
     )
-    allow_overlap: Overlap = Field(
-        default="none",
-        description="What test and training data may share: speakers for a closed set, or all with a warning.",
+    allow_overlap: Overlap = option(
+        "none", "What test and training data may share: speakers for a closed set, or all with a warning."
     )
     loader: BatchSettings = BatchSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
@@ -66,24 +62,22 @@ class BaseExperiment(Settings):
     transfer: StartSettings = StartSettings()
     lr_finder: FinderSettings = FinderSettings()
 
-    @model_validator(mode="after")
-    def _check_sizes(self) -> Self:
+    def __post_init__(self) -> None:
         for name, value in self._whole_numbers().items():
             if value > self.MAX_SIZE and under(name, self.SIZES):
                 raise ValueError(f"{name} is {value:,}, more than the limit of {self.MAX_SIZE:,}")
-        return self
 
     def _whole_numbers(self) -> dict[str, int]:
         """The settings that are whole numbers, by name. A list counts as its largest."""
         numbers = {}
-        for name, value in flattened(self.model_dump()).items():
+        for name, value in flattened(recorded(self)).items():
             if found := [item for item in (value if isinstance(value, list | tuple) else [value]) if type(item) is int]:
                 numbers[name] = max(found)
         return numbers
 
     def outsized(self, sections: Sequence[str]) -> list[str]:
         """As `name=value`, the three whole numbers in `sections` that are the most times their default, if above it."""
-        usual, numbers = type(self).model_construct()._whole_numbers(), self._whole_numbers()
+        usual, numbers = type(self)()._whole_numbers(), self._whole_numbers()
         # A setting with no number for a default counts as large from a thousand on.
         times = {name: value / (usual.get(name) or 1000) for name, value in numbers.items() if under(name, sections)}
         return [f"{name}={numbers[name]}" for name in sorted(times, key=times.__getitem__)[:-4:-1] if times[name] > 1]
@@ -96,15 +90,19 @@ class BaseExperiment(Settings):
     def read_tree(cls, path: str | Path | None, overrides: Sequence[str]) -> tuple[dict[str, Any], str]:
         """The settings as they are given, and a name for their source."""
         tree = cls._read(find_conf(path), ()) if path else {}
-        tree = merged(tree, cls._with_absolute_paths(parse_overrides(overrides), Path()))
+        tree = merged(tree, cls._with_absolute_paths(parse_overrides(cls, overrides), Path()))
         sources = [str(path)] if path else []
         if overrides:
             sources.append("--set")
         return tree, " with ".join(sources)
 
+    def training_settings(self) -> dict[str, Any]:
+        """The record of the sections that shape a trained model."""
+        return {name: value for name, value in recorded(self).items() if name in self.TRAINING}
+
     def training_inputs(self) -> dict[str, list[Path]]:
         """By setting, the files and folders that it names, which count among the inputs of a stage that uses it."""
-        values = flattened(self.model_dump())
+        values = flattened(recorded(self))
         paths = {name: [Path(path) for path in one_or_more(values[name] or ())] for name in map(".".join, self.PATHS)}
         base = [path / "final.params" if path.is_dir() else path for path in paths["transfer.exist_model"]]
         return paths | {"transfer.exist_model": base}
@@ -122,8 +120,6 @@ class BaseExperiment(Settings):
         """A file's settings, on top of those of the file that it names as `base`."""
         if path.resolve() in above:
             raise SubtoolsError(f"{path} is its own base")
-        if len(above) > MAX_BASES:
-            raise SubtoolsError(f"{above[0]}: base leads through more than {MAX_BASES} files")
         tree, base = read_yaml(path), {}
         if "base" in tree:
             base = cls._read(find_conf(str(tree.pop("base")), path.parent), (*above, path.resolve()))

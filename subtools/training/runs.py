@@ -19,7 +19,7 @@ from subtools.files.locks import locked
 from subtools.models import weights
 from subtools.models.directory import ModelDir
 from subtools.recipes.run_records import RunRecord, corpus_facts
-from subtools.settings import flattened, to_yaml, under, validated
+from subtools.settings import flattened, recorded, to_yaml, under, validated
 from subtools.system.installation import __version__
 from subtools.system.memory import memory_errors
 from subtools.training import resume
@@ -55,7 +55,7 @@ class Run(ABC):
         for name, paths in experiment.training_inputs().items():
             if under(name, experiment.TRAINING) and all(path.is_file() for path in paths):
                 inputs[f"the content of {name}"] = digest([file_digest(path) for path in paths])
-        return {"settings": experiment.model_dump(mode="json", include=set(experiment.TRAINING)), "inputs": inputs}
+        return {"settings": experiment.training_settings(), "inputs": inputs}
 
     def check_same(self, directory: ModelDir, then: dict[str, Any], now: dict[str, Any]) -> None:
         """Refuse to resume unless two identities agree."""
@@ -63,7 +63,7 @@ class Run(ABC):
         def facts(run: dict[str, Any]) -> dict[str, Any]:
             # Through the schema, so that settings which a later release adds have their defaults on both sides.
             experiment = validated(type(self.experiment), run["settings"], str(directory.path))
-            files, settings = experiment.training_inputs(), flattened(experiment.model_dump(mode="json"))
+            files, settings = experiment.training_inputs(), flattened(recorded(experiment))
             # A base model that has since been deleted is no longer needed.
             inputs = {name: value for name, value in run["inputs"].items() if name in now["inputs"]}
             return {name: bool(value) if name in files else value for name, value in settings.items()} | inputs

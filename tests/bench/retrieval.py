@@ -8,6 +8,7 @@ from pathlib import Path
 import lmdb
 import numpy as np
 
+from subtools.settings import recorded
 from tests.bench.measuring import measure
 from tests.support import ROOT
 
@@ -46,7 +47,7 @@ def caption_seconds(model, root, rounds):
     torch.set_num_threads(1)
     data, entry = DataDir(root / "TASK7/val"), read_tasks(root / "tasks.yaml")["TASK7"]
     params, _ = ModelUse(model, batch_size=32, use_gpu=False).in_jobs(data, JobOptions())
-    worker = PredictWorker(data, params | {"job": 1, "entry": entry.model_dump()})
+    worker = PredictWorker(data, params | {"job": 1, "entry": recorded(entry)})
     images = [worker._examples.regions(key) for key in data.utterances]
 
     def ours(key):

@@ -1,4 +1,3 @@
-import json
 import re
 import subprocess
 import sys
@@ -10,7 +9,7 @@ from subtools.errors import SubtoolsError
 from subtools.nnet.encoders import ENCODERS, build_network
 from subtools.nnet.layers import AffineBlock
 from subtools.nnet.settings import ModelSettings, StepSettings
-from subtools.settings import read_yaml, validated
+from subtools.settings import read_yaml, recorded, validated
 from subtools.tasks.speaker.experiment import load_experiment
 from tests.support import ROOT, arrays, run_tool, write_lines
 
@@ -24,22 +23,22 @@ def test_every_encoder_is_checked_without_torch():
 
 
 def test_the_record_of_a_released_model_gains_no_key():
-    recorded = read_yaml(ROOT / "tests/fixtures/format1/model/config/experiment.yaml")["model"]
-    assert ModelSettings(**recorded).model_dump(mode="json") == recorded
+    record = read_yaml(ROOT / "tests/fixtures/format1/model/config/experiment.yaml")["model"]
+    assert recorded(ModelSettings(**record)) == record
 
 
 @pytest.mark.parametrize("encoder", [name for name in ENCODERS if name != "blueprint"])
 def test_a_record_holds_the_encoders_own_settings_and_reads_back(encoder):
     settings = ModelSettings(encoder=encoder)
-    record = json.loads(settings.model_dump_json())
-    assert record.get("encoder_params", {}).keys() == ENCODERS[encoder].params.model_fields.keys()
+    record = recorded(settings)
+    assert record.get("encoder_params", {}).keys() == ENCODERS[encoder].constant("PARAMS", {}).keys()
     assert ModelSettings(**record) == settings
 
 
 @pytest.mark.parametrize("encoder", ["campplus", "eres2netv2", "redimnet2", "ecapa-paper"])
 def test_a_later_setting_that_differs_from_the_encoders_default_is_recorded(encoder):
     settings = ModelSettings(encoder=encoder, variance_epsilon=1e-7, fc2_params={"bias": True})
-    assert ModelSettings(**settings.model_dump()) == settings
+    assert ModelSettings(**recorded(settings)) == settings
 
 
 @pytest.mark.parametrize(
@@ -47,8 +46,8 @@ def test_a_later_setting_that_differs_from_the_encoders_default_is_recorded(enco
     [
         ({"encoder": "campplus", "encoder_params": {"layer": [1]}}, "unknown setting layer; did you mean layers"),
         ({"encoder": "eres2netv2", "encoder_params": {"scale": 0}}, "scale is 0, but should be greater than 0"),
-        ({"encoder": "eres2netv2", "encoder_params": {"scale": True}}, "a number, not true"),
-        ({"encoder": "redimnet2", "encoder_params": {"blocks": []}}, "at least 1 item"),
+        ({"encoder": "eres2netv2", "encoder_params": {"scale": True}}, "should be a whole number"),
+        ({"encoder": "redimnet2", "encoder_params": {"blocks": []}}, "cannot be empty"),
         ({"encoder_params": {"scale": 2}}, "ecapa has no encoder_params"),
         ({"encoder": "campplus", "channels": 30}, "no multiple of 4"),
         ({"encoder": "cam++"}, "'campplus'"),

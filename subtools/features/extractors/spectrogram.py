@@ -1,10 +1,7 @@
 """Mel spectrograms as models outside Kaldi's tradition take them: a Hann STFT, with no pre-emphasis."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
-from typing import Self
 
 import numpy as np
 
@@ -61,12 +58,6 @@ class SpectrogramOptions(FeatureOptions):
             self.full_scale > 0 and self.deviation > 0 and (self.log_offset is None or self.log_offset > 0),
             "full_scale, deviation and log_offset must be above 0",
         )
-
-    @classmethod
-    def load(cls, path: Path | None = None, overrides: Mapping[str, object] | None = None) -> Self:
-        options = super().load(path, overrides)
-        in_decibels = (overrides or {}).get("log_offset", 0) is None  # for other options, null is the default
-        return replace(options, log_offset=None) if in_decibels else options
 
     @property
     def dim(self) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from subtools.features.detectors.base import Detector
 from subtools.features.extractors.base import FeatureOptions
@@ -13,9 +13,6 @@ from subtools.features.tools.vad import vad_entry
 from subtools.jobs.utterance_jobs import JobOptions, Mapped, map_utterances
 from subtools.jobs.worker import Outputs, Worker
 from subtools.kaldi.datadir import FEATURE_FILES, DataDir, install_tables
-
-if TYPE_CHECKING:
-    from subtools.features.spectrogram import SpectrogramSettings
 
 
 class FeatureWorker(Worker):
@@ -65,15 +62,5 @@ def stored_features(
         yield result
 
 
-class SpectrogramWorker(FeatureWorker):
-    name = "make-spectrograms"
-
-
-def make_spectrograms(data: DataDir, settings: "SpectrogramSettings", jobs: JobOptions) -> int:
-    """The same for the section `features` of a task that takes spectrograms alone."""
-    data.require("wav.scp", "features are made from audio")
-    params = {"frontend": settings.frontend().to_json()}
-    with map_utterances(SpectrogramWorker, params, data, data.path, jobs, from_audio=True) as result:
-        settings.save(result.tables)
-        install_tables(result.tables, data.path, remove=FEATURE_FILES)
-    return len(result.done)
+def make_spectrograms(data: DataDir, settings: FeatureOptions, jobs: JobOptions) -> int:
+    return make_features(data, settings, jobs)

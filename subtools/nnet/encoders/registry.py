@@ -13,11 +13,9 @@ import importlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field, PositiveFloat, PositiveInt, create_model
-
-from subtools.settings import Settings
+from subtools.settings import Settings, option
 
 
 @dataclass
@@ -43,20 +41,18 @@ class EncoderEntry:
     @cached_property
     def params(self) -> type[Settings]:
         """The typed settings that PARAMS describes."""
-        fields: dict[str, Any] = {
-            name: (_type_of(default), Field(default=default, description=description))
-            for name, (default, description) in self.constant("PARAMS", {}).items()
-        }
-        return create_model(f"{self.class_name}Params", __base__=Settings, **fields)
+        params = self.constant("PARAMS", {})
+        members: dict[str, Any] = {"__annotations__": {name: _type_of(params[name][0]) for name in params}}
+        for name, (default, meaning) in params.items():
+            members[name] = option(default, meaning, gt=0, empty=not (default and isinstance(default, tuple)))
+        return type(f"{self.class_name}Params", (Settings,), members)
 
 
 def _type_of(default: object) -> Any:
-    """A parameter's type follows from its default. Numbers are positive, and None and () stand for optional sizes."""
-    if default == ():
-        return tuple[PositiveInt, ...]
+    """A parameter's type follows from its default. None and () stand for optional sizes."""
     if isinstance(default, tuple):
-        return Annotated[tuple[_type_of(default[0]), ...], Field(min_length=1)]  # type: ignore[misc]
-    return {bool: bool, int: PositiveInt, float: PositiveFloat, str: str, type(None): PositiveInt | None}[type(default)]
+        return tuple[_type_of(default[0]) if default else int, ...]  # type: ignore[misc]
+    return int | None if default is None else type(default)
 
 
 _RESNET = EncoderEntry("resnet", "ResNet")

@@ -19,6 +19,7 @@ from subtools.jobs.worker import Outputs, Worker
 from subtools.kaldi.datadir import FEATURE_FILES, DataDir, install_tables, new_data_dir
 from subtools.kaldi.dataops import copy_tables
 from subtools.kaldi.tables import write_rows
+from subtools.settings import recorded
 from subtools.tasks.active_speaker.annotations import COMPOSED, TRUTH
 from subtools.tasks.active_speaker.experiment import Experiment
 
@@ -105,6 +106,6 @@ def make_egs(train: DataDir, valid: DataDir | None, out: Path, experiment: Exper
             marks += [file_digest(path) for path in (out / f"{name}.windows", out / name / "utt2labels")]
             counts[name] = len(spans)
         part = {"part": "mouth"} if train.has(COMPOSED) else {}  # by default, the whole face
-        write_json(out / "config" / FACES, {"format_version": 1, **experiment.faces.model_dump(), **part})
+        write_json(out / "config" / FACES, {"format_version": 1, **recorded(experiment.faces), **part})
         record |= {"content": digest(marks), "examples": counts, "from_audio": True}
     return counts

@@ -1,7 +1,7 @@
 """A window of a track with its sound and its context faces, and batches of them."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,8 @@ from subtools.audio.effects import mix
 from subtools.audio.reader import AudioReader, ClipTable
 from subtools.egs.padding import padded
 from subtools.errors import DataError
-from subtools.features.spectrogram import Spectrogram, SpectrogramSettings
+from subtools.features.extractors.spectrogram import SpectrogramOptions
+from subtools.features.frontend import Frontend
 from subtools.kaldi.archives import read_entry
 from subtools.kaldi.datadir import DataDir, group_by_speaker
 from subtools.kaldi.tables import read_rows
@@ -22,13 +23,11 @@ _RATE = 16000
 Window = dict[str, Array]  # see Tracks.window
 
 
-@lru_cache(64)
-def _mels(window: int, hop: int) -> Spectrogram:
+def _vggish_mels(window: int, hop: int) -> Frontend:
     """The spectrogram that VGGish takes, with this window and hop."""
-    band = {"rate": _RATE, "bins": 64, "low_freq": 125, "high_freq": 7500, "filters": "htk-mel"}
-    frames = {"window": window, "hop": hop, "fft_size": 1 << (window - 1).bit_length(), "center": False}
-    scale = {"power": 1, "full_scale": 32768, "log_offset": 0.01}
-    return Spectrogram(SpectrogramSettings.model_validate(band | frames | scale))
+    band = SpectrogramOptions(_RATE, bins=64, low_freq=125, high_freq=7500, filters="htk-mel")
+    scaled = replace(band, power=1, full_scale=32768, log_offset=0.01)
+    return Frontend(replace(scaled, window=window, hop=hop, fft_size=1 << (window - 1).bit_length(), center=False))
 
 
 def warped(faces: Array, rng: np.random.Generator) -> Array:
@@ -111,8 +110,8 @@ class Tracks:
     def _audio(self, key: str, span: range, rng: np.random.Generator | None) -> Array:
         """The mels of a stretch. Window and hop follow the frame rate, so that each picture has four mel frames."""
         fps, augment = min(max(self._fps[key], 1), 1000), self._experiment.augment
-        mels = _mels(round(0.025 * _RATE * 25 / fps), round(0.01 * _RATE * 25 / fps))
-        length = (4 * len(span) - 1) * mels.settings.hop + mels.settings.window
+        mels = _vggish_mels(round(0.025 * _RATE * 25 / fps), round(0.01 * _RATE * 25 / fps))
+        length = mels.num_samples(4 * len(span))
         with AudioReader(_RATE) as reader:
             samples = reader.read_mixed(self._clips[key])[round(span.start / fps * _RATE) :][:length]
             samples = np.pad(samples, (0, length - len(samples)))
@@ -121,7 +120,7 @@ class Tracks:
                 if self._videos[other] != self._videos[key]:  # a track of the same film might have this very sound
                     noise = np.resize(reader.read_mixed(self._clips[other]), length)
                     samples = mix(samples, noise, rng.uniform(*augment.mix_snr))
-        return mels(samples)
+        return mels.apply(samples)
 
 
 def collate(windows: Sequence[Window]) -> dict[str, Array]:

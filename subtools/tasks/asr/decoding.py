@@ -8,8 +8,8 @@ import numpy as np
 
 from subtools.arrays import Array
 from subtools.audio.reader import AudioReader, ClipTable
-from subtools.errors import DataError, SubtoolsError
-from subtools.features.spectrogram import Spectrogram, SpectrogramSettings
+from subtools.errors import DataError
+from subtools.features.frontend import Frontend
 from subtools.inference.foreign_files import make_way
 from subtools.inference.workers import ModelUse, ModelWorker, apply_model
 from subtools.jobs.utterance_jobs import JobOptions
@@ -17,7 +17,7 @@ from subtools.jobs.worker import Outputs
 from subtools.kaldi.datadir import DataDir
 from subtools.kaldi.tables import read_table, write_rows, write_table
 from subtools.tasks.asr.ctc import align, best_path, boundaries
-from subtools.tasks.asr.egs import fitted, read_frames, speller_of, with_lengths
+from subtools.tasks.asr.egs import fitted, has_features, read_frames, speller_of, with_lengths
 from subtools.tasks.asr.experiment import Experiment
 from subtools.tasks.asr.symbols import SPACE, SPECIAL, SYMBOLS, UNKNOWN, Symbols
 
@@ -40,19 +40,18 @@ class DecodeWorker(ModelWorker):
         super().__init__(data, params)
         config = self.use.model / "config"
         self._symbols, self._spell = Symbols.read(config / SYMBOLS), speller_of(config)
-        self._features, self._text = SpectrogramSettings.load(config), self.whole.table("text")
+        self._frontend, self._text = Frontend.load(config), self.whole.table("text")
         settings = self.use.experiment(Experiment).model
-        self._model = self.use.loaded(Recognizer(self._features.bins, len(self._symbols), settings))
-        self._stored, self._reader = data.table("feats.scp"), AudioReader(self._features.rate)
-        self._clips = None if self._stored else ClipTable(data)
-        self._compute = Spectrogram(self._features)
+        self._model = self.use.loaded(Recognizer(self._frontend.dim, len(self._symbols), settings))
+        self._stored, self._reader = data.table("feats.scp"), AudioReader(self._frontend.rate)
+        self._clips = None if self._stored else ClipTable(data, self._frontend.channel)
         self.notes = self._reader.notes
 
     def read(self, key: str) -> _Utterance:
         if self._clips:
-            frames = self._compute(self._reader.read(self._clips[key]))
+            frames = self._frontend.apply(self._reader.read(self._clips[key]))
         else:
-            frames = read_frames(self._stored[key], self._features.bins)
+            frames = read_frames(self._stored[key], self._frontend.dim)
         if not np.isfinite(frames).all():
             raise DataError("its features have NaN or infinite values")
         names = self._spell(self._text.get(key, ""))
@@ -86,7 +85,7 @@ class DecodeWorker(ModelWorker):
         if len(posteriors) < needed:
             (posteriors,) = self._posteriors([fitted(frames, needed)])
             stretch = len(frames) / (2 * len(posteriors))
-        step = 2 * stretch * self._features.hop / self._features.rate  # seconds for each row of posteriors
+        step = 2 * stretch * self._frontend.frame_seconds  # seconds for each row of posteriors
         times = (np.maximum(boundaries(align(posteriors, tokens)) - 0.5, 0) * step).round(3).tolist()
         spans = zip(times, times[1:], tokens, strict=False)
         return " ".join([_FILLER, *(f"{start},{end},{token}" for start, end, token in spans if token != SPACE)])
@@ -97,10 +96,7 @@ def decode(use: ModelUse, data: DataDir, out: Path, jobs: JobOptions) -> int:
     use.experiment(Experiment)  # refuses a model of another task
     config = use.model / "config"
     symbols, speller = Symbols.read(config / SYMBOLS), speller_of(config)
-    try:
-        stored = data.has("feats.scp") and SpectrogramSettings.load(data.path) == SpectrogramSettings.load(config)
-    except SubtoolsError:
-        stored = False
+    stored = has_features(data, Frontend.load(config))
     if not stored:
         data.require("wav.scp", "without the model's own spectrograms, this needs the audio")
     make_way(out, data, "posteriors.scp", "hyp", "ref", "hyp.words", "ref.words", "alignment.ctm")

@@ -13,10 +13,11 @@ from subtools.arrays import Array
 from subtools.egs.padding import padded
 from subtools.egs.record import new_egs
 from subtools.errors import DataError, SubtoolsError, counted, first_few
-from subtools.features.spectrogram import SpectrogramSettings
+from subtools.features.frontend import Frontend
 from subtools.files import digest, file_digest
+from subtools.files.records import write_json
 from subtools.kaldi.archives import read_entry
-from subtools.kaldi.datadir import DataDir
+from subtools.kaldi.datadir import FRONTEND, DataDir
 from subtools.kaldi.dataops import subset
 from subtools.kaldi.skips import known_skips, report_skips, skip_list
 from subtools.kaldi.streams import absolute_location
@@ -51,9 +52,12 @@ def make_egs(train: DataDir, valid: DataDir | None, out: Path, experiment: Exper
     settings, config = experiment.text, out / "config"
     speller = Speller(settings.units, Path(settings.lexicon) if settings.lexicon else None)
     parts = {"train": train, "valid": valid} if valid else {"train": train}
+    frontend = Frontend(experiment.features)
     for data in parts.values():
-        if SpectrogramSettings.load(data.path).model_dump() != experiment.features.model_dump():
-            raise SubtoolsError(f"the spectrograms of {data.path} were made with other settings; make them again")
+        if not has_features(data, frontend):
+            raise SubtoolsError(
+                f"{data.path} has no spectrograms with these settings; run `subtools make-spectrograms`"
+            )
     spelled = {name: _spelled(data, speller) for name, data in parts.items()}
     if settings.symbols:
         symbols = Symbols.read(Path(settings.symbols))
@@ -62,7 +66,8 @@ def make_egs(train: DataDir, valid: DataDir | None, out: Path, experiment: Exper
     with new_egs(out, experiment.task) as record:
         _tell_unknown(speller, symbols, [names for part in spelled.values() for names in part.values()], out)
         symbols.write(config / SYMBOLS)
-        experiment.features.save(config)
+        # Without the absent steps, as released egs have it: the file counts in the fingerprint below.
+        write_json(config / FRONTEND, {name: step for name, step in frontend.to_json().items() if step})
         write_rows(config / "units", [(settings.units, "")])
         if settings.lexicon:
             with suppress(shutil.SameFileError):  # the settings may name the copy in these very egs
@@ -79,6 +84,11 @@ def make_egs(train: DataDir, valid: DataDir | None, out: Path, experiment: Exper
         record["content"] = digest([file_digest(path) for path in (*files, *sorted(config.iterdir()))])
         record["examples"] = counts = {name: len(part) for name, part in spelled.items()}
     return counts
+
+
+def has_features(data: DataDir, frontend: Frontend) -> bool:
+    """Whether the directory's stored features are those that `frontend` gives."""
+    return data.has("feats.scp") and data.has(FRONTEND) and Frontend.load(data.path) == frontend
 
 
 def _spelled(data: DataDir, speller: Speller) -> dict[str, list[str]]:

@@ -13,7 +13,7 @@ from subtools.egs.loader import Batch, Loader
 from subtools.egs.orders import Bucketed
 from subtools.egs.plan import TableSource
 from subtools.egs.record import read_record
-from subtools.features.spectrogram import SpectrogramSettings
+from subtools.features.frontend import Frontend
 from subtools.nnet.attention import length_mask
 from subtools.tasks.asr.ctc import best_path
 from subtools.tasks.asr.edits import count_edits, total
@@ -34,7 +34,7 @@ class RecognitionTask(Task):
     model: Recognizer
 
     def __init__(self, egs: Path, experiment: Experiment, device: torch.device, group: Group) -> None:
-        bins, self._symbols = SpectrogramSettings.load(egs / "config").bins, Symbols.read(egs / "config" / SYMBOLS)
+        bins, self._symbols = Frontend.load(egs / "config").dim, Symbols.read(egs / "config" / SYMBOLS)
 
         def loader_of(part: str) -> Loader:
             examples, settings = Utterances(egs / part, bins), experiment.loader

@@ -12,7 +12,7 @@ import numpy as np
 from subtools.arrays import Array
 from subtools.audio.reader import AudioReader, Clip
 from subtools.errors import DataError, SubtoolsError, first_few
-from subtools.features.spectrogram import Spectrogram, SpectrogramSettings
+from subtools.features.frontend import Frontend
 from subtools.files.atomic import atomic_write, write_text
 from subtools.files.guard import note_input, protect
 from subtools.files.text import read_text
@@ -51,9 +51,9 @@ class Transcriber:
         from subtools.tasks.asr.model import Recognizer
 
         self._symbols, self._speller = Symbols.read(config / SYMBOLS), speller_of(config)
-        self._features = SpectrogramSettings.load(config)
-        self._model = use.loaded(Recognizer(self._features.bins, len(self._symbols), settings))
-        self._step = 2 * self._features.hop / self._features.rate  # seconds for each row of posteriors
+        self._frontend = Frontend.load(config)
+        self._model = use.loaded(Recognizer(self._frontend.dim, len(self._symbols), settings))
+        self._step = 2 * self._frontend.frame_seconds  # seconds for each row of posteriors
         self.units = self._speller.units
 
     def transcribe(self, audio: Path) -> Transcript:
@@ -98,19 +98,19 @@ class Transcriber:
         from subtools.nnet.tf32 import exact_float32
 
         note_input(audio)
-        with AudioReader(self._features.rate) as reader:
+        with AudioReader(self._frontend.rate) as reader:
             reader.hold_file(str(audio))
             samples = reader.read_mixed(Clip(str(audio)))
         for note in reader.notes:
             log.info("%s: %s", audio, note.removeprefix("warning: "))
         if not samples.any():
             raise DataError("it has no sound")
-        frames, device, rows = fitted(Spectrogram(self._features)(samples)), next(self._model.parameters()).device, []
+        frames, device, rows = fitted(self._frontend.apply(samples)), next(self._model.parameters()).device, []
         for piece in pieces(frames, round(_PIECE / self._step), round(_QUIET / self._step)):
             with exact_float32():
                 found = self._model(torch.from_numpy(piece)[None].to(device), torch.tensor([len(piece)], device=device))
             rows.append(found[0].cpu().numpy())
-        return np.concatenate(rows), len(samples) / self._features.rate
+        return np.concatenate(rows), len(samples) / self._frontend.rate
 
     def _timed(self, names: Sequence[str], spans: Array, seconds: float) -> list[Interval]:
         times = ((ctc.widened(spans, _REACH / self._step) - 0.5) * self._step).clip(0, seconds).round(3)

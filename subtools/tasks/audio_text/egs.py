@@ -18,6 +18,7 @@ from subtools.egs.record import new_egs
 from subtools.egs.shards import SIZES, Sample, ShardList, read_shard, write_shard
 from subtools.egs.tokenizing import TOKENIZER, save_tokenizer
 from subtools.errors import DataError, SubtoolsError
+from subtools.features.frontend import Frontend
 from subtools.files import absolute, digest, file_digest
 from subtools.files.atomic import new_directory
 from subtools.files.locks import locked
@@ -30,6 +31,7 @@ from subtools.kaldi.dataops import subset
 from subtools.kaldi.skips import known_skips, report_skips, skip_list
 from subtools.kaldi.tables import read_table
 from subtools.models.hub import from_hub
+from subtools.settings import recorded
 from subtools.tasks.audio_text.captions import CLASSES, LABELLED, RECORDS, Record, captions_of, parse_record, strings
 from subtools.tasks.audio_text.experiment import Experiment, TextSettings
 from subtools.tasks.audio_text.shard_lists import SHARDS, write_shard_list
@@ -134,12 +136,12 @@ def make_egs(train: Path, valid: Path | None, out: Path, experiment: Experiment,
         for folder in replaced:
             shutil.rmtree(folder, ignore_errors=True)
         save_text_design(config, settings, _captions(train, experiment))
-        experiment.features.save(config)
+        Frontend(experiment.features).save(config)
         if (train / CLASSES).is_file():
             shutil.copyfile(train / CLASSES, config / CLASSES)
         for name, source in parts.items():
             counts[name], fingerprints[name] = _write_part(source, out / name, experiment, jobs)
-        content = digest([list(fingerprints.values()), experiment.egs.model_dump(), file_digest(config / TOKENIZER)])
+        content = digest([list(fingerprints.values()), recorded(experiment.egs), file_digest(config / TOKENIZER)])
         record |= {"content": content, "examples": counts, "from_audio": True, "labelled": (train / LABELLED).exists()}
     return counts
 

@@ -19,7 +19,7 @@ from subtools.kaldi.datadir import DataDir
 from subtools.models.origin import read_origin
 from subtools.tasks.audio_text.captions import RECORDS, captions_of, classes_in, parse_record, sentence, strings
 from subtools.tasks.audio_text.examples import Views
-from subtools.tasks.audio_text.experiment import Experiment
+from subtools.tasks.audio_text.experiment import Experiment, with_slot
 from subtools.tasks.audio_text.galleries import Gallery, galleries_in
 from subtools.tasks.audio_text.retrieval import retrieval
 from subtools.tasks.audio_text.sounds import Sounds
@@ -84,9 +84,7 @@ class EmbedWorker(ModelWorker):
 
 def embed(use: ModelUse, data: DataDir, out: Path, jobs: JobOptions, prompt: str | None) -> int:
     """Write audio.scp, and text.scp and classes.scp if the data has captions and classes. Returns the clips done."""
-    prompt = prompt or use.experiment(Experiment).score.prompt
-    if "{}" not in prompt:
-        raise SubtoolsError(f"the prompt {prompt!r} needs a {{}} for the class")
+    prompt = with_slot(prompt or use.experiment(Experiment).score.prompt)
     data.require("wav.scp", "sounds are embedded from their audio")
     make_way(out, data, "audio.scp", "text.scp", "classes.scp")
     with apply_model(EmbedWorker, use, data, out, jobs, from_audio=True, prompt=prompt) as result:

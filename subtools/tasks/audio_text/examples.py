@@ -10,7 +10,7 @@ from subtools.arrays import Array
 from subtools.egs.shards import Sample
 from subtools.egs.tokenizing import TextEncoder
 from subtools.errors import DataError
-from subtools.features.spectrogram import Spectrogram
+from subtools.features.frontend import Frontend
 from subtools.kaldi.datadir import DataDir
 from subtools.tasks.audio_text.captions import RECORDS, Record, captions_of, classes_in, parse_record, strings
 from subtools.tasks.audio_text.experiment import Experiment
@@ -33,7 +33,7 @@ class Views:
     """
 
     def __init__(self, experiment: Experiment) -> None:
-        self._settings, self._mel = experiment.audio, Spectrogram(experiment.features)
+        self._settings, self._mel = experiment.audio, Frontend(experiment.features).apply
         self._length = round(experiment.audio.seconds * experiment.features.rate)
         self.frames = len(self._mel(np.zeros(self._length, np.float32)))
 

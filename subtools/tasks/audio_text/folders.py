@@ -17,7 +17,7 @@ from subtools.inference.workers import ModelUse
 from subtools.tasks.audio_text.captions import read_classes, sentence
 from subtools.tasks.audio_text.embedding import embed_sentences, open_model
 from subtools.tasks.audio_text.examples import Views
-from subtools.tasks.audio_text.experiment import Experiment
+from subtools.tasks.audio_text.experiment import Experiment, with_slot
 from subtools.tasks.audio_text.sounds import sound_in
 
 if TYPE_CHECKING:
@@ -50,9 +50,7 @@ def search_folder(use: ModelUse, folder: Path, text: str, count: int) -> list[di
 
 def label_folder(use: ModelUse, folder: Path, names: Sequence[str], prompt: str | None) -> list[dict[str, Any]]:
     """For each file, its likeliest class and the probability of every class, as the mean over its windows."""
-    prompt = prompt or use.experiment(Experiment).score.prompt
-    if "{}" not in prompt:
-        raise SubtoolsError(f"the prompt {prompt!r} needs a {{}} for the class")
+    prompt = with_slot(prompt or use.experiment(Experiment).score.prompt)
     if len(classes := [name for name in dict.fromkeys(map(str.strip, names)) if name]) < 2:
         raise SubtoolsError("give two or more classes, each as an argument or as a line of --classes")
     from scipy.special import softmax

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from subtools.errors import SubtoolsError, first_few
+from subtools.features.frontend import Frontend
 from subtools.files import absolute
 from subtools.files.atomic import new_directory, write_text
 from subtools.models.directory import ModelDir
@@ -61,7 +62,7 @@ def import_clap(source: str, out: Path) -> None:
             experiment = _experiment(transformers, name, clap.config)
         directory = ModelDir(folder)
         save_text_design(directory.config, experiment.text, ())
-        experiment.features.save(directory.config)
+        Frontend(experiment.features).save(directory.config)
         write_text(directory.experiment, to_yaml(experiment))
         weights.save(clap_weights(clap), directory.final)
         directory.write_manifest(task=experiment.task, subtools=__version__, imported={"source": name})

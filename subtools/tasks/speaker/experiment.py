@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
-
-from pydantic import BeforeValidator, Field, model_validator
+from typing import Any, Literal
 
 from subtools.backend.settings import ScoreSettings
 from subtools.corpora.pairing import MAX_TRIALS
@@ -16,54 +14,48 @@ from subtools.features.settings import FeatureSettings
 from subtools.models.directory import ModelDir
 from subtools.nnet.settings import LossSettings, ModelSettings, Position, StepSettings
 from subtools.nnet.trust import require_trust
-from subtools.settings import Settings, one_or_more, read_yaml, validated
+from subtools.settings import Settings, option, read_yaml, validated
 from subtools.tasks.speaker.published.cache import is_name, resolve_model
 from subtools.training.experiment import BaseExperiment
 from subtools.training.settings import TransferSettings
 
 
 class CorpusSettings(Settings):
-    test_speakers: int | None = Field(
-        default=None, ge=2, description="Speakers held out of a corpus with no test part. By default a fifth, up to 40."
+    test_speakers: int | None = option(
+        None, "Speakers held out of a corpus with no test part. By default a fifth, up to 40.", ge=2
     )
-    dev_speakers: int | None = Field(
-        default=None,
-        ge=0,
-        description="Speakers held out for calibration, or 0 for none. By default about a tenth, up to 40, if the "
+    dev_speakers: int | None = option(
+        None,
+        "Speakers held out for calibration, or 0 for none. By default about a tenth, up to 40, if the "
         "corpus has no development part and can spare them.",
+        ge=0,
     )
-    max_trials: int = Field(default=MAX_TRIALS, ge=2, description="The most trials to draw for a set.")
-    same_gender: bool = Field(default=False, description="Draw only trials whose two speakers have one gender.")
-    columns: dict[str, str] = Field(
-        default_factory=dict, description="A manifest's own heading for each of our columns, as in {speaker: actor}."
-    )
-    encoding: str = Field(default="cp1252", description="The encoding of the corpus's lists, if they are not Unicode.")
+    max_trials: int = option(MAX_TRIALS, "The most trials to draw for a set.", ge=2)
+    same_gender: bool = option(False, "Draw only trials whose two speakers have one gender.")
+    columns: dict[str, str] = option({}, "A manifest's own heading for each of our columns, as in {speaker: actor}.")
+    encoding: str = option("cp1252", "The encoding of the corpus's lists, if they are not Unicode.")
 
 
 class SyntheticSettings(Settings):
-    train_speakers: int = Field(default=160, ge=2, description="Generated voices to train on.")
-    dev_speakers: int = Field(default=16, ge=0, description="Generated voices for calibration.")
-    test_speakers: int = Field(default=24, ge=2, description="Generated voices to test on.")
-    utts_per_speaker: int = Field(default=8, ge=2, description="Utterances of each voice.")
-    seconds: float = Field(default=3.0, ge=0.5, le=600, description="The rough length of an utterance.")
+    train_speakers: int = option(160, "Generated voices to train on.", ge=2)
+    dev_speakers: int = option(16, "Generated voices for calibration.", ge=0)
+    test_speakers: int = option(24, "Generated voices to test on.", ge=2)
+    utts_per_speaker: int = option(8, "Utterances of each voice.", ge=2)
+    seconds: float = option(3.0, "The rough length of an utterance.", ge=0.5, le=600)
 
 
 class DevSettings(Settings):
-    data: str | None = Field(default=None, description="A data directory whose EER is logged after each epoch.")
-    trials: str | None = Field(default=None, description="Its trials. By default the file `trials` in it.")
+    data: str | None = option(None, "A data directory whose EER is logged after each epoch.")
+    trials: str | None = option(None, "Its trials. By default the file `trials` in it.")
 
 
 class ExtractSettings(Settings):
-    positions: Annotated[tuple[Position, ...], BeforeValidator(one_or_more)] = Field(
-        default=(), description="The layers that stage 4 extracts. By default model.extracted_embedding."
+    positions: tuple[Position, ...] = option(
+        (), "The layers that stage 4 extracts. By default model.extracted_embedding."
     )
-    epochs: Annotated[tuple[Annotated[int, Field(ge=1)], ...], BeforeValidator(one_or_more)] = Field(
-        default=(), description="The epochs whose weights it uses. By default final.params."
-    )
-    detect_speech: bool = Field(
-        default=True,
-        exclude_if=lambda on: on,
-        description="Cut long pauses and digital silence out of audio before it is embedded.",
+    epochs: tuple[int, ...] = option((), "The epochs whose weights it uses. By default final.params.", ge=1)
+    detect_speech: bool = option(
+        True, "Cut long pauses and digital silence out of audio before it is embedded.", later=True
     )
 
 
@@ -93,8 +85,7 @@ class Experiment(BaseExperiment):
     extract: ExtractSettings = ExtractSettings()
     score: ScoreSettings = ScoreSettings()
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def __post_init__(self) -> None:
         if self.egs.from_audio and self.features.vad and self.features.vad_type == "energy":
             raise ValueError(
                 "features.vad cannot be used with wav egs or shards and the energy detector: chunks would lose "
@@ -105,7 +96,6 @@ class Experiment(BaseExperiment):
             raise ValueError("model.pretrained reads samples at 16 kHz, so it needs `features: {type: waveform}`")
         for position in self.extract.positions:
             self.model.check_position(position)
-        return self
 
     @classmethod
     def load(cls, path: str | Path | None, overrides: Sequence[str] = ()) -> "Experiment":
@@ -142,7 +132,8 @@ def load_experiment(path: str | Path | None, overrides: Sequence[str] = ()) -> E
     if tree.get("task", "speaker") != "speaker":
         raise SubtoolsError(f"{source} is an experiment of the task {tree['task']}, and this tool is for speakers")
     tree = _inherited(tree, validated(Experiment, tree, source).transfer)
-    return validated(Experiment, tree | {"features": validated(Experiment, tree, source).features.inlined()}, source)
+    features = validated(Experiment, tree, source).features.inlined(tree.get("features") or ())
+    return validated(Experiment, tree | {"features": features}, source)
 
 
 def _inherited(tree: dict[str, Any], transfer: TransferSettings) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from subtools.errors import DataError, SubtoolsError
 from subtools.kaldi.datadir import DataDir, is_data_dir
 from subtools.kaldi.streams import Location
 from subtools.models.directory import ModelDir
+from subtools.settings import recorded
 from subtools.tasks.speaker.experiment import Experiment
 from subtools.tasks.speaker.model.description import ModelDescription
 from subtools.training.preflight import Check, RunPlan, is_resumed
@@ -121,7 +122,7 @@ def _sounds(experiment: Experiment, plan: RunPlan) -> None:
 
 
 def _development(experiment: Experiment, plan: RunPlan) -> None:
-    for name, path in experiment.dev.model_dump().items():
+    for name, path in recorded(experiment.dev).items():
         if path and not Path(path).exists() and not Path(path).is_relative_to(plan.data):
             raise SubtoolsError(f"dev.{name} needs {path}, which does not exist")
 

@@ -1,5 +1,6 @@
 """A look at what a grounding task's loader gives."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from subtools.tasks.vision_language.examples import Grounding, feature_width
 from subtools.tasks.vision_language.regions import RegionReader
 from subtools.tasks.vision_language.task_file import TASKS, read_tasks
 
-_SAMPLES, _LIMITS = 4, {"max_seq_length": 20, "max_region_num": 201}
+_SAMPLES = 4
 
 
 def inspect(egs: Path, chosen: str | None, picture: Path, seed: int | None) -> list[str]:
@@ -23,7 +24,9 @@ def inspect(egs: Path, chosen: str | None, picture: Path, seed: int | None) -> l
         raise SubtoolsError(f"no chosen task of {egs} is one of grounding, such as refcoco")
     key, entry = next(iter(tasks.items()))
     data, read = DataDir(egs / key / "valid"), RegionReader(feature_width(config))
-    examples = Grounding(data, entry.model_copy(update=_LIMITS), config, read, training=False, full=True)
+    examples = Grounding(
+        data, replace(entry, max_seq_length=20, max_region_num=201), config, read, training=False, full=True
+    )
     rows = np.arange(len(examples)) if seed is None else np.random.default_rng(seed).permutation(len(examples))
     keys, arrays = examples.batch(rows[:_SAMPLES], 0)
     figure = Figure(figsize=(10, 5), layout="constrained")

@@ -20,6 +20,7 @@ from subtools.kaldi.datadir import DataDir, group_by_speaker, is_data_dir
 from subtools.kaldi.tables import read_rows, read_table, write_rows
 from subtools.metrics.ranking import ranks_of, recalls
 from subtools.models.origin import read_origin
+from subtools.settings import recorded
 from subtools.tasks.vision_language.examples import Grounding, Retrieval, feature_width, image_inputs
 from subtools.tasks.vision_language.experiment import Experiment
 from subtools.tasks.vision_language.preparation import CLEANED
@@ -103,7 +104,7 @@ def predict(
         data = DataDir(folder)
         sized = replace(use, batch_size=use.batch_size or entry.eval_batch_size or entry.batch_size)
         make_way(out / key, data, "scores.scp", "boxes", "gallery")
-        with apply_model(PredictWorker, sized, data, out / key, jobs, entry=entry.model_dump()) as result:
+        with apply_model(PredictWorker, sized, data, out / key, jobs, entry=recorded(entry)) as result:
             if entry.is_retrieval:
                 write_rows(result.tables / "gallery", ((image, "") for image in group_by_speaker(data.utt2spk)))
         counts[out / key] = len(result.done)

@@ -21,6 +21,7 @@ from subtools.kaldi.datadir import SYNTHETIC, DataDir, install_tables, is_data_d
 from subtools.kaldi.dataops import subset
 from subtools.kaldi.skips import known_skips, report_skips, skip_list
 from subtools.kaldi.tables import write_table
+from subtools.settings import setting_types
 from subtools.tasks.vision_language.annotations import Sentence, read_splits
 from subtools.tasks.vision_language.experiment import Experiment
 from subtools.tasks.vision_language.generated import generate
@@ -236,7 +237,8 @@ def make_egs(root: Path, out: Path, experiment: Experiment) -> dict[Path, int]:
         for target, data in sets.items():
             subset(data, target)
         files = [path / name for path in sets for name in ("text", "utt2box", "spk2nearest") if (path / name).exists()]
-        fields = [name for name in TaskEntry.model_fields if "path" not in name and name != "dataroot"]  # data may move
+        # Without the paths, as data may move.
+        fields = [name for name in setting_types(TaskEntry) if "path" not in name and name != "dataroot"]
         entries = [[getattr(entry, name) for name in fields] for entry in tasks.values()]
         record["content"] = digest([entries, [file_digest(path) for path in (*files, out / "config" / TOKENIZER)]])
         record["examples"] = {str(path.relative_to(out)): len(data.utterances) for path, data in sets.items()}

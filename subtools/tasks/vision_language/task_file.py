@@ -3,16 +3,14 @@
 import logging
 import re
 from collections.abc import Mapping
+from dataclasses import MISSING
 from pathlib import Path
-from typing import Annotated, Any, Self
-
-import yaml
-from pydantic import BeforeValidator, Field, model_validator
+from typing import Any
 
 from subtools.errors import SubtoolsError, suggestion
 from subtools.files import absolute
 from subtools.files.atomic import write_text
-from subtools.settings import Settings, read_yaml, validated
+from subtools.settings import Settings, option, read_yaml, to_yaml, validated
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +26,6 @@ _LOSSES = {"VL-logit": "CrossEntropyLoss", "V-logit": "BCEWithLogitLoss"}
 _ANNOTATIONS = ("train_annotations_jsonpath", "val_annotations_jsonpath", "trans_annotations_jsonpath")
 _PATHS = ("dataroot", "features_h5path1", "features_h5path2", *_ANNOTATIONS)
 
-Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else value)]
-
 
 class TaskEntry(Settings):
     """One entry of a task file, under ViLBERT's own keys. The recipe's README explains them."""
@@ -38,24 +34,23 @@ class TaskEntry(Settings):
     type: str | None = None
     loss: str | None = None
     process: str | None = None
-    task_id: int = Field(ge=0, lt=MOST_TASKS)
-    dataroot: Text = ""
-    features_h5path1: str = Field(min_length=1)  # detections
-    features_h5path2: Text = ""  # true boxes
-    train_annotations_jsonpath: Text = ""
-    val_annotations_jsonpath: Text = ""
-    trans_annotations_jsonpath: Text = ""
-    max_seq_length: int = Field(default=30, ge=3, lt=MOST_TOKENS)
-    max_region_num: int = Field(default=101, ge=2)
-    batch_size: int = Field(default=128, ge=1)
-    eval_batch_size: int | None = Field(default=None, ge=1)
+    task_id: int = option(MISSING, "", ge=0, lt=MOST_TASKS)
+    dataroot: str = ""
+    features_h5path1: str = option(MISSING, "", empty=False)
+    features_h5path2: str = ""  # true boxes
+    train_annotations_jsonpath: str = ""
+    val_annotations_jsonpath: str = ""
+    trans_annotations_jsonpath: str = ""
+    max_seq_length: int = option(30, "", ge=3, lt=MOST_TOKENS)
+    max_region_num: int = option(101, "", ge=2)
+    batch_size: int = option(128, "", ge=1)
+    eval_batch_size: int | None = option(None, "", ge=1)
     train_split: str = "train"
     val_split: str = "val"
-    lr: float | None = Field(default=None, gt=0)
-    num_epoch: int | None = Field(default=None, ge=1)
+    lr: float | None = option(None, "", gt=0)
+    num_epoch: int | None = option(None, "", ge=1)
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def __post_init__(self) -> None:
         kind, _ = KNOWN[self.name]
         if self.type not in (None, kind) or self.loss not in (None, _LOSSES[kind]):
             raise ValueError(f"{self.name} has the type {kind} and the loss {_LOSSES[kind]}")
@@ -63,7 +58,10 @@ class TaskEntry(Settings):
             raise ValueError(f"{self.name} needs train_annotations_jsonpath or val_annotations_jsonpath")
         if not self.is_retrieval and self.train_split == self.val_split:
             raise ValueError("train_split and val_split must differ")
-        return self
+
+    @classmethod
+    def completed(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in given.items() if value is not None}  # ViLBERT leaves keys blank
 
     @property
     def is_retrieval(self) -> bool:
@@ -113,4 +111,4 @@ def _located(name: str, folder: Path) -> str:
 
 
 def write_tasks(path: Path, tasks: Mapping[str, TaskEntry]) -> None:
-    write_text(path, yaml.safe_dump({key: entry.model_dump() for key, entry in tasks.items()}, sort_keys=False))
+    write_text(path, to_yaml(dict(tasks)))

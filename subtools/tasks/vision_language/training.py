@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -72,8 +73,8 @@ class TaskRun(Run):
             if whole < shares:
                 raise SubtoolsError(f"{key}'s batch of {whole} cannot be cut into {shares}, for accumulation and ranks")
             workers = experiment.loader.num_workers  # shared among the ranks, like the batch; None and 0 stay
-            changes = {"batch_size": whole // shares, "num_workers": workers and max(1, workers // group.size)}
-            settings = experiment.loader.model_copy(update=changes)
+            workers = workers and max(1, workers // group.size)
+            settings = replace(experiment.loader, batch_size=whole // shares, num_workers=workers)
             loader = Loader(examples, settings, experiment.seed, device, training=training, place=group.place)
             log.info("%s (%s) %s: %d batches of %d", key, entry.name, part, len(loader), settings.batch_size)
             return loader

@@ -49,8 +49,7 @@ class TaskRun(Run):
                 inputs[f"the sounds of {name}"] = digest(clips)
             elif all(path.exists() for path in paths):
                 inputs[f"the content of {name}"] = digest([file_digest(path) for path in paths])
-        settings = experiment.model_dump(mode="json", include=set(experiment.TRAINING))
-        return {"settings": settings, "inputs": inputs, "levels": self._levels()}
+        return {"settings": experiment.training_settings(), "inputs": inputs, "levels": self._levels()}
 
     def _levels(self) -> list[float | None]:
         """The mean size of some examples' features, which tells other data under the same ids. None is unreadable."""
