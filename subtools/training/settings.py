@@ -174,6 +174,7 @@ class TransferSettings(StartSettings):
     )
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not self.exist_model and (self.freeze_encoder or self.freeze_norms or self.head != "new"):
             raise ValueError("freeze_encoder, freeze_norms, `head: keep` and `head: means` need exist_model")
 

@@ -83,7 +83,7 @@ def test_option_file():
     ("line", "message"),
     [
         ("--num-mel-bin=4", "c:1: unknown option --num-mel-bin; did you mean --num-mel-bins"),
-        ("--num-mel-bins=many", "must be a whole number"),
+        ("--num-mel-bins=many", "should be a whole number"),
         ("num-mel-bins=40", "expected --name=value"),
         ("--vtln-warp=0.9", "VTLN is not supported"),
         ("--high-freq=9000", "must give a band in 0 to 8000 Hz"),

@@ -82,6 +82,7 @@ class Experiment(BaseExperiment):
     model: ModelSettings = ModelSettings()
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.model.cepstra > self.features.bins:
             raise ValueError(f"model.cepstra cannot be more than the {self.features.bins} of features.bins")
         if self.model.location_kernel % 2 == 0:

@@ -176,6 +176,7 @@ class Experiment(BaseExperiment):
     score: ScoreSettings = ScoreSettings()
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.features.channel != -1:
             raise ValueError("features.channel cannot be chosen: this recipe mixes all channels")
         if len(self.corpus.separator or ",") > 1:

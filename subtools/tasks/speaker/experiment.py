@@ -86,6 +86,7 @@ class Experiment(BaseExperiment):
     score: ScoreSettings = ScoreSettings()
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.egs.from_audio and self.features.vad and self.features.vad_type == "energy":
             raise ValueError(
                 "features.vad cannot be used with wav egs or shards and the energy detector: chunks would lose "

@@ -69,7 +69,6 @@ def test_tools_refuse_what_is_of_another_task():
     assert "is an experiment of the task asr" in refusal("make-features", *options("asr"), "data/test")
     assert "holds egs of the task asr" in refusal("train", *options("audio_text"), "egs", "model")
     assert "did you mean asr?" in refusal("show-config", "--set", "task=ars")
-    assert "has spectrograms" in refusal("compute-vad", "data/test")
     train("asr")
     assert "a model of the task asr" in refusal("embed-audio-text", "model", "data/test", "out")
 

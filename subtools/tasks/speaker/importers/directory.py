@@ -8,12 +8,12 @@ from subtools.features.frontend import Frontend
 from subtools.features.settings import FeatureSettings
 from subtools.files.atomic import write_text
 from subtools.models.directory import ModelDir
-from subtools.settings import to_yaml, validated
+from subtools.settings import recorded, to_yaml, validated
 from subtools.tasks.speaker.experiment import Experiment
 
 
 def experiment_for(model: dict[str, Any], frontend: Frontend, origin: Path) -> Experiment:
-    features = FeatureSettings.of(frontend).model_dump()
+    features = recorded(FeatureSettings.of(frontend))
     return validated(Experiment, {"model": model, "features": features}, f"the settings of {origin}")
 
 
