@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from subtools.arrays import Array
 from subtools.audio import effects
 from subtools.audio.reader import AudioReader, ClipTable
 from subtools.corpora.layouts import sound_clips
@@ -23,6 +24,7 @@ from subtools.kaldi.writer import Wave
 _SECONDS = (0.7, 16.0)  # the range of a crop's length, which is drawn evenly on a log scale
 _SNR = (0.0, 20.0)  # decibels
 _REVERB, _NOISE, _TELEPHONE = 0.25, 0.3, 0.45  # the share of copies that get each
+_STAYS_AT_8K = 0.3  # the share of the telephone copies
 _DRAWS = 100_000  # of targets, and of non-targets
 
 
@@ -70,12 +72,26 @@ class DegradeWorker(Worker):
             samples = effects.mix(samples, sound(rng, len(samples)), rng.uniform(*_SNR))
         if rng.random() < _TELEPHONE:
             samples = effects.telephone(effects.unclipped(samples), rate, band_pass=rng.random() < 0.5)
-            # Networks hear what upsampling leaves in the empty band, so the copies come in each usual way.
-            if (way := rng.random()) < 0.4:
+            if rng.random() < _STAYS_AT_8K:
                 rate = 8000
             else:
-                samples = effects.upsampled(samples, 8000, rate, sharp=way > 0.75)
+                samples = _upsampled(samples, rate, rng)
         return {"wav.scp": Wave(rate, effects.unclipped(samples))}
+
+
+def _upsampled(samples: Array, rate: int, rng: np.random.Generator) -> Array:
+    """Raise 8 kHz to `rate` in one of the usual ways. Networks hear what each leaves in the empty band."""
+    places = np.arange(len(samples) * rate // 8000) * 8000 / rate
+    match rng.choice(["sinc", "short filter", "linear", "nearest", "hiss"]):
+        case "linear":
+            return np.interp(places, np.arange(len(samples)), samples)
+        case "nearest":
+            return samples[places.astype(int)]
+        case "hiss":
+            wide = effects.upsampled(samples, 8000, rate, sharp=True)
+            return effects.mix(wide, effects.generated_noise(rng, len(wide)), rng.uniform(15, 40))
+        case way:
+            return effects.upsampled(samples, 8000, rate, sharp=way == "sinc")
 
 
 def degrade_data(

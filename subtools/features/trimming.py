@@ -5,7 +5,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from subtools.arrays import Array
-from subtools.features.detectors.silero import FRAME_SECONDS, SileroOptions, runs, speech_probabilities
+from subtools.features.detectors.silero import (
+    FRAME_SECONDS,
+    SileroOptions,
+    noisy_speech_probabilities,
+    runs,
+    speech_probabilities,
+)
 
 _LEAST_ZEROS = 0.05  # seconds in a row
 _HARMLESS_ZEROS = 0.25  # seconds in all, inside a recording; a noise gate leaves so much in many a clean utterance
@@ -14,6 +20,8 @@ _LONG_PAUSE = (1.5, 4.0)  # seconds; between these, a pause is long if it is ove
 # The detector misses much speech on a noisy line in a live room, but is less sure there than it is of noise.
 _DOUBT = 0.04  # a mean probability of speech
 _AS_LOUD = 1 / 8  # of the speech's power
+_LITTLE_SPEECH = 2.0  # seconds; with less, and under a third of the recording, the detector listens again
+_LEAST_REGAINED = 1.0  # seconds that it must then find; dogs and saws reach less
 
 
 def trimmed(samples: Array, rate: int) -> tuple[Array, float]:
@@ -22,11 +30,10 @@ def trimmed(samples: Array, rate: int) -> tuple[Array, float]:
     Where there is no speech, the pauses stay too, so that there is something to embed.
     """
     sound = _without(samples, _digital_silence(samples, rate))
-    probability = speech_probabilities(sound, rate)
-    spans = SileroOptions().spans_in(probability, len(sound) / rate)
+    probability, spans = _speech(sound, rate)
     if not len(spans):
         return samples, 0.0
-    speech = float((spans[:, 1] - spans[:, 0]).sum())
+    speech = float(np.diff(spans).sum())
     pauses = np.concatenate([[0], spans.ravel(), [len(sound) / rate]]).reshape(-1, 2)
     is_long = pauses[:, 1] - pauses[:, 0] > np.clip(speech / 2, *_LONG_PAUSE)
     if not is_long.any():
@@ -40,6 +47,19 @@ def trimmed(samples: Array, rate: int) -> tuple[Array, float]:
         if _during(probability, [pause / FRAME_SECONDS]).mean() < _DOUBT or _during(sound, [pause * rate]).var() < quiet
     ]
     return _without(sound, np.rint(np.array(cuts) * rate).astype(int)), speech
+
+
+def _speech(sound: Array, rate: int) -> tuple[Array, Array]:
+    """The probability of speech in each frame, and the [stretches, 2] of speech in seconds."""
+    seconds, probability = len(sound) / rate, speech_probabilities(sound, rate)
+    spans = SileroOptions().spans_in(probability, seconds)
+    speech = np.diff(spans).sum()
+    if seconds > _LEAST_REGAINED and speech < min(_LITTLE_SPEECH, seconds / 3):
+        second_probability = noisy_speech_probabilities(sound, rate)
+        second_spans = SileroOptions().spans_in(second_probability, seconds)
+        if np.diff(second_spans).sum() >= max(_LEAST_REGAINED, 2 * speech):
+            return second_probability, second_spans
+    return probability, spans
 
 
 def _during(values: Array, stretches: Iterable[Array]) -> Array:

@@ -75,6 +75,33 @@ def speech_probabilities(samples: Array, rate: int) -> Array:
     return np.concatenate(found)
 
 
+def noisy_speech_probabilities(samples: Array, rate: int) -> Array:
+    """Like `speech_probabilities`, for a noisy call in a live room, in which the network often hears no speech.
+
+    It is the mean over two altered copies, each with something in the band that a telephone leaves empty. Either
+    alone would take some machines for speech.
+    """
+    if rate != _RATE:
+        samples = soxr.resample(samples, rate, _RATE)
+    rectified = samples + np.abs(samples) / 2
+    blocks = np.split(samples, range(_BLOCK * _HOP, len(samples), _BLOCK * _HOP))
+    mirrored = np.concatenate([_denoised(block) for block in blocks])
+    mirrored[::2] *= 1.2
+    mirrored *= FULL_SCALE / max(np.abs(mirrored).max(), 1)
+    return (speech_probabilities(rectified, _RATE) + speech_probabilities(mirrored, _RATE)) / 2
+
+
+def _denoised(samples: Array) -> Array:
+    """The samples less their steady noise, by spectral subtraction."""
+    from scipy import ndimage, signal  # slow to import
+
+    spectra = signal.stft(np.pad(samples, (0, _HOP)), nperseg=_HOP)[2]
+    power = ndimage.uniform_filter(np.square(np.abs(spectra)), 3)
+    noise = np.percentile(power, 25, axis=1, keepdims=True)
+    gain = np.clip(1 - 2 * noise / np.maximum(power, 1e-9), 0.1, 1)
+    return signal.istft(spectra * gain, nperseg=_HOP)[1][: len(samples)].astype(np.float32)
+
+
 @cache
 def _session() -> OnnxSession:
     installation.require("speech detection", "onnxruntime", "silero_vad")
