@@ -70,6 +70,7 @@ class AudioReader:
 
     def __init__(self, rate: int | None = None) -> None:
         self.rate = rate
+        self.warns_of_upsampling = True  # for those who can still choose the rate
         self.notes: Counter[str] = Counter()
         self._warnings: dict[str, str] = {}  # the note for each kind of odd file, which names one example
         self._stack = ExitStack()
@@ -146,7 +147,7 @@ class AudioReader:
         if self.rate and own_rate != self.rate:
             resampler = soxr.ResampleStream(own_rate, self.rate, 1, dtype="float32")
             note = f"resampled from {own_rate} to {self.rate} Hz"
-            if own_rate < self.rate:
+            if own_rate < self.rate and self.warns_of_upsampling:
                 note = f"warning: {note}, which leaves the upper band empty; settings for {own_rate} Hz would suit"
             self.notes[note] += 1
         read = recording.read_stored if as_stored and not resampler else recording.read

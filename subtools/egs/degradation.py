@@ -53,6 +53,7 @@ class DegradeWorker(Worker):
         super().__init__(data, params)
         self._plan = Degradation(**params["plan"])
         self._clips, self._reader = ClipTable(data), AudioReader(self._plan.rate)
+        self._reader.warns_of_upsampling = False
         self._noises, self._rooms = self._plan.banks()
         self.notes = self._reader.notes
 

@@ -57,6 +57,7 @@ class ClipFeatures:
 
         With `trim`, long pauses and digital silence are cut out. Without it, all the audio counts as speech.
         """
+        self.reader.warns_of_upsampling = False  # a model's rate is fixed, and its calibration knows the bandwidth
         seconds = self.reader.seconds(clip)
         edges = np.linspace(clip.start, clip.start + seconds, math.ceil(seconds / MAX_SECTION) + 1).tolist()
         parts = [clip]
