@@ -84,7 +84,7 @@ def audio_files(root: Path, ignore: Iterable[Path] = ()) -> Iterator[tuple[tuple
         if real in above or (names and real in ignored):  # a link back up would never end
             return
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-            if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir"):
+            if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir", "report_audio"):
                 continue
             suffix = os.path.splitext(entry.name)[1].lower()
             if entry.is_dir():

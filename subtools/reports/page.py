@@ -1,43 +1,20 @@
-"""A self-contained HTML page. All text enters through this module, which escapes it."""
+"""An HTML page that is safe to send on. All text enters through this module, which escapes it and drops its folders."""
 
 import base64
 import io
+import re
 from collections.abc import Sequence
 from html import escape
 from pathlib import Path
+from string import Template
 
 from matplotlib.figure import Figure
 
 from subtools.files.atomic import write_text
 from subtools.files.text import printable
+from subtools.reports.paths import without_folders
 
-_HEAD = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy"
-      content="default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-inline'">
-<style>
-body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 76rem; margin: 2rem auto;
-       padding: 0 1rem; overflow-wrap: anywhere; }
-h2 { border-bottom: 1px solid #ddd; margin-top: 2.2rem; }
-.row { display: flex; flex-wrap: wrap; gap: 1rem; align-items: flex-start; }
-.row > * { flex: 1 1 26rem; min-width: 0; }
-.row > :has(table):not(:has(.stacked)) { flex-basis: max-content; }
-.table { overflow-x: auto; }
-table { border-collapse: collapse; width: 100%; font-size: 14px; font-variant-numeric: tabular-nums; }
-caption { text-align: left; font-weight: 600; padding: .4rem .6rem; }
-th, td { text-align: left; padding: .25rem .6rem; border-bottom: 1px solid #e6e6e6; white-space: nowrap; }
-td[colspan], .stacked { white-space: normal; }
-.stacked > * { display: block; }
-.stacked > span + span { color: #666; font-size: 12px; }
-audio { height: 2rem; width: 13rem; margin: .2rem 0; }
-th { background: #f4f4f4; }
-img { max-width: 100%; }
-pre { background: #f7f7f7; padding: 1rem; columns: 18rem; font-size: 13px; white-space: pre-wrap; }
-.notice { background: #fff6dd; border-left: 4px solid #e0a800; padding: .5rem .9rem; }
-</style>
-"""
+_TEMPLATES = Path(__file__).with_name("templates")
 
 
 class Html(str):
@@ -45,18 +22,12 @@ class Html(str):
 
 
 def _text(value: str) -> str:
-    return value if isinstance(value, Html) else escape(printable(value))
+    return value if isinstance(value, Html) else escape(without_folders(printable(value)))
 
 
 def stacked(*lines: str) -> Html:
     """A table's cell of several lines, of which all but the first are in small print."""
     return Html('<div class="stacked">' + "".join(f"<span>{_text(line)}</span>" for line in lines) + "</div>")
-
-
-def player(mp3: bytes) -> Html:
-    return Html(
-        f'<audio controls preload="none" src="data:audio/mpeg;base64,{base64.b64encode(mp3).decode()}"></audio>'
-    )
 
 
 def table(rows: Sequence[Sequence[str]], caption: str = "") -> Html:
@@ -84,7 +55,8 @@ class Page:
     """An HTML page in the making. Add its parts from top to bottom, then `save` it."""
 
     def __init__(self, title: str) -> None:
-        self._parts = [_HEAD, f"<title>{_text(title)}</title>", f"<h1>{_text(title)}</h1>"]
+        self._title = title
+        self._parts: list[str] = []
 
     def heading(self, text: str) -> None:
         self._parts.append(f"<h2>{_text(text)}</h2>")
@@ -99,5 +71,10 @@ class Page:
         """Put tables and pictures side by side, where the window is wide enough."""
         self._parts.append('<div class="row">' + "".join(f"<div>{item}</div>" for item in items) + "</div>")
 
-    def save(self, path: Path) -> None:
-        write_text(path, "\n".join([*self._parts, "</html>\n"]))
+    def save(self, path: Path, *, players: bool = True) -> None:
+        """A copy of the page that has no clips beside it goes without `players`."""
+        body = "\n".join(self._parts)
+        if not players:
+            body = re.sub("<audio .*?</audio>", "", body)
+        template, style = ((_TEMPLATES / name).read_text() for name in ("page.html", "page.css"))
+        write_text(path, Template(template).substitute(title=_text(self._title), style=style, body=body))

@@ -1,8 +1,7 @@
-import base64
-import io
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ import soundfile
 
 from subtools.backend.backend import Backend
 from subtools.backend.vectors import Vectors
+from subtools.features.frontend import Frontend
 from subtools.kaldi.datadir import DataDir
 from subtools.kaldi.trials import read_trials
 from subtools.tasks.speaker.evaluation.results import Results
@@ -22,7 +22,7 @@ from tests.support import lines, make_dir, refusal, run_tool, tone, write_audio,
 KEYS = [f"s{speaker:02}-{take}" for speaker in range(12) for take in range(4)]
 
 
-def saved_run(name, spread, *changes, data="data/test", drawn=False):
+def saved_run(name, spread, *changes, data="data/test", drawn=False, copy=None):
     """A run on generated vectors, whose speakers are the harder to tell apart the greater the `spread`."""
     rng = np.random.default_rng(0)
     matrix = rng.normal(size=(12, 16)).repeat(4, 0) + spread * rng.normal(size=(48, 16))
@@ -34,7 +34,8 @@ def saved_run(name, spread, *changes, data="data/test", drawn=False):
         if not drawn:
             patch.setattr("subtools.tasks.speaker.evaluation.report.picture", lambda *_: "")
         results.add("test/trials", "near_epoch_2", "cosine", backend, test, read_trials(Path(data, "trials")))
-        return results.save(Path(name))
+        results.add_failure("test/trials", "near_epoch_2", "plda", OSError(f"no {Path('my plda').absolute()}/mean"))
+        return results.save(Path(name), copy)
 
 
 @pytest.fixture(autouse=True)
@@ -93,7 +94,7 @@ def test_runs_that_cannot_be_compared_are_refused(data):
 
 
 def test_the_report_has_the_groups_the_thresholds_and_the_sound():
-    (result,) = saved_run("run", 1.5, "score.audio_seconds=0.5", drawn=True)["results"]
+    result, _ = saved_run("run", 1.5, "score.audio_seconds=0.5", drawn=True)["results"]
     measured = json.loads(run_tool("metrics", "--json", "--threshold=0.6", "data/test/trials", result["scores"]).out)
     assert result["thresholds"][1] == {"name": "far"} | {
         name: pytest.approx(measured[name]) for name in ("threshold", "misses", "false_accepts")
@@ -103,6 +104,40 @@ def test_the_report_has_the_groups_the_thresholds_and_the_sound():
     assert "test &lt;i&gt;2" in page
     assert "a &lt;b&gt;.wav" in page
     assert "intervals" not in page
-    samples, rate = soundfile.read(io.BytesIO(base64.b64decode(re.search(r"audio/mpeg;base64,([^\"]+)", page)[1])))
+    samples, rate = soundfile.read(Path("run", re.search(r'<audio [^>]*src="([^"]+)', page)[1]))
     assert len(samples) / rate == pytest.approx(0.5, abs=0.1)
     assert np.abs(np.fft.rfft(samples, rate)).argmax() == pytest.approx(440, abs=3)
+
+
+def test_pages_hold_no_sound_and_none_of_the_users_folders(model, tmp_path, monkeypatch):
+    saved_run(str(tmp_path / "one/run"), 1.5, "score.audio_seconds=0.5", copy=Path("with the model"))
+    saved_run("two/run", 1.0)
+    Path("deep/er").mkdir(parents=True)
+    monkeypatch.chdir("deep/er")
+    run_tool(
+        "compare-runs", "--report", tmp_path / "runs.html", tmp_path / "one/run", f"../../../{tmp_path.name}/two/run"
+    )
+    monkeypatch.chdir(tmp_path)
+    pages = {
+        name: Path(name).read_text() for name in ("one/run/report.html", "with the model/report.html", "runs.html")
+    }
+    for page in pages.values():
+        assert "audio/mpeg" not in page
+        for folder in (tmp_path.name, tmp_path.parent.name, model.parent.name, "my plda"):
+            assert folder not in page
+    assert "not fitted: no .../mean" in pages["one/run/report.html"]
+    assert ".../run (2)" in pages["runs.html"]
+    assert "<audio" not in pages["with the model/report.html"]
+    assert not list(Path("with the model").rglob("*.mp3"))
+    assert Path("one/run/report_audio").stat().st_mode & 0o077 == 0
+
+    saved_run("one/run", 1.5)
+    assert not Path("one/run/report_audio").exists()
+
+
+def test_the_options_of_a_detector_that_is_not_used_are_not_recorded(model):
+    assert saved_run("with", 1.5)["settings"]["features"]["vad_options"]
+    Path("model").unlink()
+    shutil.copytree(model, "model")
+    replace(Frontend.load(model / "config"), vad=None, voiced_only=False).save(Path("model/config"))
+    assert "vad_options" not in saved_run("without", 1.5)["settings"]["features"]

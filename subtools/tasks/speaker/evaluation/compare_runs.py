@@ -17,6 +17,7 @@ from subtools.metrics.intervals import CONFIDENCE, speakers_of
 from subtools.metrics.measures import is_target
 from subtools.metrics.paired import paired_bootstrap
 from subtools.metrics.roc import Costs, Roc
+from subtools.reports.paths import without_folders
 from subtools.reports.text_table import aligned
 from subtools.tasks.speaker.evaluation.saved_runs import SavedResult
 
@@ -57,10 +58,10 @@ class Comparison:
             "settings": _differing([run.settings() for run in runs]),
         }
 
-    def _figures(self) -> list[list[str]]:
+    def _figures(self, names: Sequence[str]) -> list[list[str]]:
         runs = self.record["runs"]
         is_paired = "eer_change" in runs[1]
-        rows = [["run", "back end"], *([run["name"], run["backend"]] for run in runs)]
+        rows = [["run", "back end"], *([name, run["backend"]] for name, run in zip(names, runs, strict=True))]
         for name, (heading, digits) in _FIGURES.items():
             rows[0] += [heading, "change", "p", "verdict"] if is_paired else [heading]
             for row, run in zip(rows[1:], runs, strict=True):
@@ -73,9 +74,9 @@ class Comparison:
                     row += ["", "", "baseline"]
         return rows
 
-    def _settings(self) -> list[list[str]]:
+    def _settings(self, names: Sequence[str]) -> list[list[str]]:
         rows = [[name, *map(_cell, values)] for name, values in self.record["settings"].items()]
-        return [["setting", *(run["name"] for run in self.record["runs"])], *rows] if rows else []
+        return [["setting", *names], *rows] if rows else []
 
     def _remarks(self) -> list[str]:
         record = self.record
@@ -95,18 +96,22 @@ class Comparison:
         ]
 
     def text(self) -> str:
-        settings = aligned(self._settings()) if self._settings() else ["No recorded setting differs."]
-        return "\n".join([*aligned(self._figures()), *self._remarks(), "", *settings])
+        names = [run["name"] for run in self.record["runs"]]
+        settings = aligned(rows) if (rows := self._settings(names)) else ["No recorded setting differs."]
+        return "\n".join([*aligned(self._figures(names)), *self._remarks(), "", *settings])
 
     def save_report(self, path: Path) -> None:
         from subtools.reports import plots  # matplotlib is slow to import
         from subtools.reports.page import Page, picture, table
 
+        names = [without_folders(run["name"].rstrip("/")) for run in self.record["runs"]]
+        if len(set(names)) < len(names):
+            names = [f"{name} ({number})" for number, name in enumerate(names, 1)]
         page = Page(f"Comparison of {len(self._rocs)} runs")
-        page.row(table(self._figures()))
+        page.row(table(self._figures(names)))
         page.paragraph(" ".join(self._remarks()))
-        curves = {run["name"]: plots.det_points(roc) for run, roc in zip(self.record["runs"], self._rocs, strict=True)}
-        settings = table(self._settings() or [["none"]], "Settings that differ")
+        curves = {name: plots.det_points(roc) for name, roc in zip(names, self._rocs, strict=True)}
+        settings = table(self._settings(names) or [["none"]], "Settings that differ")
         page.row(picture(plots.det_figure(curves), "DET curves"), settings)
         page.save(path)
 
@@ -150,8 +155,6 @@ def _differing(settings: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
     for name in dict.fromkeys(name for own in settings for name in own):
         values = [own.get(name) for own in settings]
         has_section = [name.partition(".")[0] in own for own in sections]
-        if name.startswith("features.vad_") and all(own.get("features.vad") is False for own in settings):
-            continue
         if len({json.dumps(value) for value, counts in zip(values, has_section, strict=True) if counts}) > 1:
             found[name] = values
     return found

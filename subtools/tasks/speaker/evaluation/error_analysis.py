@@ -3,6 +3,7 @@
 import io
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from subtools.audio.reader import AudioReader, Clip, ClipTable
 from subtools.errors import SubtoolsError
 from subtools.kaldi.trials import Pairs
 from subtools.metrics import breakdown
-from subtools.reports.page import Html, player, stacked, table
+from subtools.reports.clips import Clips
+from subtools.reports.page import Html, stacked, table
 from subtools.tasks.speaker.evaluation.trial_sets import TrialSet
 
 log = logging.getLogger(__name__)
@@ -67,29 +69,29 @@ def _divisions(
     yield "By speaker, the worst first", breakdown.worst_speakers(trials, scores, threshold, test.utt2spk)
 
 
-def worst_tables(test: TrialSet | None, trials: Pairs, scores: Array, audio_seconds: float) -> list[Html]:
-    """The worst targets and non-targets, with the path and the first `audio_seconds` of each recording."""
-    clips = ClipTable(test.data) if test and test.data.has("wav.scp") else None
-    utt2spk = test.utt2spk if test else {}
+def worst_tables(test: TrialSet, trials: Pairs, scores: Array, clips: Clips, audio_seconds: float) -> list[Html]:
+    """The worst targets and non-targets, with the file's name and a player for the first `audio_seconds` of each."""
+    audio = ClipTable(test.data) if test.data.has("wav.scp") else None
 
     def cell(key: str) -> Html:
-        if not (test and clips) or key not in test.data.utt2spk:
+        if not audio or key not in test.data.utt2spk:
             return stacked(key)
-        clip = clips[key]
+        clip = audio[key]
+        name = "a command's output" if clip.location.endswith("|") else Path(clip.location).name
         span = f", from {clip.start:g} s" if clip.is_segment else ""
-        return stacked(key, clip.location + span, _player(clip, audio_seconds))
+        return stacked(key, name + span, _player(clip, clips, audio_seconds))
 
     tables = []
     for caption, targets in (("Lowest-scoring targets", True), ("Highest-scoring non-targets", False)):
         rows = [
             [cell(trials.ids[trials.enroll[row]]), cell(trials.ids[trials.test[row]]), f"{scores[row]:.3f}"]
-            for row in breakdown.worst_trials(trials, scores, utt2spk, _WORST, targets=targets)
+            for row in breakdown.worst_trials(trials, scores, test.utt2spk, _WORST, targets=targets)
         ]
         tables.append(table([["enroll", "test", "score"], *rows], caption))
     return tables
 
 
-def _player(clip: Clip, seconds: float) -> str:
+def _player(clip: Clip, clips: Clips, seconds: float) -> str:
     if not seconds:
         return ""
     try:
@@ -99,7 +101,7 @@ def _player(clip: Clip, seconds: float) -> str:
         return "(cannot be read now)"
     mp3 = io.BytesIO()
     soundfile.write(mp3, np.clip(samples / 32768, -1, 1), _RATE, format="MP3")
-    return player(mp3.getvalue())
+    return clips.player(mp3.getvalue())
 
 
 def _percent(rate: float | None) -> str:

@@ -1,7 +1,9 @@
 """The report of a speaker experiment."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -13,11 +15,11 @@ from subtools.metrics.intervals import CONFIDENCE
 from subtools.metrics.measures import is_target
 from subtools.metrics.roc import Roc
 from subtools.reports import plots
+from subtools.reports.clips import FOLDER, Clips
 from subtools.reports.page import Html, Page, picture, table
 from subtools.reports.tables import results_table, shown
 from subtools.tasks.speaker.evaluation import error_analysis
 from subtools.tasks.speaker.evaluation.trial_sets import TrialSet
-from subtools.tasks.speaker.experiment import Experiment
 from subtools.tasks.speaker.model.description import ModelDescription
 
 TITLE = "Speaker verification: EER"
@@ -41,24 +43,15 @@ class Report:
     It keeps only curves and tables, so that no score list has to stay in memory.
     """
 
-    def __init__(self, audio_seconds: float = 0) -> None:
+    def __init__(self, audio_seconds: float) -> None:
+        self.clips = Clips()
         self._sections: dict[str, _Section] = {}
         self._audio_seconds = audio_seconds
 
-    def add(
-        self,
-        result: Mapping[str, Any],
-        trials: Pairs,
-        scores: Array,
-        thresholds: Mapping[str, float],
-        test: TrialSet | None = None,
-    ) -> None:
-        """`thresholds` are the back end's. With `test`, the errors are also divided by its tables."""
+    def add(self, result: Mapping[str, Any], trials: Pairs, scores: Array, test: TrialSet) -> None:
         roc = Roc(scores, is_target(trials))
         if result["trials"] not in self._sections:
-            saved = {one["name"]: one["threshold"] for one in result.get("thresholds", ())}
-            saved = saved or {name: thresholds[name] for name in ("eer", "far") if name in thresholds}
-            marks = {f"the saved threshold {name}": value for name, value in saved.items()}
+            marks = {f"the saved threshold {one['name']}": one["threshold"] for one in result.get("thresholds", ())}
             marks = marks or {"the threshold of these trials' EER": result["eer_threshold"]}
             name, threshold = next(iter(marks.items()))
             axis = "log-likelihood ratio" if result["calibrated"] else "score"
@@ -67,15 +60,15 @@ class Report:
                 result,
                 picture(figure, "Score distributions"),
                 f"{name}, {threshold:.3f}",
-                error_analysis.group_tables(test, trials, scores, threshold) if test else [],
-                error_analysis.worst_tables(test, trials, scores, self._audio_seconds),
+                error_analysis.group_tables(test, trials, scores, threshold),
+                error_analysis.worst_tables(test, trials, scores, self.clips, self._audio_seconds),
             )
         self._sections[result["trials"]].curves[result["system"], result["backend"]] = plots.det_points(roc)
 
-    def page(self, record: Mapping[str, Any], model: ModelDescription, experiment: Experiment) -> Page:
+    def page(self, record: Mapping[str, Any], model: ModelDescription) -> Page:
         first = record["results"][0]
         page = Page(f"{TITLE} {first['eer']:.2f}%")
-        page.paragraph(f"{record['model']}: {model.settings.encoder} on {model.frontend.describe()}.")
+        page.paragraph(f"{Path(record['model']).name}: {model.settings.encoder} on {model.frontend.describe()}.")
         if record["synthetic"]:
             page.paragraph("This is synthetic speech. The figures say nothing about real voices.", notice=True)
         for note in record.get("notes", ()):
@@ -93,16 +86,15 @@ class Report:
             page.paragraph(f"Caution: {caution}.", notice=True)
         for title, section in self._sections.items():
             _add_section(page, title, section)
+        if self.clips.files:
+            page.paragraph(f"This page holds no sound. It can play the worst trials only beside its folder {FOLDER}.")
         if (curves_file := model.directory.log / "train.png").is_file():
             page.heading("Training")
             page.row(picture(curves_file, "Training curves"))
         page.heading("Settings")
         page.paragraph("Those that the model was made with, and this run's for extraction and scoring.")
-        page.preformatted(
-            yaml.safe_dump(
-                record.get("settings") or experiment.model_dump(mode="json"), sort_keys=False, allow_unicode=True
-            )
-        )
+        # A path that is folded over two lines would keep some of its folders.
+        page.preformatted(yaml.safe_dump(record["settings"], sort_keys=False, allow_unicode=True, width=math.inf))
         return page
 
 

@@ -59,14 +59,17 @@ class Results:
         if cautions := [*cautions, *backend.cautions("eer", "far")]:
             result["cautions"] = cautions
         self.rows.append(result)
-        self._report.add(result, trials, scores, backend.thresholds, test)
+        self._report.add(result, trials, scores, test)
         self._synthetic |= test.data.has(SYNTHETIC)
 
     def add_failure(self, title: str, system: str, name: str, error: Exception) -> None:
         self.rows.append({"trials": title, "system": system, "backend": name, "error": str(error)})
 
     def save(self, out: Path, copy: Path | None = None, notes: Sequence[str] = ()) -> dict[str, Any]:
-        """Write both files in `out`, and in the directory `copy`. Returns the record of results.json."""
+        """Write both files in `out` and in `copy`, and return the record of results.json.
+
+        Only `out` gets the report's sound, as `copy` is a model's directory, which may be handed on.
+        """
         order = list(dict.fromkeys(result["trials"] for result in self.rows))
         record = {
             "format_version": FORMAT_VERSION,
@@ -78,11 +81,12 @@ class Results:
         }
         if notes:
             record["notes"] = list(notes)
-        page = self._report.page(record, self._model, self._experiment)
+        page = self._report.page(record, self._model)
         for directory in filter(None, (copy, out)):
             move_aside(_foreign_results(directory), "subtools did not write that")
-            page.save(directory / "report.html")
+            page.save(directory / "report.html", players=directory == out)
             write_json(directory / "results.json", record)
+        self._report.clips.save(out)
         return record
 
     def _settings(self) -> dict[str, Any]:
@@ -93,7 +97,10 @@ class Results:
         backends = now["score"].pop("backends")
         if self._fitted:
             now["score"]["backends"] = backends
-        return trained.model_dump(mode="json", include=sections) | now
+        settings = trained.model_dump(mode="json", include=sections) | now
+        if not (trained.features.vad or self._model.frontend.vad):  # the detector's options played no part
+            settings["features"] = {key: value for key, value in settings["features"].items() if "vad_" not in key}
+        return settings
 
 
 def _at_thresholds(roc: Roc, saved: Mapping[str, float]) -> list[dict[str, Any]]:
