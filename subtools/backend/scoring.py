@@ -17,7 +17,7 @@ from subtools.backend.transforms import apply_steps, unit_length
 from subtools.backend.vectors import Vectors, check_same_model
 from subtools.errors import SubtoolsError, counted, first_few
 from subtools.features.conditions import CONDITIONS, Conditions
-from subtools.files.text import fields
+from subtools.kaldi.enrollment import enrolled_keys
 from subtools.kaldi.trials import Pairs
 
 log = logging.getLogger(__name__)
@@ -28,10 +28,7 @@ _TRIALS_AT_ONCE = 2**16
 def enrolled(vectors: Vectors, spk2utt: Mapping[str, str], source: str, *, allow_missing: bool = False) -> Vectors:
     """Each speaker's mean vector, with the number of utterances behind it."""
     index = {key: row for row, key in enumerate(vectors.keys)}
-    groups: dict[str, list[str]] = {speaker: [] for speaker in spk2utt}
-    for speaker, words in spk2utt.items():
-        for word in fields(words):  # ASVspoof joins a speaker's utterances with commas
-            groups[speaker] += [word] if word in index else word.strip(",").split(",")
+    groups = {speaker: enrolled_keys(words, index) for speaker, words in spk2utt.items()}
     if missing := [key for keys in groups.values() for key in keys if key not in index]:
         message = f"{source} names {counted(len(missing), 'utterance')} that {vectors.name} lacks: {first_few(missing)}"
         groups = {speaker: [key for key in keys if key in index] for speaker, keys in groups.items()}

@@ -68,6 +68,10 @@ def read(manifest: Path, encoding: str = LEGACY, columns: Mapping[str, str] | No
                 raise DataError(
                     f"it has {len(row)} cells and the header {len(header)}; quote cells that hold the separator"
                 )
+            if (suffix := os.path.splitext(cells["path"])[1]) and any(
+                suffix in cell.partition("\n")[2] for cell in row
+            ):
+                raise DataError("a cell opens a quote and runs into the next rows; close its quote")
             entry = _entry(manifest, line, cells)
         except FileNotFoundError as error:
             corpus.skipped[f"line-{line}"] = f"{manifest}:{line}: {error}"

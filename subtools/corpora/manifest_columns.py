@@ -65,7 +65,7 @@ def read_manifest(path: Path, encoding: str, own_names: Mapping[str, str]) -> Ta
         if "speaker" not in own_names:
             headings["speaker"] = [*headings["speaker"], "label"]  # NeMo's name
     else:
-        rows = list(read_sheet(path, encoding=encoding, stray_quotes=True))
+        rows = list(read_sheet(path, encoding=encoding))
     for position, (line, cells) in enumerate(rows[:20]):
         places = _places(cells, headings, own_names)
         if places.keys() >= {"path", "speaker", *own_names}:

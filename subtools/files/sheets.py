@@ -1,36 +1,29 @@
 """Rows of cells from a list that a program, a person or a spreadsheet saved."""
 
 import csv
-import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice, tee
+from itertools import chain, islice
 from pathlib import Path
 
-from subtools.errors import SubtoolsError, first_few
+from subtools.errors import SubtoolsError
 from subtools.files.guard import note_input
 from subtools.files.text import fields, read_lines
-
-log = logging.getLogger(__name__)
 
 Row = tuple[int, list[str]]
 
 _PADDING = " \t\u00a0\u200b"
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
 
 
 def read_sheet(
-    path: Path,
-    *,
-    spaces: bool = False,
-    separator: str | None = None,
-    encoding: str | None = None,
-    stray_quotes: bool = False,
+    path: Path, *, spaces: bool = False, separator: str | None = None, encoding: str | None = None
 ) -> Iterator[Row]:
     """Yield (line number, cells) for each row that is not empty or a # comment.
 
     The separator (tab, semicolon, comma or bar) is detected, unless given. With `spaces`, white space may separate too.
-    A quote that is not closed is an error, or with `stray_quotes` part of the text. `encoding` is that of `read_lines`.
+    `encoding` is that of `read_lines`.
     """
     note_input(path)
     lines = read_lines(path, strip=False, encoding=encoding)
@@ -44,7 +37,7 @@ def read_sheet(
         for number, line in lines:
             yield number, fields(line.strip(" \t"))
         return
-    for number, row in _separated(path, lines, separator, stray_quotes):
+    for number, row in _tsv_rows(lines) if separator == "\t" else _csv_rows(path, lines, separator):
         cells = [_cell(text) for text in row]
         while cells and not cells[-1]:
             cells.pop()
@@ -52,44 +45,27 @@ def read_sheet(
             yield number, cells
 
 
-def _separated(path: Path, lines: Iterator[tuple[int, str]], separator: str, stray_quotes: bool) -> Iterator[Row]:
-    """Split each line by itself, unless a quoted cell plainly goes on in the next."""
-    (lines,) = tee(lines, 1)  # so that a copy can look ahead
-    strays = []
+def _tsv_rows(lines: Iterator[tuple[int, str]]) -> Iterator[Row]:
+    """A line is a row. Corpora such as Common Voice write quotes as text, and Excel puts them around a whole cell."""
+    for number, line in lines:
+        cells = line.split("\t")
+        yield number, [cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell for cell in cells]
+
+
+def _csv_rows(path: Path, lines: Iterator[tuple[int, str]], separator: str) -> Iterator[Row]:
     for number, line in lines:
         if '"' not in line:
             yield number, line.split(separator)
             continue
+        texts = chain([line], (text for _, text in lines))  # a quoted cell may go on in the next lines
+        ended = (text.rstrip(_PADDING) + "\n" for text in texts)
         try:
-            cells = next(csv.reader([line + "\n"], delimiter=separator, skipinitialspace=True))
+            yield number, next(csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True))
         except csv.Error as error:
-            raise SubtoolsError(f"{path}:{number}: {error}; look for a quote that is not closed") from error
-        if not cells[-1].endswith("\n"):
-            yield number, cells
-        elif long_row := _long_row(line, tee(lines)[1], separator, len(cells) - 1):
-            for _ in range("".join(long_row).count("\n")):
-                next(lines)
-            yield number, long_row
-        elif stray_quotes:
-            strays.append(number)
-            yield number, [*cells[:-1], *f'"{cells[-1][:-1]}'.split(separator)]
-        else:
-            raise SubtoolsError(f"{path}:{number}: a cell runs into the next rows; close its quote")
-    if strays:
-        log.warning("%s: a quote that is not closed is kept as text, on line %s", path, first_few(strays))
-
-
-def _long_row(first: str, following: Iterator[tuple[int, str]], separator: str, column: int) -> list[str] | None:
-    """The row whose cell in `column` holds line breaks. None if that cell never ends, or what it holds are rows."""
-    texts = chain([first + "\n"], (line + "\n" for _, line in following))
-    try:
-        cells = next(csv.reader(texts, delimiter=separator, skipinitialspace=True, strict=True))
-    except csv.Error:
-        return None
-    # In prose a space follows a comma. Between cells none does, unless this file is written so.
-    between_cells = re.escape(separator) + ("" if f'{separator} "' in first else "(?! )")
-    held = [line for cell in cells for line in cell.split("\n")[1:]]
-    return None if any(len(re.findall(between_cells, line)) >= max(column, 1) for line in held) else cells
+            raise SubtoolsError(
+                f"{path}:{number}: a cell opens a quote and does not end with one; close its quote, and write a quote "
+                "inside it twice"
+            ) from error
 
 
 def column_name(cell: str) -> str:

@@ -1,55 +1,60 @@
 """The one place where bytes become text.
 
 Ids and paths in Kaldi's tables keep their bytes, whatever the encoding. Words that people wrote, such as transcripts,
-captions and names, are decoded: as Unicode, or else in a legacy encoding that a warning names.
+captions and names, are decoded: as Unicode, or else in the encoding that the user names.
 """
 
 import io
 import logging
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from json import detect_encoding  # tells UTF-8, UTF-16 and UTF-32 apart, with or without a byte-order mark
 from pathlib import Path
 from typing import IO
 
-from subtools.errors import SubtoolsError, excerpt
+from subtools.errors import SubtoolsError, first_few
 
 log = logging.getLogger(__name__)
 
-LEGACY = "cp1252"  # unless the user names another; detectors guess wrongly from the few names in a list
+LEGACY = "cp1252"  # Excel's in Western Europe and America, and ours unless the user names another
 MAX_LINE = 2**26  # characters; a spk2utt line of a million utterances has half as many
 
 _BLANKS = " \t\r\n\f\v"
 _SEPARATOR = re.compile(f"[{_BLANKS}]+")
+# In Windows-1252 no word is all accents and signs, as one in Cyrillic, Greek, Arabic or Chinese would be.
+_NOT_WESTERN = re.compile(rb"(?<![A-Za-z\xa1-\xff])[\xa1-\xff]{3,}+(?![A-Za-z])")
+_REMEDY = (
+    "name its encoding, as in --encoding cp1251 or --set corpus.encoding=cp1251 (Western text is windows-1252), "
+    "or save it as UTF-8"
+)
 _warned: set[str] = set()
 
 
 def decode(data: bytes, source: Path | str, encoding: str = LEGACY) -> str:
-    """Words that people wrote. `encoding` is used only if they are not Unicode, and then a warning names it.
+    """Words that people wrote. `encoding` is used only if they are not Unicode. No byte is replaced or dropped.
 
     `source` is their file, or a phrase such as "a transcript" for one of many pieces, which share one warning.
     """
-    _check_encoding(encoding)
-    try:
+    with suppress(UnicodeError):
         return data.decode(detect_encoding(data))
-    except UnicodeDecodeError as error:
+    try:
+        text = data.decode(encoding)
+    except LookupError:
+        raise SubtoolsError(f"unknown encoding {encoding}; give a name such as cp1251 or gb18030") from None
+    except UnicodeError:
+        raise SubtoolsError(f"{source} is neither Unicode nor {encoding}; {_REMEDY}") from None
+    if encoding == LEGACY:  # nobody has said so, so show what comes of it
+        sample = first_few(dict.fromkeys(word for word in re.split(r"[\s,;|]", text) if not word.isascii()))
+        if _NOT_WESTERN.search(data):
+            raise SubtoolsError(f"{source} is not Unicode, and as Windows-1252 it would read {sample}; {_REMEDY}")
         if source not in _warned:
-            sample = data[error.start : error.start + 30].splitlines()[0].decode(encoding, "replace")
             log.warning(
-                "%s is not UTF-8 and is read as %s, which gives %s. If that is wrong, name a corpus's encoding with "
-                "--encoding or corpus.encoding, or convert the file, as in `iconv -f cp1251 -t utf-8`",
-                *(source, encoding, excerpt(sample)),
+                "%s is not Unicode and is read as Windows-1252: %s. If that is wrong, %s", source, sample, _REMEDY
             )
         if isinstance(source, str):
             _warned.add(source)
-        return data.decode(encoding, "replace")
-
-
-def _check_encoding(name: str) -> None:
-    try:
-        b"text".decode(name, "replace")
-    except (LookupError, ValueError):
-        raise SubtoolsError(f"unknown encoding {name}; give a name such as cp1251 or gb18030") from None
+    return text
 
 
 def read_text(path: Path, encoding: str = LEGACY) -> str:
@@ -122,8 +127,3 @@ def from_bytes(data: bytes) -> str:
 def printable(text: str) -> str:
     """An id or a path for a page or a picture. A byte that is not UTF-8 is shown by its number."""
     return to_bytes(text).decode("utf-8", "backslashreplace")
-
-
-def reread(text: str, encoding: str = LEGACY) -> str:
-    """`decode` for text whose bytes have passed through a table."""
-    return decode(to_bytes(text), "some text", encoding)

@@ -1,10 +1,12 @@
 """Enrolment tables, which say what utterances each model is made of."""
 
 import re
+from collections.abc import Container
 from pathlib import Path
 
 from subtools.errors import SubtoolsError, excerpt
 from subtools.files.sheets import column_name, read_sheet
+from subtools.files.text import fields
 from subtools.kaldi.datadir import DataDir
 from subtools.kaldi.trial_columns import MODEL_HEADINGS, find_heading, find_side, with_side
 
@@ -37,9 +39,15 @@ def read_enrollment(path: Path) -> dict[str, str]:
     return {model: " ".join(dict.fromkeys(keys)) for model, keys in models.items()}
 
 
+def enrolled_keys(words: str, known: Container[str]) -> list[str]:
+    """The utterances of one model. ASVspoof joins them with commas, but a `known` id may hold a comma itself."""
+    return [key for word in fields(words) for key in ([word] if word in known else word.strip(",").split(","))]
+
+
 def speakers_with_models(data: DataDir) -> dict[str, str]:
     """The speaker of each utterance, and of each model in the directory's enroll.map."""
     if not data.has(ENROLL_MAP):
         return data.utt2spk
     models = read_enrollment(data.path / ENROLL_MAP)
-    return {name: data.utt2spk.get(keys.split()[0], name) for name, keys in models.items()} | data.utt2spk
+    firsts = {name: enrolled_keys(words, data.utt2spk)[0] for name, words in models.items()}
+    return {name: data.utt2spk.get(key, name) for name, key in firsts.items()} | data.utt2spk

@@ -15,14 +15,12 @@ import numpy as np
 from subtools.arrays import Array
 from subtools.errors import SubtoolsError, counted, excerpt
 from subtools.files.sheets import Row, read_sheet
-from subtools.files.text import decode, to_bytes
+from subtools.files.text import LEGACY, to_bytes
 from subtools.kaldi import plain
 from subtools.kaldi.streams import open_output
 from subtools.kaldi.trial_columns import LABELS, SPOOF, Columns, Noun, find_columns, parse_label, parse_score, with_side
 
 log = logging.getLogger(__name__)
-
-_WIDEST_PADDED = 256  # bytes; if an id is longer, padding all to its width could take much memory
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ class Pairs:
         return replace(self, enroll=self.enroll[rows], test=self.test[rows], values=values)
 
     def positions_in(self, keys: Sequence[str]) -> Array:
-        """For each id, its position in `keys`, or -1. An id that is missing as bytes is looked up as decoded text."""
+        """For each id, its position in `keys`, or -1. An id that is missing as bytes is looked up as Excel meant it."""
         index = dict(zip(keys, count()))
         if self.sided:  # other toolkits write call_A or call-b
             for at, key in enumerate(keys):
@@ -58,7 +56,7 @@ class Pairs:
         places = np.fromiter(map(index.get, self.ids, repeat(-1)), np.int64)
         for at in np.flatnonzero(places < 0).tolist():
             if not self.ids[at].isascii():
-                places[at] = index.get(decode(to_bytes(self.ids[at]), "an id in a list of trials or scores"), -1)
+                places[at] = index.get(to_bytes(self.ids[at]).decode(LEGACY, "replace"), -1)
         return places
 
 
@@ -88,8 +86,7 @@ def write_scores(name: str | Path, scores: Pairs) -> None:
 
 
 def _write_pairs(name: str | Path, pairs: Pairs, spell: Callable[[Array], Array]) -> None:
-    names = to_bytes(" \n".join([*pairs.ids, ""])).split(b"\n")
-    ids = np.array(names, "S" if max(map(len, names)) <= _WIDEST_PADDED else object)
+    ids = np.array(to_bytes(" \n".join([*pairs.ids, ""])).split(b"\n"), "S")  # each with a space after it
     with open_output(name) as stream:
         for first in range(0, len(pairs), 2**13):
             rows = slice(first, first + 2**13)
@@ -102,11 +99,7 @@ def _write_pairs(name: str | Path, pairs: Pairs, spell: Callable[[Array], Array]
 
 def _lines(*columns: Array) -> bytes:
     """The columns side by side, without the zero bytes that pad them."""
-    if columns[0].dtype == object:
-        joined = b"".join(chain.from_iterable(zip(*columns, strict=True)))
-    else:
-        joined = np.hstack([column[:, None].view(np.uint8) for column in columns]).tobytes()
-    return joined.translate(None, b"\0")
+    return np.hstack([column[:, None].view(np.uint8) for column in columns]).tobytes().translate(None, b"\0")
 
 
 def _read_pairs(path: Path, noun: Noun) -> Pairs:
@@ -171,6 +164,8 @@ def _read_rows(path: Path, rows: Iterator[Row], columns: Columns, noun: Noun) ->
     for number, cells in rows:
         if not needed <= len(cells) <= width or not cells[enroll_at] or not cells[test_at]:
             raise SubtoolsError(f"{path}:{number}: expected {width} fields, found {excerpt(' '.join(cells))}")
+        if "\n" in cells[enroll_at] or "\n" in cells[test_at]:
+            raise SubtoolsError(f"{path}:{number}: an id has a line break; close its quote")
         test = cells[test_at] if side_at is None else with_side(cells[test_at], cells[side_at])
         enrolls.append(index.setdefault(cells[enroll_at], len(index)))
         tests.append(index.setdefault(test, len(index)))

@@ -16,12 +16,16 @@ def imported(rows, *options):
     return run_tool("import-corpus", "auto", *options, write_lines("list", rows), "data").err
 
 
-@pytest.mark.parametrize("last", ["The end.", 'The end."', '"The end.'])
-@pytest.mark.parametrize("separator", ["\t", ","])
-def test_a_quote_swallows_no_rows(last, separator):
-    rows = ["client_id|path|sentence", 'w|a.wav|"Sit down.', "x|b.wav|It rained.", f"y|c.wav|{last}"]
-    assert "line 2" in imported([row.replace("|", separator) for row in rows])
-    assert table("data/text") == {"w-a": '"Sit down.', "x-b": "It rained.", "y-c": last}
+@pytest.mark.parametrize("last", ["The end.", 'The end."', '"The end.', '"The" end.'])
+def test_a_quote_in_common_voices_sentences_is_text(last):
+    imported(["client_id\tpath\tsentence", 'w\ta.wav\t"Sit down.', 'x\tb.wav\t"Yes, ""sir"""', f"y\tc.wav\t{last}"])
+    assert table("data/text") == {"w-a": '"Sit down.', "x-b": 'Yes, "sir"', "y-c": last}
+
+
+@pytest.mark.parametrize("last", ["The end.", '"The end."', 'The end."'])
+def test_a_quote_that_is_not_closed_in_a_csv_is_refused(last):
+    write_lines("list", ["speaker,path,text", 'w,a.wav,"Sit down.', f"y,c.wav,{last}"])
+    assert "list:2: a cell opens a quote" in refusal("import-corpus", "auto", "list", "data")
 
 
 def test_a_cell_may_still_hold_line_breaks():
@@ -100,9 +104,16 @@ def test_a_manifests_own_column_names():
     assert sorted(table("data/train/spk2utt") | table("data/test/spk2utt")) == list("wxyz")
 
 
-def test_a_legacy_encoding_is_named_and_can_be_chosen():
-    Path("list").write_text("path,speaker\na.wav,Иван\n", "cp1251")
-    assert "read as cp1252" in run_tool("import-corpus", "auto", "list", "data").err
-    run_tool("import-corpus", "auto", "--encoding", "cp1251", "list", "data")
-    assert table("data/utt2spk") == {"Иван-a": "Иван"}
+@pytest.mark.parametrize(("name", "encoding"), [("Иван", "cp1251"), ("Νίκος", "cp1253"), ("张伟", "gbk")])
+def test_names_in_another_script_need_their_encoding(name, encoding):
+    Path("list").write_text(f"path,speaker\na.wav,{name}\n", encoding)
+    assert "--encoding" in refusal("import-corpus", "auto", "list", "data")
     assert "unknown encoding" in refusal("import-corpus", "auto", "--encoding", "russian", "list", "data")
+    run_tool("import-corpus", "auto", "--encoding", encoding, "list", "data")
+    assert list(table("data/spk2utt")) == [name]
+
+
+def test_western_text_as_excel_saves_it_needs_no_option():
+    Path("list").write_text("path;speaker;text\na.wav;Þórður;¿Él? «\xa0à\xa0» créée… “Hääyö”\n", "cp1252")
+    assert "Þórður" in run_tool("import-corpus", "auto", "list", "data").err
+    assert table("data/text") == {"Þórður-a": "¿Él? « à » créée… “Hääyö”"}

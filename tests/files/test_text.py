@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from subtools.files.text import printable, read_text, reread
-from tests.support import make_dir, run_tool, table, write_audio
+from subtools.files.text import printable, read_text
+from tests.support import make_dir, refusal, run_tool, table, write_audio
 
 WORDS = "привет мир"
 
@@ -17,11 +17,10 @@ def test_unicode_is_read_whatever_legacy_encoding_is_named(encoding):
 
 def test_bytes_that_passed_through_a_table():
     assert printable("é \udce9") == "é \\xe9"
-    assert (reread("é"), reread("\udce9"), reread("\udce9", "cp1251")) == ("é", "é", "й")
 
 
 @pytest.mark.parametrize("kind", ["list", "data directory", "captions"])
-def test_legacy_words_draw_a_warning_and_can_be_put_right(kind):
+def test_legacy_words_are_refused_until_their_encoding_is_named(kind):
     paths = [write_audio(f"{number}.wav") for number in range(6)]
     if kind == "list":
         Path("corpus").write_text("".join(f"{path}|{WORDS}\n" for path in paths), "cp1251")
@@ -32,7 +31,7 @@ def test_legacy_words_draw_a_warning_and_can_be_put_right(kind):
         Path("corpus/text").write_text("".join(f"{path} {WORDS}\n" for path in paths), "cp1251")
     tool = "prepare-audio-text" if kind == "captions" else "prepare-asr"
     call = tool, "--corpus", Path("corpus").rename("corpus.csv"), "data"
-    assert "read as cp1252, which gives 'ïðèâåò" in run_tool(*call).err
+    assert "corpus.encoding=" in refusal(*call)
     run_tool(*call, "--set", "corpus.encoding=cp1251")
     if kind == "captions":
         assert {json.loads(record)["text"][0] for record in table("data/train/utt2json").values()} == {WORDS}

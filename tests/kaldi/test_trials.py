@@ -149,7 +149,7 @@ def test_challenge_lists(text, second, labels):
         (read_scores, "m t 1 0.9\nm u 0 oops\nm v 0 0.2\n", "t:2: 'oops' is not a score"),
         (read_scores, "enroll test label\nm t 1\n", "has no scores"),
         (read_trials, "m t left target\nm t right nontarget\n", "both a target and a non-target"),
-        (read_trials, 'm,"t,target\nm,u,nontarget\nm,v",nontarget\n', "t:1: a cell runs into the next rows"),
+        (read_trials, 'm,"t,target\nm,u,nontarget\nm,v",nontarget\n', "t:1: .* has a line break"),
     ],
 )
 def test_columns_are_not_guessed_in_silence(reader, text, message):

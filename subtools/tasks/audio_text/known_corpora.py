@@ -79,7 +79,7 @@ def read_known(path: Path, settings: CorpusSettings, *, only: str | None = None)
 
 def _rows(table: Path, settings: CorpusSettings, *columns: str) -> Iterator[tuple[int, list[str]]]:
     """Each row's line number, and its cells in these columns. Those that a short row lacks are empty."""
-    rows = read_sheet(table, encoding=settings.encoding, stray_quotes=True)
+    rows = read_sheet(table, encoding=settings.encoding)
     header = [column_name(cell) for cell in next(rows, (0, []))[1]]
     if absent := [name for name in columns if column_name(name) not in header]:
         raise SubtoolsError(f"{table} has no column {absent[0]}; use the table as it is distributed")

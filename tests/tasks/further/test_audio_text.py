@@ -173,7 +173,7 @@ def test_caption_tables_as_people_save_them(separator, encoding):
         (["clip\ttitle", "a.wav\tx"], "corpus.audio_column"),
         (["filepath\ttitle", "a.wav\tx", "b.wav\t"], "t.csv:3: the row has no caption"),
         (["filepath,title", "a.wav,x", "b.wav,rain, far off"], "t.csv:3: more cells"),
-        (["filepath\ttitle", 'a.wav\t"open', "b.wav\ty"], "close its quote"),
+        (["filepath,title", 'a.wav,"open', "b.wav,y"], "close its quote"),
     ],
 )
 def test_a_malformed_table_is_named(rows, fault):

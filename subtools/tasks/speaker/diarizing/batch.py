@@ -25,6 +25,7 @@ from subtools.inference.workers import ModelUse, gpu_for_job
 from subtools.jobs.utterance_jobs import JobOptions, map_utterances
 from subtools.jobs.worker import Outputs, Worker
 from subtools.kaldi.datadir import DataDir, is_data_dir
+from subtools.kaldi.streams import check_commands, file_location
 from subtools.kaldi.tables import c_sorted, read_table, write_table
 from subtools.tasks.speaker.diarizing.diarizer import DiarizeOptions, Diarizer
 from subtools.tasks.speaker.diarizing.result import Diarization
@@ -54,11 +55,12 @@ def read_source(path: Path, *, use_segments: bool = True) -> Source:
     if not path.exists():
         raise SubtoolsError(f"{path} does not exist; give an audio file, a folder of them, or a data directory")
     if not path.is_dir():
-        return Source({"_".join(path.stem.split()) or "_": Clip(str(absolute(path)))})
+        return Source({"_".join(path.stem.split()) or "_": Clip(file_location(absolute(path)))})
     if not is_data_dir(path):
         return Source({key: Clip(file) for key, file in folder_recordings(path).items()})
     data = DataDir(path)
     data.require("wav.scp", "diarization needs the audio")
+    check_commands(data.table("wav.scp").values())  # here, as jobs read a copy of the table
     if not data.has("segments"):
         clips = ClipTable(data)
         return Source({key: clips[key] for key in data.table("wav.scp")})
