@@ -17,6 +17,7 @@ from subtools.files.atomic import scratch_directory
 from subtools.jobs.utterance_jobs import JobOptions, map_utterances
 from subtools.jobs.worker import Outputs, Worker
 from subtools.kaldi.datadir import DataDir, check_output, group_by_speaker, install_tables, table_names
+from subtools.kaldi.enrollment import enrolled_keys
 from subtools.kaldi.tables import write_table
 from subtools.kaldi.trials import Pairs, write_trials
 from subtools.kaldi.writer import Wave
@@ -132,7 +133,7 @@ def _utterances(data: DataDir, trials: Pairs, models: Mapping[str, str]) -> list
     groups = [[keys[at]] if at >= 0 else [] for at in trials.positions_in(keys)]
     for at, name in enumerate(trials.ids):
         if name in models:
-            groups[at] = [key for key in models[name].replace(",", " ").split() if key in data.utt2spk]
+            groups[at] = [key for key in enrolled_keys(models[name], data.utt2spk) if key in data.utt2spk]
     if unknown := [name for name, group in zip(trials.ids, groups, strict=True) if not group]:
         raise SubtoolsError(
             f"the trials name {counted(len(unknown), 'id')} that {data.path} lacks: {first_few(unknown)}"
