@@ -15,8 +15,6 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 from subtools.errors import SubtoolsError, suggestion
 from subtools.files import guard
 from subtools.kaldi.options import option_types
-from subtools.kaldi.skips import MAX_BAD
-from subtools.kaldi.streams import ALLOW_PIPES, Location
 
 if TYPE_CHECKING:
     from subtools.inference.workers import ModelUse
@@ -136,7 +134,7 @@ class Parser(argparse.ArgumentParser):
         summary, *details = text.split("\n\n")
         width = min(shutil.get_terminal_size().columns, 100) - 1
         formatter = argparse.HelpFormatter(self.prog, max_help_position=28, width=width)
-        for title in sorted(self._sections, key=lambda title: (title == RUNNING, title == RARE)):
+        for title in sorted(self._sections, key=lambda title: (title == RARE, title == RUNNING)):
             formatter.start_section(title)
             formatter.add_arguments(self._sections[title])
             formatter.end_section()
@@ -158,7 +156,7 @@ class Parser(argparse.ArgumentParser):
         self.option("--nj", "number of jobs (default: one per core)", positive, section=RUNNING)
         runners = "what runs the jobs: local, slurm or sge with options, or a program such as Kaldi's run.pl"
         self.option("--cmd", runners, default="local", section=RUNNING)
-        most = f"fail if more than this share of the utterances is bad (default: {MAX_BAD})"
+        most = "fail if more than this share of the utterances is bad (default: 0.1)"
         self.option("--max-bad", most, share, section=RARE)
         self.pipes_option()
 
@@ -224,6 +222,8 @@ class Parser(argparse.ArgumentParser):
                 words[at] = flag + equals + value
         arguments = self.parse_intermixed_args(words)
         if arguments.allow_pipes is not None:
+            from subtools.kaldi.streams import ALLOW_PIPES
+
             os.environ[ALLOW_PIPES] = str(arguments.allow_pipes).lower()
         inputs, scps = _files(self._inputs, arguments)
         guard.declare(inputs, _files(self._outputs, arguments)[0], scps)
@@ -242,6 +242,7 @@ def _files(declared: Sequence[argparse.Action], arguments: Arguments) -> tuple[l
         for text in map(str, filter(None, given if isinstance(given, list) else [given])):
             if action.type is specifier:
                 from subtools.kaldi.archives import Specifier
+                from subtools.kaldi.streams import Location
 
                 ark, scp, _ = Specifier.parse(text)
                 names += [name for name in (ark and Location.parse(ark).path, scp) if name]
@@ -291,6 +292,7 @@ def experiment_if_given(arguments: Arguments, **flags: object) -> "Experiment | 
 
 def jobs_of(arguments: Arguments, experiment: "BaseExperiment | None" = None) -> "JobOptions":
     from subtools.jobs.utterance_jobs import JobOptions
+    from subtools.kaldi.skips import MAX_BAD
 
     max_bad = first_given(arguments.max_bad, experiment.max_bad if experiment else MAX_BAD)
     return JobOptions(arguments.nj, arguments.cmd, max_bad)

@@ -1,14 +1,46 @@
 """A picture of one feature matrix and its VAD."""
 
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from subtools.arrays import Array
+from subtools.errors import SubtoolsError
 from subtools.features.frontend import Frontend
 from subtools.files.atomic import atomic_write
 from subtools.files.text import printable
+from subtools.kaldi.archives import Specifier, read_entries, read_entry
+from subtools.kaldi.datadir import FRONTEND, DataDir
+from subtools.kaldi.tables import read_table
+
+
+def plot_utterance(source: str, key: str, picture: Path, vad: str | None = None) -> None:
+    """Draw one matrix of a data directory or an rspecifier. `vad` is an rspecifier of VAD decisions."""
+    frontend = None
+    if Path(source).is_dir():
+        data = DataDir(Path(source))
+        data.require("feats.scp", f"run `subtools make-features {source}`")
+        source = f"scp:{data.path}/feats.scp"
+        if not vad and data.has("vad.scp"):
+            vad = f"scp:{data.path}/vad.scp"
+        frontend = Frontend.load(data.path) if data.has(FRONTEND) else None
+    features = _find(source, key)
+    if features.ndim != 2 or not features.size:
+        raise SubtoolsError(f"{key} has the shape {features.shape}; only a matrix can be drawn")
+    draw_features(picture, key, features, _find(vad, key).ravel() if vad else None, frontend)
+
+
+def _find(source: str, key: str) -> Array:
+    scp = Specifier.parse(source).scp
+    if scp and Path(scp).is_file():
+        found = [read_entry(location) for name, location in read_table(Path(scp)).items() if name == key]
+    else:
+        found = list(islice((array for name, array in read_entries(source) if name == key), 1))
+    if not found:
+        raise SubtoolsError(f"{source} has no {key}; `subtools show-archive` lists its keys")
+    return found[0]
 
 
 def draw_features(path: Path, key: str, features: Array, voiced: Array | None, frontend: Frontend | None) -> None:

@@ -28,14 +28,15 @@ def import_corpus(argv: list[str]) -> None:
 
     Layouts, and the parts that --part takes:
       folder       <speaker>/**/<audio>
-      manifest     CSV, TSV or JSON lines: path, speaker, and optionally channel, start, end, recording, gender, text
+      manifest     CSV, TSV or JSON lines, with path and speaker, and optionally
+                   channel, start, end, recording, gender and text
       kaldi        a data directory, copied with absolute paths
       librispeech  train-clean-100, dev-clean, ... (several with commas)
-      voxceleb     dev, test; for VoxCeleb1 and 2, with the trial lists that lie beside the audio
+      voxceleb     dev, test; for VoxCeleb1 and 2, with their trial lists
       cnceleb      dev, eval; for CN-Celeb1 and 2
       musan        noise, music, speech
-      rirs         simulated, smallroom, mediumroom, largeroom, real, noise; for RIRS_NOISES
-      auto         folder, manifest, kaldi, librispeech, voxceleb or cnceleb, by the look of it
+      rirs         simulated, smallroom, mediumroom, largeroom, real, noise
+      auto         any of the first six, by the look of it
 
     Example:
       subtools import-corpus folder ~/recordings data/all
@@ -45,10 +46,12 @@ def import_corpus(argv: list[str]) -> None:
     parser.input("corpus", "its folder, or the manifest")
     parser.output("data", "the data directory to write")
     parser.option("--part", "the part to import")
+    parser.section("options for a manifest")
     parser.option("--encoding", "of a manifest that is not Unicode", default=LEGACY)
     parser.option(
         "--columns", "a manifest's own headings, as speaker=actor,path=clip", _headings, metavar="OURS=OWN,..."
     )
+    parser.section()
     parser.option("--max-bad", "fail if more than this share of the files is missing or misplaced", share, MAX_BAD)
     args = parser.parse(argv)
     options = {name: getattr(args, name) for name in ("part", "encoding", "max_bad", "columns")}
@@ -86,21 +89,14 @@ def generate_corpus(argv: list[str]) -> None:
     Example:
       subtools generate-corpus --set synthetic.train_speakers=40 data
     """
-    from subtools.corpora.generated import generate
-    from subtools.tasks.speaker.data.preparation import retire_unused
+    from subtools.tasks.speaker.data import preparation
 
     parser = Parser(generate_corpus)
     parser.output("root", "where the data directories and the audio go")
     parser.experiment_options()
     args = parser.parse(argv)
-    experiment = experiment_of(args)
-    size = experiment.synthetic
-    speakers = {"train": size.train_speakers, "dev": size.dev_speakers, "test": size.test_speakers}
-    speakers = {part: count for part, count in speakers.items() if count}
-    generate(args.root, speakers, utts_per_speaker=size.utts_per_speaker, seconds=size.seconds, seed=experiment.seed)
-    retire_unused(args.root, list(speakers))
-    for part in speakers:
-        print(describe(DataDir(args.root / part)) + ", synthetic speech")
+    for data in preparation.generate_data(args.root, experiment_of(args)):
+        print(describe(data) + ", synthetic speech")
 
 
 def download_corpus(argv: list[str]) -> None:
@@ -135,6 +131,7 @@ def make_trials(argv: list[str]) -> None:
     parser.output("trials", "the list to write, or -", str)
     parser.option("--max-trials", "the most trials to draw", positive, pairing.MAX_TRIALS)
     parser.option("--same-gender", "pair only speakers of one gender, by spk2gender", boolean, False)
+    parser.section()
     parser.option("--same-session", "also pair utterances of one session", boolean)
     parser.option("--seed", "seed of the draw", natural, 1024)
     parser.input("--classes", "instead, hold each utterance against each class of this spk2utt", metavar="FILE")

@@ -54,7 +54,7 @@ def make_features(argv: list[str]) -> None:
     normalized = "also make this data directory, as normalize-features would with the experiment or with its defaults"
     parser.output("--normalized", normalized, metavar="OUT")
     parser.job_options()
-    parser.kaldi_options(*EXTRACTORS.values())
+    parser.kaldi_options(*EXTRACTORS.values(), common=["sample_frequency", "num_mel_bins", "num_ceps"])
     args = parser.parse(argv)
     experiment = experiment_if_given(args, features__type=args.type)
     flags = given_options(args, *EXTRACTORS.values())

@@ -1,13 +1,13 @@
 """The tools of stages 1 and 2, and augmentation."""
 
-from subtools.cli.parsing import Arguments, Parser, experiment_of, jobs_of, natural, positive
-from subtools.egs import copies, lengths, writer
+from subtools.cli.parsing import RARE, Arguments, Parser, experiment_of, jobs_of, natural, positive
+from subtools.egs import copies
 from subtools.egs.settings import AugmentSettings
-from subtools.errors import SubtoolsError, counted
-from subtools.features.frontend import Frontend
+from subtools.errors import counted
 from subtools.files import absolute
 from subtools.kaldi.datadir import DataDir
 from subtools.settings import validated
+from subtools.tasks.speaker.data import egs
 from subtools.tasks.speaker.experiment import Experiment
 
 
@@ -20,20 +20,12 @@ def _egs_options(parser: Parser) -> None:
     )
     parser.option("--chunk-size", "frames in a chunk (default: 200)", positive)
     unrecorded = "what features with no frontend.json have been through: nothing, or sliding CMN and VAD"
-    parser.option("--unrecorded", unrecorded, default="raw", choices=["raw", "normalized"])
+    parser.option("--unrecorded", unrecorded, default="raw", section=RARE, choices=["raw", "normalized"])
 
 
-def _experiment(args: Arguments, *names: str) -> tuple[DataDir, Experiment, Frontend]:
-    experiment = experiment_of(args, **{f"egs__{name}": getattr(args, name) for name in ("type", "chunk_size", *names)})
-    data = DataDir(args.data)
-    if experiment.egs.from_audio:
-        return data, experiment, experiment.frontend()
-    if experiment.augment.changes_audio:
-        raise SubtoolsError(
-            "augment.speeds, noise, babble, rirs and telephone_prob change audio, so they need egs.type=wav"
-        )
-    data.require("feats.scp", f"run `subtools make-features {data.path}`")
-    return data, experiment, Frontend.of_features(data.path, args.unrecorded)
+def _experiment(args: Arguments, names: str) -> Experiment:
+    """The experiment, with the options of these names in its section `egs`."""
+    return experiment_of(args, **{f"egs__{name}": getattr(args, name) for name in f"type chunk_size {names}".split()})
 
 
 def filter_data(argv: list[str]) -> None:
@@ -51,10 +43,7 @@ def filter_data(argv: list[str]) -> None:
     parser.option("--limit-utts", "the fewest utterances that a speaker may have; 0 keeps all (default: 8)", int)
     parser.pipes_option()
     args = parser.parse(argv)
-    data, experiment, frontend = _experiment(args, "limit_utts")
-    settings = experiment.egs
-    known = lengths.read_lengths(data, frontend, settings.chunk_size, wav=settings.from_audio)
-    print(lengths.filter_data(data, args.out, known, settings.chunk_size, settings.limit_utts))
+    print(egs.filter_data(DataDir(args.data), args.out, _experiment(args, "limit_utts"), args.unrecorded))
 
 
 def make_egs(argv: list[str]) -> None:
@@ -73,10 +62,11 @@ def make_egs(argv: list[str]) -> None:
     parser.output("egs", "the directory to write")
     _egs_options(parser)
     parser.option("--sample-type", "all chunks, or as many for each speaker", choices=["sequential", "speaker_balance"])
+    parser.option("--valid-utts", "utterances that validate (default: 5000)", natural)
+    parser.section()
     parser.option("--overlap", "share of a chunk that overlaps the one before (default: 0.1)", float)
     parser.option("--chunk-num", "chunks a speaker; -1 is the mean times --scale, 0 the most (default: -1)", int)
     parser.option("--scale", "see --chunk-num (default: 1.5)", float)
-    parser.option("--valid-utts", "utterances that validate (default: 5000)", natural)
     splits = "random, evenly over speakers, or --valid-utts from each (default: total-spk)"
     parser.option("--valid-split-type", splits, choices=["default", "total-spk", "per-spk"])
     parser.option("--valid-chunk-num-every-utt", "chunks of each validation utterance (default: 2)", positive)
@@ -85,22 +75,9 @@ def make_egs(argv: list[str]) -> None:
     parser.option("--shard-size", "samples in a shard (default: 1000)", positive)
     parser.job_options()
     args = parser.parse(argv)
-    names = (
-        "decode",
-        "shard_size",
-        "sample_type",
-        "overlap",
-        "chunk_num",
-        "scale",
-        "valid_utts",
-        "valid_split_type",
-        "valid_chunk_num_every_utt",
-    )
-    data, experiment, frontend = _experiment(args, *names)
-    jobs = jobs_of(args, experiment)
-    if experiment.egs.from_audio and experiment.features.vad:
-        data = writer.speech_of(data, args.egs, experiment.features.frontend(with_vad=True), jobs)
-    print(writer.make_egs(data, args.egs, frontend, experiment.egs, experiment.seed, jobs))
+    sampling = "sample_type overlap chunk_num scale decode shard_size"
+    experiment = _experiment(args, f"{sampling} valid_utts valid_split_type valid_chunk_num_every_utt")
+    print(egs.make_egs(DataDir(args.data), args.egs, experiment, jobs_of(args, experiment), args.unrecorded))
 
 
 def augment_data(argv: list[str]) -> None:
@@ -118,8 +95,9 @@ def augment_data(argv: list[str]) -> None:
     parser.option("--speed", "speed factor", float, 1.0)
     parser.input("--rirs", "a folder or data directory of room impulse responses")
     parser.input("--noise", "the same, of noises or music")
-    parser.option("--noise-snr", "range of the SNR in dB (default: 0 15)", float, nargs=2)
     parser.input("--babble", "the same, of speech; 3 to 7 voices are added")
+    parser.section()
+    parser.option("--noise-snr", "range of the SNR in dB (default: 0 15)", float, nargs=2)
     parser.option("--babble-snr", "range of the SNR in dB (default: 13 20)", float, nargs=2)
     parser.option("--sample-frequency", "sample rate of the copy", positive, 16000)
     parser.option("--prefix", "for the utterance ids (default: after the changes, such as reverb-noise-)")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from subtools.corpora import cnceleb, librispeech, voxceleb
+from subtools.corpora import cnceleb, generated, librispeech, voxceleb
 from subtools.corpora.divisions import Source, own_parts
 from subtools.corpora.guards import keep_data_apart
 from subtools.corpora.layouts import detect_layout, import_corpus, require_corpus
@@ -55,6 +55,18 @@ def prepare_data(corpus: Path, root: Path, experiment: Experiment, ignore: Seque
             _provide_trials(data, sources.get(name), experiment)
     retire_unused(root, list(parts))
     return parts
+
+
+def generate_data(root: Path, experiment: Experiment) -> list[DataDir]:
+    """Synthesise the parts of the demo corpus, in the sizes of the experiment's section `synthetic`."""
+    size = experiment.synthetic
+    speakers = {"train": size.train_speakers, "dev": size.dev_speakers, "test": size.test_speakers}
+    speakers = {part: count for part, count in speakers.items() if count}
+    generated.generate(
+        root, speakers, utts_per_speaker=size.utts_per_speaker, seconds=size.seconds, seed=experiment.seed
+    )
+    retire_unused(root, list(speakers))
+    return [DataDir(root / part) for part in speakers]
 
 
 def prepare_test(
