@@ -3,13 +3,8 @@
 import logging
 from itertools import islice
 
-import numpy as np
-
 from subtools.cli.parsing import Parser, positive, share, specifier
 from subtools.errors import counted
-from subtools.kaldi import copying
-from subtools.kaldi.archives import read_entries
-from subtools.kaldi.skips import MAX_BAD
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +21,9 @@ def copy_archive(argv: list[str]) -> None:
       subtools copy-archive --format CM scp:data/train/feats.scp ark,scp:small.ark,small.scp
       copy-feats scp:feats.scp ark:- | subtools copy-archive --range :,0:12 ark:- ark,t:-
     """
+    from subtools.kaldi import copying
+    from subtools.kaldi.skips import MAX_BAD
+
     parser = Parser(copy_archive)
     parser.input("source", _SOURCE, specifier)
     parser.output("target", "ark:FILE, ark,t:FILE (text), ark,scp:ARK,SCP, ark:- or 'ark:| command'", specifier)
@@ -52,6 +50,11 @@ def show_archive(argv: list[str]) -> None:
     parser.option("--head", "show only the first entries", positive)
     parser.pipes_option()
     args = parser.parse(argv)
+
+    import numpy as np
+
+    from subtools.kaldi.archives import read_entries
+
     for key, array in islice(read_entries(args.source), args.head):
         line = f"{key} {'x'.join(map(str, array.shape))} {array.dtype}"
         if array.size:
@@ -66,7 +69,6 @@ def plot_features(argv: list[str]) -> None:
     Example:
       subtools plot-features data/train 103-1240-0000 features.png
     """
-    from subtools.reports.feature_plot import plot_utterance
 
     parser = Parser(plot_features)
     parser.input("source", "a data directory, or " + _SOURCE, specifier)
@@ -77,5 +79,8 @@ def plot_features(argv: list[str]) -> None:
     args = parser.parse(argv)
     if args.picture.suffix not in (".png", ".svg", ".pdf"):
         parser.error("the picture's name must end in .png, .svg or .pdf")
+
+    from subtools.reports.feature_plot import plot_utterance
+
     plot_utterance(args.source, args.key, args.picture, args.vad)
     print(args.picture)

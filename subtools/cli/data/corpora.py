@@ -1,17 +1,17 @@
 """Tools that get data."""
 
 from argparse import ArgumentTypeError
+from typing import TYPE_CHECKING
 
 from subtools.cli.parsing import Parser, boolean, experiment_of, natural, positive, share
-from subtools.corpora import layouts, librispeech, pairing
 from subtools.errors import counted
 from subtools.files.text import LEGACY
-from subtools.kaldi.datadir import DataDir
-from subtools.kaldi.skips import MAX_BAD
-from subtools.kaldi.trials import write_trials
+
+if TYPE_CHECKING:
+    from subtools.kaldi.datadir import DataDir
 
 
-def describe(data: DataDir) -> str:
+def describe(data: "DataDir") -> str:
     speakers = counted(len(set(data.utt2spk.values())), "speaker")
     return f"{data.path}: {counted(len(data.utt2spk), 'utterance')} of {speakers}"
 
@@ -41,6 +41,9 @@ def import_corpus(argv: list[str]) -> None:
     Example:
       subtools import-corpus folder ~/recordings data/all
     """
+    from subtools.corpora import layouts
+    from subtools.kaldi.skips import MAX_BAD
+
     parser = Parser(import_corpus)
     parser.positional("layout", "see above", str, choices=layouts.LAYOUTS)
     parser.input("corpus", "its folder, or the manifest")
@@ -68,7 +71,6 @@ def prepare_data(argv: list[str]) -> None:
     Example:
       subtools prepare-data --set corpus.test_speakers=20 ~/recordings data
     """
-    from subtools.tasks.speaker.data import preparation
 
     parser = Parser(prepare_data)
     parser.input("corpus", "a folder, a manifest or a data directory")
@@ -76,6 +78,9 @@ def prepare_data(argv: list[str]) -> None:
     parser.experiment_options()
     parser.input("--ignore", "a folder in the corpus that is no part of it; repeatable", default=[], action="append")
     args = parser.parse(argv)
+
+    from subtools.tasks.speaker.data import preparation
+
     for data in preparation.prepare_data(args.corpus, args.root, experiment_of(args), args.ignore).values():
         print(describe(data))
 
@@ -89,12 +94,14 @@ def generate_corpus(argv: list[str]) -> None:
     Example:
       subtools generate-corpus --set synthetic.train_speakers=40 data
     """
-    from subtools.tasks.speaker.data import preparation
 
     parser = Parser(generate_corpus)
     parser.output("root", "where the data directories and the audio go")
     parser.experiment_options()
     args = parser.parse(argv)
+
+    from subtools.tasks.speaker.data import preparation
+
     for data in preparation.generate_data(args.root, experiment_of(args)):
         print(describe(data) + ", synthetic speech")
 
@@ -108,6 +115,8 @@ def download_corpus(argv: list[str]) -> None:
     Example:
       subtools download-corpus mini-librispeech downloads
     """
+    from subtools.corpora import librispeech
+
     parser = Parser(download_corpus)
     parser.positional("name", "mini-librispeech (460 MB, CC BY 4.0)", str, choices=["mini-librispeech"])
     parser.output("directory", "where it goes")
@@ -126,6 +135,8 @@ def make_trials(argv: list[str]) -> None:
     Example:
       subtools make-trials --max-trials 20000 --same-gender true data/test data/test/trials
     """
+    from subtools.corpora import pairing
+
     parser = Parser(make_trials)
     parser.input("data", "a data directory")
     parser.output("trials", "the list to write, or -", str)
@@ -138,6 +149,10 @@ def make_trials(argv: list[str]) -> None:
     args = parser.parse(argv)
     if args.max_trials < 2:
         parser.error("--max-trials must be 2 or more")
+
+    from subtools.kaldi.datadir import DataDir
+    from subtools.kaldi.trials import write_trials
+
     options = {name: getattr(args, name) for name in ("max_trials", "same_gender", "same_session", "seed")}
     data = DataDir(args.data)
     trials = pairing.class_trials(data, args.classes) if args.classes else pairing.make_trials(data, **options)

@@ -4,21 +4,18 @@ import json
 import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from subtools.cli.data.corpora import describe
 from subtools.cli.parsing import Parser, boolean, natural, positive
-from subtools.corpora.summary import summarize
 from subtools.errors import SubtoolsError, counted
-from subtools.features.checking import check_contents
-from subtools.jobs.utterance_jobs import split_keys
-from subtools.kaldi import dataops
-from subtools.kaldi.datadir import DataDir, check_output
-from subtools.kaldi.skips import skip_list
-from subtools.kaldi.tables import read_rows
-from subtools.kaldi.validation import Inspection, repair
+
+if TYPE_CHECKING:
+    from subtools.kaldi.datadir import DataDir
+    from subtools.kaldi.validation import Inspection
 
 
-def _inspect(parser: Parser, argv: list[str]) -> tuple[Inspection, int]:
+def _inspect(parser: Parser, argv: list[str]) -> "tuple[Inspection, int]":
     parser.input("data", "a data directory")
     parser.option("--decode-audio", "also decode every recording", boolean, False)
     parser.option(
@@ -27,6 +24,11 @@ def _inspect(parser: Parser, argv: list[str]) -> tuple[Inspection, int]:
     parser.option("--show", "how many cases of each fault to print", positive, 5)
     parser.pipes_option()
     args = parser.parse(argv)
+
+    from subtools.features.checking import check_contents
+    from subtools.kaldi.datadir import DataDir
+    from subtools.kaldi.validation import Inspection
+
     inspection = Inspection(DataDir(args.data))
     check_contents(inspection, audio=args.decode_audio, archives=args.read_archives)
     return inspection, args.show
@@ -67,6 +69,9 @@ def fix_data(argv: list[str]) -> None:
     Example:
       subtools fix-data data/train
     """
+    from subtools.kaldi.skips import skip_list
+    from subtools.kaldi.validation import repair
+
     inspection, most = _inspect(Parser(fix_data), argv)
     _print_findings("fault", inspection.findings.faults, most)
     kept, _ = repair(inspection)
@@ -86,6 +91,10 @@ def summarize_data(argv: list[str]) -> None:
     parser.json_option()
     parser.pipes_option()
     args = parser.parse(argv)
+
+    from subtools.corpora.summary import summarize
+    from subtools.kaldi.datadir import DataDir
+
     summary = summarize(DataDir(args.data))
     if args.json:
         print(json.dumps(summary, indent=2))
@@ -123,6 +132,11 @@ def subset_data(argv: list[str]) -> None:
     parser.option("--num-utts", "keep this many random utterances", positive)
     parser.option("--seed", "seed of the random choices", natural, 1024)
     args = parser.parse(argv)
+
+    from subtools.kaldi import dataops
+    from subtools.kaldi.datadir import DataDir
+    from subtools.kaldi.tables import read_rows
+
     data = DataDir(args.data)
     utterances, speakers = (path and {key for _, key, _ in read_rows(path)} for path in (args.utt_list, args.spk_list))
     options = {name: getattr(args, name) for name in ("exclude", "num_speakers", "per_speaker", "num_utts", "seed")}
@@ -142,6 +156,10 @@ def combine_data(argv: list[str]) -> None:
     parser.output("out", "the data directory to write")
     parser.input("data", "the directories to join", nargs="+")
     args = parser.parse(argv)
+
+    from subtools.kaldi import dataops
+    from subtools.kaldi.datadir import DataDir
+
     dataops.combine([DataDir(path) for path in args.data], args.out)
     print(describe(DataDir(args.out)))
 
@@ -158,6 +176,10 @@ def split_data(argv: list[str]) -> None:
     parser.input("data", "a data directory")
     parser.positional("n", "the number of parts", positive)
     args = parser.parse(argv)
+
+    from subtools.jobs.utterance_jobs import split_keys
+    from subtools.kaldi.datadir import DataDir
+
     data = DataDir(args.data)
     if args.n > len(data.utterances):
         raise SubtoolsError(f"{data.path} has only {counted(len(data.utterances), 'utterance')}; ask for fewer parts")
@@ -165,7 +187,10 @@ def split_data(argv: list[str]) -> None:
     _write_parts(data, {data.path / f"split{args.n}" / str(number): keys for number, keys in enumerate(parts, 1)})
 
 
-def _write_parts(data: DataDir, parts: Mapping[Path, Collection[str]]) -> None:
+def _write_parts(data: "DataDir", parts: Mapping[Path, Collection[str]]) -> None:
+    from subtools.kaldi import dataops
+    from subtools.kaldi.datadir import DataDir
+
     dataops.subsets(data, parts)
     for out in parts:
         print(describe(DataDir(out)))
@@ -184,6 +209,10 @@ def split_speakers(argv: list[str]) -> None:
     parser.option("--test-speakers", "how many to hold out (default: a fifth, from 2 to 40)", positive)
     parser.option("--seed", "seed of the choice", natural, 1024)
     args = parser.parse(argv)
+
+    from subtools.kaldi import dataops
+    from subtools.kaldi.datadir import DataDir, check_output
+
     data = DataDir(args.data)
     check_output(args.test, args.data, args.train)
     parts = dataops.hold_out_speakers(data, args.test_speakers or dataops.usual_test_size(data), args.seed)
@@ -204,6 +233,10 @@ def prefix_data(argv: list[str]) -> None:
     parser.output("out", "the data directory to write")
     parser.option("--speakers", "false keeps the speaker ids", boolean, True)
     args = parser.parse(argv)
+
+    from subtools.kaldi import dataops
+    from subtools.kaldi.datadir import DataDir
+
     dataops.add_prefix(DataDir(args.data), args.out, args.prefix, speakers=args.speakers)
     print(describe(DataDir(args.out)))
 
@@ -222,5 +255,9 @@ def relocate_data(argv: list[str]) -> None:
     parser.input("data", "a data directory, which is changed in place, with a backup")
     parser.output("--out", "write a new directory instead")
     args = parser.parse(argv)
+
+    from subtools.kaldi import dataops
+    from subtools.kaldi.datadir import DataDir
+
     changed = dataops.relocate(DataDir(args.data), args.out or args.data, args.old, args.new)
     print(f"{args.out or args.data}: changed {counted(changed, 'path')}")

@@ -7,15 +7,6 @@ from typing import Any, TypeVar
 
 from subtools.cli.parsing import Arguments, Parser, boolean, experiment_if_given, first_given, given_options, jobs_of
 from subtools.errors import SubtoolsError, counted
-from subtools.features.cmn import CmnOptions
-from subtools.features.detectors import DETECTORS
-from subtools.features.detectors.energy import VadOptions
-from subtools.features.extractors import EXTRACTORS
-from subtools.features.extractors.kaldi import has_mfcc_options
-from subtools.features.extractors.waveform import WaveformOptions
-from subtools.features.frontend import USUAL_DETECTOR, Frontend, kind_of
-from subtools.features.tools import declaration, durations, features, normalization, one_pass, segmentation, vad
-from subtools.kaldi.datadir import DataDir
 from subtools.kaldi.options import find_conf, load_options
 from subtools.tasks import load_any_experiment
 
@@ -42,6 +33,8 @@ def make_features(argv: list[str]) -> None:
       subtools make-features --config fbank80.conf --with-vad true --nj 4 data/train
       subtools make-features --config fbank80.conf --vad-config vad.conf --normalized data/train_nosil data/train
     """
+    from subtools.features.extractors import EXTRACTORS
+
     parser = Parser(make_features)
     parser.input("data", "a data directory with wav.scp")
     parser.option("--type", "the kind (default: fbank, or mfcc if --config has --num-ceps)", choices=list(EXTRACTORS))
@@ -56,6 +49,13 @@ def make_features(argv: list[str]) -> None:
     parser.job_options()
     parser.kaldi_options(*EXTRACTORS.values(), common=["sample_frequency", "num_mel_bins", "num_ceps"])
     args = parser.parse(argv)
+
+    from subtools.features.cmn import CmnOptions
+    from subtools.features.detectors import DETECTORS
+    from subtools.features.frontend import USUAL_DETECTOR, Frontend, kind_of
+    from subtools.features.tools import features, one_pass
+    from subtools.kaldi.datadir import DataDir
+
     experiment = experiment_if_given(args, features__type=args.type)
     flags = given_options(args, *EXTRACTORS.values())
     if experiment:
@@ -85,6 +85,8 @@ def make_features(argv: list[str]) -> None:
 
 
 def _kind_of_options(conf: Path | None, flags: dict[str, object]) -> str:
+    from subtools.features.extractors.kaldi import has_mfcc_options
+
     if has_mfcc_options(conf, ()):
         return "mfcc"
     for name in flags:
@@ -105,6 +107,8 @@ def declare_features(argv: list[str]) -> None:
       subtools declare-features --config mfcc80.conf data/train
       subtools declare-features --config mfcc80.conf --normalized true --vad-config vad.conf data/train_nosil
     """
+    from subtools.features.cmn import CmnOptions
+
     parser = Parser(declare_features)
     parser.input("data", "a data directory with feats.scp")
     parser.input("--config", "the option file that made the features", str, metavar="FILE", required=True)
@@ -115,27 +119,18 @@ def declare_features(argv: list[str]) -> None:
     )
     parser.kaldi_options(CmnOptions)
     args = parser.parse(argv)
-    named = named_frontend(find_conf(args.config), args.type, args.vad_config)
+
+    from subtools.features.frontend import Frontend
+    from subtools.features.tools import declaration
+    from subtools.kaldi.datadir import DataDir
+
+    named = declaration.named_frontend(find_conf(args.config), args.type, args.vad_config)
     frontend = Frontend(named.features, vad=named.vad)
     if args.normalized:
         frontend = replace(named, cmn=load_options(CmnOptions, overrides=given_options(args, CmnOptions)))
     error = declaration.declare(DataDir(args.data), frontend)
     checked = "not checked against audio" if error is None else f"the audio agrees to {error:.1%} of their deviation"
     print(f"{args.data}: {frontend.describe()}; {checked}")
-
-
-def named_frontend(config: Path, kind: str | None, vad_config: str | None) -> Frontend:
-    """That of Kaldi's speaker recipes, from their option files."""
-    if kind is None:
-        named = [name for name in ("fbank", "mfcc") if name in config.name.lower()]
-        if has_mfcc_options(config, ()):
-            kind = "mfcc"
-        elif len(named) == 1:
-            kind = named[0]
-        else:
-            raise SubtoolsError(f"{config} could be for fbank or for MFCC features; say which with --type")
-    vad = load_options(VadOptions, find_conf(vad_config)) if vad_config else None
-    return Frontend(EXTRACTORS[kind].load(config), CmnOptions(), vad, voiced_only=bool(vad))
 
 
 def make_spectrograms(argv: list[str]) -> None:
@@ -153,6 +148,8 @@ def make_spectrograms(argv: list[str]) -> None:
     args = parser.parse(argv)
 
     from subtools.features import spectrogram
+    from subtools.features.tools import features
+    from subtools.kaldi.datadir import DataDir
 
     experiment = load_any_experiment(args.config, args.set, None if args.config else "asr")
     if not isinstance(settings := getattr(experiment, "features", None), spectrogram.SpectrogramSettings):
@@ -170,6 +167,9 @@ def compute_vad(argv: list[str]) -> None:
     Example:
       subtools compute-vad --config vad.conf data/train
     """
+    from subtools.features.detectors import DETECTORS
+    from subtools.features.frontend import USUAL_DETECTOR
+
     parser = Parser(compute_vad)
     parser.input("data", "a data directory with feats.scp")
     parser.option("--type", f"the speech detector (default: {USUAL_DETECTOR})", choices=list(DETECTORS))
@@ -177,6 +177,10 @@ def compute_vad(argv: list[str]) -> None:
     parser.job_options()
     parser.kaldi_options(*DETECTORS.values())
     args = parser.parse(argv)
+
+    from subtools.features.tools import vad
+    from subtools.kaldi.datadir import DataDir
+
     experiment = experiment_if_given(args, features__vad_type=args.type)
     kind = DETECTORS[experiment.features.vad_type if experiment else args.type or USUAL_DETECTOR]
     options = _options(kind, args, experiment.features.vad_options if experiment else None, *DETECTORS.values())
@@ -190,6 +194,8 @@ def normalize_features(argv: list[str]) -> None:
     Example:
       subtools normalize-features data/train data/train_nosil
     """
+    from subtools.features.cmn import CmnOptions
+
     parser = Parser(normalize_features)
     parser.input("data", "a data directory with feats.scp and vad.scp")
     parser.output("out", "the data directory to write")
@@ -200,6 +206,10 @@ def normalize_features(argv: list[str]) -> None:
     parser.job_options()
     parser.kaldi_options(CmnOptions)
     args = parser.parse(argv)
+
+    from subtools.features.tools import normalization
+    from subtools.kaldi.datadir import DataDir
+
     experiment = experiment_if_given(args)
     settings = experiment.features if experiment else None
     cmn = _options(CmnOptions, args, settings.cmn_options if settings else None, CmnOptions)
@@ -222,6 +232,9 @@ def segment_speech(argv: list[str]) -> None:
     Example:
       subtools segment-speech --min-pause 0.5 data/calls data/calls_speech
     """
+    from subtools.features.detectors import DETECTORS
+    from subtools.features.tools import segmentation
+
     parser = Parser(segment_speech)
     parser.input("data", "a data directory with wav.scp")
     parser.output("out", "the data directory to write")
@@ -230,6 +243,11 @@ def segment_speech(argv: list[str]) -> None:
     parser.job_options()
     parser.kaldi_options(*DETECTORS.values())
     args = parser.parse(argv)
+
+    from subtools.features.extractors.waveform import WaveformOptions
+    from subtools.features.frontend import Frontend
+    from subtools.kaldi.datadir import DataDir
+
     detector = load_options(DETECTORS[args.type], overrides=given_options(args, *DETECTORS.values()))
     frontend = Frontend(WaveformOptions(), vad=detector)
     done = segmentation.segment_speech(DataDir(args.data), args.out, frontend, jobs_of(args), args.min_pause)
@@ -249,6 +267,10 @@ def compute_durations(argv: list[str]) -> None:
     parser.experiment_options("an experiment's YAML file, for its max_bad")
     parser.job_options()
     args = parser.parse(argv)
+
+    from subtools.features.tools import durations
+    from subtools.kaldi.datadir import DataDir
+
     experiment = load_any_experiment(args.config, args.set) if args.config or args.set else None
     done = durations.compute_durations(DataDir(args.data), jobs_of(args, experiment))
     print(f"{args.data / 'utt2dur'}: {counted(done, 'utterance')}")

@@ -4,9 +4,6 @@ from pathlib import Path
 
 from subtools.cli.further.printing import print_counts, print_egs, print_results
 from subtools.cli.parsing import Parser, jobs_of, model_use, share, task_experiment
-from subtools.kaldi.datadir import DataDir
-from subtools.models.origin import read_origin
-from subtools.tasks.active_speaker.experiment import Experiment
 
 
 def prepare_faces(argv: list[str]) -> None:
@@ -25,6 +22,7 @@ def prepare_faces(argv: list[str]) -> None:
     parser.job_options()
     args = parser.parse(argv)
 
+    from subtools.tasks.active_speaker.experiment import Experiment
     from subtools.tasks.active_speaker.preparation import prepare
 
     experiment = task_experiment(args, Experiment)
@@ -46,7 +44,9 @@ def pack_faces(argv: list[str]) -> None:
     parser.job_options()
     args = parser.parse(argv)
 
+    from subtools.kaldi.datadir import DataDir
     from subtools.tasks.active_speaker import egs
+    from subtools.tasks.active_speaker.experiment import Experiment
 
     experiment = task_experiment(args, Experiment)
     done = egs.pack_faces(DataDir(args.data), experiment.faces.size, jobs_of(args, experiment))
@@ -67,7 +67,9 @@ def filter_faces(argv: list[str]) -> None:
     parser.experiment_options()
     args = parser.parse(argv)
 
+    from subtools.kaldi.datadir import DataDir
     from subtools.tasks.active_speaker.egs import filter_tracks
+    from subtools.tasks.active_speaker.experiment import Experiment
 
     kept = filter_tracks(DataDir(args.data), args.out, task_experiment(args, Experiment).egs.min_frames)
     print_counts({args.out: kept}, "track")
@@ -85,7 +87,9 @@ def make_face_egs(argv: list[str]) -> None:
     parser.egs_arguments("a data directory with packed faces")
     args = parser.parse(argv)
 
+    from subtools.kaldi.datadir import DataDir
     from subtools.tasks.active_speaker.egs import make_egs
+    from subtools.tasks.active_speaker.experiment import Experiment
 
     valid = DataDir(args.valid) if args.valid else None
     print_egs(args.egs, make_egs(DataDir(args.data), valid, args.egs, task_experiment(args, Experiment)))
@@ -103,8 +107,10 @@ def detect_speakers(argv: list[str]) -> None:
     parser.model_arguments("a data directory with packed faces", batch_size=4)
     args = parser.parse(argv)
 
+    from subtools.kaldi.datadir import DataDir
     from subtools.tasks.active_speaker.annotations import PREDICTIONS
     from subtools.tasks.active_speaker.detection import detect
+    from subtools.tasks.active_speaker.experiment import Experiment
 
     use = model_use(args)
     done = detect(use, DataDir(args.data), args.out, jobs_of(args, use.experiment(Experiment)))
@@ -127,8 +133,10 @@ def score_faces(argv: list[str]) -> None:
     parser.results_options()
     args = parser.parse(argv)
 
+    from subtools.models.origin import read_origin
     from subtools.tasks.active_speaker import scoring
     from subtools.tasks.active_speaker.annotations import COMPOSED
+    from subtools.tasks.active_speaker.experiment import Experiment
 
     settings = task_experiment(args, Experiment).score
     note = "In percent. Chance is the share of positive rows."

@@ -9,10 +9,8 @@ from subtools.cli.further.printing import print_counts, print_egs, print_results
 from subtools.cli.parsing import Arguments, Parser, jobs_of, model_use, task_experiment
 from subtools.errors import DataError, SubtoolsError, counted
 from subtools.files.text import printable, read_text
-from subtools.kaldi.datadir import DataDir
 from subtools.system.installation import require
 from subtools.tasks import require_extra
-from subtools.tasks.asr.experiment import Experiment
 
 if TYPE_CHECKING:
     from subtools.tasks.asr.transcription import Transcriber, Transcript
@@ -36,6 +34,7 @@ def prepare_asr(argv: list[str]) -> None:
     args = parser.parse(argv)
 
     from subtools.tasks.asr import corpora
+    from subtools.tasks.asr.experiment import Experiment
 
     experiment = task_experiment(args, Experiment)
     parts = corpora.prepare(args.corpus, args.root, experiment)
@@ -57,7 +56,9 @@ def filter_asr(argv: list[str]) -> None:
     parser.experiment_options()
     args = parser.parse(argv)
 
+    from subtools.kaldi.datadir import DataDir
     from subtools.tasks.asr.egs import filter_utterances
+    from subtools.tasks.asr.experiment import Experiment
 
     kept = filter_utterances(DataDir(args.data), args.out, task_experiment(args, Experiment))
     print_counts({args.out: kept}, "utterance")
@@ -75,7 +76,9 @@ def make_asr_egs(argv: list[str]) -> None:
     parser.egs_arguments("a data directory with spectrograms and text")
     args = parser.parse(argv)
 
+    from subtools.kaldi.datadir import DataDir
     from subtools.tasks.asr.egs import make_egs
+    from subtools.tasks.asr.experiment import Experiment
 
     valid = DataDir(args.valid) if args.valid else None
     print_egs(args.egs, make_egs(DataDir(args.data), valid, args.egs, task_experiment(args, Experiment)))
@@ -93,7 +96,9 @@ def decode_asr(argv: list[str]) -> None:
     parser.model_arguments("a data directory with audio or spectrograms")
     args = parser.parse(argv)
 
+    from subtools.kaldi.datadir import DataDir
     from subtools.tasks.asr.decoding import decode
+    from subtools.tasks.asr.experiment import Experiment
 
     require_extra("asr")
     use = model_use(args)
@@ -157,11 +162,12 @@ def align(argv: list[str]) -> None:
     args = parser.parse(argv)
     if args.text is not None and args.transcript:
         parser.error("give either --text or --transcript")
+
+    from subtools.tasks.asr.transcription import text_beside
+
     text = read_text(args.transcript) if args.transcript else args.text
     if text is not None and args.audio.is_dir():
         parser.error("for a folder, put each transcript in a .txt file beside its recording")
-
-    from subtools.tasks.asr.transcription import text_beside
 
     _write_each(args, lambda model, audio: model.align(audio, text_beside(audio) if text is None else text))
 
@@ -178,6 +184,7 @@ def _recording_parser(tool: Callable[..., object]) -> Parser:
 
 def _write_each(args: Arguments, run: Callable[["Transcriber", Path], "Transcript"]) -> None:
     """Run the model on each recording. A bad one is named, and fails the tool once the others are written."""
+
     from subtools.corpora.recordings import named_recordings
     from subtools.inference.workers import ModelUse
     from subtools.tasks.asr.transcription import Transcriber, write_transcript

@@ -10,10 +10,7 @@ from subtools.cli.further.printing import print_counts, print_egs, print_results
 from subtools.cli.parsing import Arguments, Parser, jobs_of, model_use, positive, task_experiment
 from subtools.errors import counted
 from subtools.files.text import printable
-from subtools.kaldi.datadir import DataDir
-from subtools.models.origin import ORIGIN, read_origin
 from subtools.tasks import require_extra
-from subtools.tasks.audio_text.experiment import Experiment
 
 if TYPE_CHECKING:
     from subtools.inference.workers import ModelUse
@@ -38,6 +35,7 @@ def prepare_audio_text(argv: list[str]) -> None:
     parser.input("--corpus", corpus)
     args = parser.parse(argv)
 
+    from subtools.tasks.audio_text.experiment import Experiment
     from subtools.tasks.audio_text.preparation import prepare
 
     counts = prepare(args.corpus, args.root, task_experiment(args, Experiment))
@@ -57,9 +55,11 @@ def filter_audio_text(argv: list[str]) -> None:
     parser.output("out", "the set to make")
     parser.experiment_options()
     args = parser.parse(argv)
-    experiment = task_experiment(args, Experiment)
 
     from subtools.tasks.audio_text.egs import filter_clips
+    from subtools.tasks.audio_text.experiment import Experiment
+
+    experiment = task_experiment(args, Experiment)
 
     print_counts({args.out: filter_clips(args.data, args.out, experiment.max_bad)}, "clip")
 
@@ -78,9 +78,12 @@ def pack_audio_text(argv: list[str]) -> None:
     parser.experiment_options()
     parser.job_options()
     args = parser.parse(argv)
-    experiment = task_experiment(args, Experiment)
 
+    from subtools.kaldi.datadir import DataDir
     from subtools.tasks.audio_text.egs import pack
+    from subtools.tasks.audio_text.experiment import Experiment
+
+    experiment = task_experiment(args, Experiment)
 
     sizes = pack(DataDir(args.data), args.out, experiment, jobs_of(args, experiment))
     print(f"{args.out}: {counted(sum(sizes.values()), 'clip')} in {counted(len(sizes), 'shard')}")
@@ -98,9 +101,11 @@ def make_audio_text_egs(argv: list[str]) -> None:
     parser.egs_arguments("the set to train on")
     parser.job_options()
     args = parser.parse(argv)
-    experiment = task_experiment(args, Experiment)
 
     from subtools.tasks.audio_text.egs import make_egs
+    from subtools.tasks.audio_text.experiment import Experiment
+
+    experiment = task_experiment(args, Experiment)
 
     print_egs(args.egs, make_egs(args.data, args.valid, args.egs, experiment, jobs_of(args, experiment)))
 
@@ -117,9 +122,12 @@ def embed_audio_text(argv: list[str]) -> None:
     parser.model_arguments("a data directory with wav.scp, and perhaps utt2json and classes.json")
     parser.option("--prompt", "a sentence with {} for the class (default: the model's score.prompt)")
     args = parser.parse(argv)
-    require_extra("audio_text")
 
+    from subtools.kaldi.datadir import DataDir
     from subtools.tasks.audio_text.embedding import embed
+    from subtools.tasks.audio_text.experiment import Experiment
+
+    require_extra("audio_text")
 
     use = model_use(args)
     done = embed(use, DataDir(args.data), args.out, jobs_of(args, use.experiment(Experiment)), args.prompt)
@@ -139,10 +147,12 @@ def score_audio_text(argv: list[str]) -> None:
     parser.input("embedded", "a folder that embed-audio-text wrote", nargs="+")
     parser.results_options()
     args = parser.parse(argv)
-    require_extra("audio_text")
 
+    from subtools.models.origin import read_origin
     from subtools.tasks.audio_text.captions import LABELLED
     from subtools.tasks.audio_text.embedding import score_sets
+
+    require_extra("audio_text")
 
     results = {name: figures for path in args.embedded for name, figures in score_sets(path).items()}
     note = "In percent. The accuracy is zero-shot only for classes that training never saw."
@@ -165,10 +175,12 @@ def search_sounds(argv: list[str]) -> None:
     parser.positional("sentence", "what to look for", str)
     parser.option("--top", "how many", positive, 10)
     args = parser.parse(argv)
-    require_extra("audio_text")
 
+    from subtools.models.origin import ORIGIN
     from subtools.tasks.audio_text.embedding import search
     from subtools.tasks.audio_text.folders import search_folder
+
+    require_extra("audio_text")
 
     with _opened(args) as use:
         is_embedded = (args.sounds / ORIGIN).exists() or (args.sounds / "audio.scp").exists()
@@ -192,9 +204,10 @@ def label_sounds(argv: list[str]) -> None:
     parser.input("--classes", "a file with a class on each line, or a classes.json")
     parser.option("--prompt", "a sentence with {} for the class (default: the model's score.prompt)")
     args = parser.parse(argv)
-    require_extra("audio_text")
 
     from subtools.tasks.audio_text.folders import label_folder, read_class_list
+
+    require_extra("audio_text")
 
     names = [*args.names, *(read_class_list(args.classes) if args.classes else ())]
     with _opened(args) as use:
@@ -215,6 +228,7 @@ def _sounds_parser(tool: Callable[..., object], sounds: str) -> Parser:
 
 @contextmanager
 def _opened(args: Arguments) -> Iterator["ModelUse"]:
+
     from subtools.inference.workers import ModelUse
     from subtools.tasks.audio_text.published import model_directory
 
@@ -235,9 +249,10 @@ def import_clap(argv: list[str]) -> None:
     parser.input("source", "hf:owner/name, or a folder with the model, its tokenizer and its extractor", str)
     parser.output("model", "the model directory to make")
     args = parser.parse(argv)
-    require_extra("audio_text")
 
     from subtools.tasks.audio_text import published
+
+    require_extra("audio_text")
 
     published.import_clap(args.source, args.model)
     print(f"{args.model}: imported from {args.source}")

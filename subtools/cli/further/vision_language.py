@@ -4,7 +4,6 @@ from subtools.cli.further.printing import print_counts, print_results
 from subtools.cli.parsing import Parser, boolean, jobs_of, model_use, natural, task_experiment
 from subtools.errors import SubtoolsError
 from subtools.tasks import require_extra
-from subtools.tasks.vision_language.experiment import Experiment
 
 _ROOT = "the folder that prepare-regions fills"
 
@@ -25,9 +24,11 @@ def prepare_regions(argv: list[str]) -> None:
     parser.input("--corpus", "a task file with entries TASK<n>, or the folder of one")
     parser.job_options()
     args = parser.parse(argv)
-    experiment = task_experiment(args, Experiment)
 
+    from subtools.tasks.vision_language.experiment import Experiment
     from subtools.tasks.vision_language.preparation import prepare
+
+    experiment = task_experiment(args, Experiment)
 
     print_counts(prepare(args.corpus, args.root, experiment, jobs_of(args, experiment)), "sentence")
 
@@ -44,9 +45,11 @@ def find_hard_negatives(argv: list[str]) -> None:
     parser.input("root", _ROOT)
     parser.experiment_options()
     args = parser.parse(argv)
-    experiment = task_experiment(args, Experiment)
 
     from subtools.tasks.vision_language import preparation
+    from subtools.tasks.vision_language.experiment import Experiment
+
+    experiment = task_experiment(args, Experiment)
 
     print_counts(preparation.find_hard_negatives(args.root, experiment.corpus.clean_sets), "image")
 
@@ -63,9 +66,11 @@ def filter_regions(argv: list[str]) -> None:
     parser.input("root", _ROOT)
     parser.experiment_options()
     args = parser.parse(argv)
-    experiment = task_experiment(args, Experiment)
 
+    from subtools.tasks.vision_language.experiment import Experiment
     from subtools.tasks.vision_language.preparation import filter_sets
+
+    experiment = task_experiment(args, Experiment)
 
     print_counts(filter_sets(args.root, experiment.corpus.clean_sets, experiment.allow_overlap), "sentence")
 
@@ -83,9 +88,11 @@ def make_region_egs(argv: list[str]) -> None:
     parser.output("egs", "the egs directory to make")
     parser.experiment_options()
     args = parser.parse(argv)
-    experiment = task_experiment(args, Experiment)
 
+    from subtools.tasks.vision_language.experiment import Experiment
     from subtools.tasks.vision_language.preparation import make_egs
+
+    experiment = task_experiment(args, Experiment)
 
     print_counts(make_egs(args.root, args.egs, experiment), "sentence")
 
@@ -109,9 +116,10 @@ def inspect_regions(argv: list[str]) -> None:
     for flag in ("--use-gpu", "--fp16", "--baseline", "--use-chunk"):
         parser.option(flag, unused, boolean)
     args = parser.parse(argv)
-    require_extra("vision_language")
 
     from subtools.tasks.vision_language.inspection import inspect
+
+    require_extra("vision_language")
 
     print(*inspect(args.egs, args.task, args.picture, args.seed), f"The masks are drawn in {args.picture}.", sep="\n")
 
@@ -131,9 +139,11 @@ def predict_regions(argv: list[str]) -> None:
     parser.option("--split", "val, train, trans, captions, or one of RefCOCO's such as testA", default="val")
     parser.option("--clean-sets", "with --split train, leave out the test images", boolean, True)
     args = parser.parse(argv)
-    require_extra("vision_language")
 
+    from subtools.tasks.vision_language.experiment import Experiment
     from subtools.tasks.vision_language.predicting import predict
+
+    require_extra("vision_language")
 
     use = model_use(args)
     jobs = jobs_of(args, use.experiment(Experiment))
@@ -153,9 +163,10 @@ def score_regions(argv: list[str]) -> None:
     parser.input("predicted", "a folder that predict-regions wrote", nargs="+")
     parser.results_options()
     args = parser.parse(argv)
-    require_extra("vision_language")
 
     from subtools.tasks.vision_language.predicting import score_folder
+
+    require_extra("vision_language")
 
     if empty := [path for path in args.predicted if not any(path.glob("TASK*"))]:
         raise SubtoolsError(f"{empty[0]} has no folder TASK<n>; `subtools predict-regions` writes them")

@@ -16,31 +16,27 @@ from subtools.cli.parsing import (
     positive,
     share,
 )
-from subtools.corpora.corpus import safe_id
-from subtools.errors import SubtoolsError, counted, first_few
+from subtools.errors import counted, first_few
 from subtools.files import absolute
-from subtools.files.guard import check_directory, protect
-from subtools.files.records import write_json
-from subtools.kaldi.datadir import DataDir, check_output
-from subtools.recipes.run_records import RunRecord, corpus_facts
-from subtools.tasks.speaker.model import extraction
-from subtools.tasks.speaker.model.description import ModelDescription
-from subtools.tasks.speaker.published import resolve_backend, resolve_model
 
 if TYPE_CHECKING:  # using a model loads no settings of training
     from subtools.tasks.speaker.experiment import Experiment
+    from subtools.tasks.speaker.model import extraction
 
 log = logging.getLogger(__name__)
 
 
 def _choice_options(parser: Parser) -> None:
+    parser.section()
     parser.option("--epoch", "use <epoch>.params", default="final")
     parser.option("--position", "the layer to read (default: the model's own)", choices=["near", "near_affine", "far"])
     parser.option("--trust-blueprint", "run the Python code in someone else's model", boolean, False)
 
 
-def _extraction_options(parser: Parser, source: str) -> None:
+def _extraction_options(parser: Parser, source: str, experiment: str) -> None:
+    """The options of a tool that extracts x-vectors. Declare them last, as they begin the rare ones."""
     _choice_options(parser)
+    parser.experiment_options(f"an experiment's YAML file, for its {experiment}")
     parser.option("--source", source, default="auto", choices=["auto", "feats", "audio"])
     unrecorded = "what features with no frontend.json have been through: nothing, or the model's CMN and VAD"
     parser.option("--unrecorded", unrecorded, default="raw", choices=["raw", "normalized"])
@@ -49,7 +45,9 @@ def _extraction_options(parser: Parser, source: str) -> None:
     parser.job_options()
 
 
-def _extraction_of(args: Arguments, experiment: "Experiment | None") -> extraction.ExtractOptions:
+def _extraction_of(args: Arguments, experiment: "Experiment | None") -> "extraction.ExtractOptions":
+    from subtools.tasks.speaker.model import extraction
+
     names = ("epoch", "position", "source", "unrecorded", "use_gpu", "gpu_id", "trust_blueprint")
     detect = first_given(args.detect_speech, experiment is None or experiment.extract.detect_speech)
     return extraction.ExtractOptions(**{name: getattr(args, name) for name in names}, detect_speech=detect)
@@ -71,20 +69,13 @@ def average_checkpoints(argv: list[str]) -> None:
     args = parser.parse(argv)
     if bool(args.last) == bool(args.epochs):
         parser.error("give either --last or --epochs")
-    if args.name == "final" or not args.name[:1].isalpha() or "/" in args.name:
-        parser.error("--name must start with a letter and not be final; for final.params, set train.average_last")
+
+    from subtools.tasks.speaker.model import averaging
+    from subtools.tasks.speaker.model.description import ModelDescription
+
     model = ModelDescription(args.model)
-    epochs = args.epochs.split(",") if args.epochs else model.directory.epochs()[-args.last :]
-    if len(epochs) < (args.last or 1):
-        raise SubtoolsError(f"{args.model} has only {counted(len(epochs), 'epoch')}")
-    if args.name in epochs:
-        parser.error(f"{args.name}.params is one of the inputs; give the result another --name")
-
-    from subtools.models import weights
-
-    protect(model.directory.params(args.name))
-    weights.save(weights.average([model.params(str(epoch)) for epoch in epochs]), model.directory.params(args.name))
-    print(f"{model.directory.params(args.name)}: the mean of epochs {first_few(epochs, 20)}")
+    epochs = args.epochs.split(",") if args.epochs else averaging.last_epochs(model, args.last)
+    print(f"{averaging.average_epochs(model, epochs, args.name)}: the mean of epochs {first_few(epochs, 20)}")
 
 
 def extract(argv: list[str]) -> None:
@@ -102,9 +93,12 @@ def extract(argv: list[str]) -> None:
     parser.input("model", MODEL)
     parser.input("data", "a folder of audio, one audio file, or a data directory")
     parser.output("out", "the directory to write")
-    parser.experiment_options("an experiment's YAML file, for its max_bad and extract.detect_speech")
-    _extraction_options(parser, "auto is feats.scp if there is one")
+    _extraction_options(parser, "auto is feats.scp if there is one", "max_bad and extract.detect_speech")
     args = parser.parse(argv)
+
+    from subtools.tasks.speaker.model import extraction
+    from subtools.tasks.speaker.published import resolve_model
+
     experiment = experiment_if_given(args)
     options, jobs = _extraction_of(args, experiment), jobs_of(args, experiment)
     done = extraction.extract(resolve_model(args.model), args.data, args.out, options, jobs)
@@ -122,9 +116,6 @@ def test_model(argv: list[str]) -> None:
       subtools test-model campplus ~/recordings exp/campplus
       subtools test-model --trials my.trials --backend exp/backend exp/model data/test exp/tested
     """
-    from subtools.backend.backend import Backend
-    from subtools.reports.tables import speaker_results_text
-    from subtools.tasks.speaker.evaluation.test_model import assess_model
 
     parser = Parser(test_model)
     parser.input("model", MODEL)
@@ -133,10 +124,18 @@ def test_model(argv: list[str]) -> None:
     parser.input("--trials", "a list with labels, whose ids are utterances or the ends of their paths")
     meaning = "a directory from train-backend, a model that has a back end, or `none` for plain cosine; repeatable"
     parser.input("--backend", meaning, str, default=[], action="append", metavar="DIR")
-    parser.experiment_options("an experiment's YAML file, for its section `corpus` and the metrics of `score`")
-    _extraction_options(parser, "auto is the audio if there is any")
     parser.json_option()
+    _extraction_options(parser, "auto is the audio if there is any", "section `corpus` and the metrics of `score`")
     args = parser.parse(argv)
+
+    from subtools.backend.backend import Backend
+    from subtools.corpora.corpus import safe_id
+    from subtools.recipes.run_records import RunRecord, corpus_facts
+    from subtools.reports.tables import speaker_results_text
+    from subtools.tasks.speaker.evaluation.test_model import assess_model
+    from subtools.tasks.speaker.model.description import ModelDescription
+    from subtools.tasks.speaker.published import resolve_backend, resolve_model
+
     backends = {}
     for name in args.backend:
         if name == "none":
@@ -168,11 +167,8 @@ def check_labels(argv: list[str]) -> None:
     Example:
       subtools check-labels --clean data/train_clean campplus ~/recordings exp/labels
     """
+
     from subtools.backend.label_checks import Limits
-    from subtools.backend.vectors import read_vectors
-    from subtools.tasks.speaker.data import preparation
-    from subtools.tasks.speaker.data.check_labels import find_faults, findings_text, write_cleaned
-    from subtools.tasks.speaker.evaluation.test_model import extract_if_stale
 
     parser, usual = Parser(check_labels), Limits()
     parser.input("model", MODEL + "; best one that was not trained on these labels")
@@ -182,23 +178,19 @@ def check_labels(argv: list[str]) -> None:
     parser.option("--misfit", "a recording that is less like its speaker is mislabelled", share, usual.misfit)
     parser.option("--lead", "and so is one that another speaker fits better by this much", share, usual.lead)
     parser.option("--same", "two speakers who are this alike are one person", share, usual.same)
-    parser.experiment_options("an experiment's YAML file, for its section `corpus`")
-    _extraction_options(parser, "auto is the audio if there is any")
     parser.json_option()
+    _extraction_options(parser, "auto is the audio if there is any", "section `corpus`")
     args = parser.parse(argv)
+
+    from subtools.tasks.speaker.data.check_labels import findings_text
+    from subtools.tasks.speaker.evaluation.check_corpus import check_corpus
+    from subtools.tasks.speaker.model.description import ModelDescription
+    from subtools.tasks.speaker.published import resolve_model
+
     experiment, model = experiment_of(args, max_bad=args.max_bad), ModelDescription(resolve_model(args.model))
-    check_directory(args.out, names=())
-    if args.clean:
-        check_output(args.clean, args.corpus, args.out, args.out / "checked_data")
-    data = preparation.prepare_whole(args.corpus, args.out / "checked_data", experiment, [args.out])
-    folder = args.out / "checked_xvectors"
-    extract_if_stale(model, data, folder, _extraction_of(args, experiment), jobs_of(args, experiment))
-    findings = find_faults(data, read_vectors(str(folder)), Limits(args.misfit, args.lead, args.same))
-    protect(args.out / "findings.json")
-    write_json(args.out / "findings.json", findings)
-    if args.clean:
-        write_cleaned(data, findings, args.clean)
-        log.info("wrote %s, with %s", args.clean, counted(len(DataDir(args.clean).utterances), "utterance"))
+    options, jobs = _extraction_of(args, experiment), jobs_of(args, experiment)
+    limits = Limits(args.misfit, args.lead, args.same)
+    findings, data = check_corpus(model, args.corpus, args.out, experiment, options, jobs, limits, args.clean)
     print(json.dumps(findings, indent=2) if args.json else findings_text(findings, data))
 
 
@@ -208,14 +200,17 @@ def info(argv: list[str]) -> None:
     It shows the network, the front end, the back end and the thresholds.
 
     Example:
-      subtools info exp/model
+      subtools info campplus
     """
-    from subtools.tasks.speaker.model import summary
 
     parser = Parser(info)
     parser.input("model", MODEL)
     parser.json_option()
     args = parser.parse(argv)
+
+    from subtools.tasks.speaker.model import summary
+    from subtools.tasks.speaker.published import resolve_model
+
     facts = summary.summarize(resolve_model(args.model))
     print(json.dumps(facts, indent=2) if args.json else summary.summary_text(facts))
 
@@ -227,7 +222,7 @@ def export(argv: list[str]) -> None:
     The graph takes features [batch, frames, bins], and is checked against PyTorch at ten other shapes.
 
     Example:
-      subtools export exp/model exp/onnx
+      subtools export campplus exp/onnx
       subtools export --int8 true --data data/dev exp/model exp/int8
     """
     parser = Parser(export)
@@ -235,13 +230,16 @@ def export(argv: list[str]) -> None:
     parser.output("out", "the directory to make")
     parser.option("--int8", "smaller and faster, and approximate", boolean, False)
     parser.input("--data", "speech to check on, and to set a ResNet's int8 ranges (default: synthetic)")
+    parser.json_option()
     _choice_options(parser)
     parser.pipes_option()
-    parser.json_option()
     args = parser.parse(argv)
-    data = DataDir(args.data) if args.data else None
 
+    from subtools.kaldi.datadir import DataDir
     from subtools.tasks.speaker.model.export import export as export_model
+    from subtools.tasks.speaker.published import resolve_model
+
+    data = DataDir(args.data) if args.data else None
 
     options = {"epoch": args.epoch, "position": args.position, "int8": args.int8, "trusted": args.trust_blueprint}
     record: dict[str, Any] = export_model(resolve_model(args.model), args.out, data=data, **options)

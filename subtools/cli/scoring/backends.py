@@ -4,21 +4,14 @@ import json
 import logging
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from subtools.backend import fusion
-from subtools.backend.backend import Backend, check_replaceable
-from subtools.backend.plda import Plda
-from subtools.backend.scoring import Scorer, best_matches, enrolled, score_trials
-from subtools.backend.transforms import LENGTH_NORMS, Step
-from subtools.backend.vectors import Vectors, read_vectors
 from subtools.cli.parsing import Arguments, Parser, boolean, positive, probability, specifier
 from subtools.errors import SubtoolsError, counted
-from subtools.files import absolute
-from subtools.kaldi.enrollment import read_enrollment
-from subtools.kaldi.objects import read_object, read_plda, write_plda
-from subtools.kaldi.tables import read_table
-from subtools.kaldi.trials import read_trials, write_scores
-from subtools.system.processes import reuse_freed_memory
+
+if TYPE_CHECKING:
+    from subtools.backend.backend import Backend
+    from subtools.backend.vectors import Vectors
 
 log = logging.getLogger(__name__)
 
@@ -56,35 +49,34 @@ def train_backend(argv: list[str]) -> None:
     For a threshold that also holds on short, noisy and telephone audio, add --degrade 8.
 
     Example:
+      subtools train-backend --scorer plda exp/train data/train/utt2spk exp/backend
       subtools train-backend --transforms submean-lda-norm --scorer plda --cohort data/train --dev data/dev \\
         exp/xvectors/train/xvector.scp data/train/utt2spk exp/backend
     """
-    from subtools.backend.fitting import Labelled, calibrate, fit_backend
-    from subtools.backend.settings import BackendSettings
-    from subtools.egs.degradation import Degradation
-    from subtools.settings import validated
-    from subtools.tasks.speaker.evaluation.vector_sets import data_behind, degraded, vectors_of
 
     parser = Parser(train_backend)
     parser.input("xvectors", _VECTORS, specifier)
     parser.input("utt2spk", "their speakers")
     parser.output("backend", "the directory to write")
     parser.option("--transforms", "submean, lda, nap, whiten, pca, norm, sqrtnorm as a-b-c; none (default: submean)")
+    parser.option("--scorer", "what compares two vectors (default: cosine)", choices=["cosine", "plda"])
     parser.option("--lda-dim", "dimensions that LDA keeps (default: 150)", positive)
     parser.option("--nap-dim", "directions that NAP removes (default: 16)", positive)
-    parser.option("--scorer", "(default: cosine)", choices=["cosine", "plda"])
     parser.option("--plda-iterations", "of EM (default: 10)", positive)
+    parser.section("adaptation")
     parser.input("--adapt", "unlabelled vectors of the target domain", specifier, metavar="VECTORS")
     parser.option("--adaptation", "how to use them (default: aplda for PLDA, else coral)", choices=["aplda", "coral"])
     _adaptation_options(parser)
+    parser.section("score normalisation")
     parser.input(
         "--cohort", "the cohort; implies AS-norm (default: the training vectors)", specifier, metavar="VECTORS"
     )
-    parser.option("--score-norm", "(default: none)", choices=["none", "snorm", "asnorm"])
+    parser.option("--score-norm", "the kind (default: none)", choices=["none", "snorm", "asnorm"])
     parser.option("--top-n", "cohort scores that AS-norm keeps for each side (default: 300)", positive)
     parser.option("--cross-select", "choose them by the other side's ranking", boolean)
     parser.option("--cohort-type", "means, or single vectors (default: speakers)", choices=["speakers", "utterances"])
     parser.option("--cohort-size", "a larger cohort is sampled down to this (default: 6000)", positive)
+    parser.section("calibration and thresholds")
     parser.input("--dev", "development vectors, for calibration and thresholds", specifier, metavar="VECTORS")
     parser.input("--dev-trials", "their trials (default: the file `trials` in --dev)")
     parser.input("--dev-enroll-map", "models of several utterances in those trials")
@@ -98,6 +90,11 @@ def train_backend(argv: list[str]) -> None:
     parser.option("--c-fa", "a false accept costs this many misses; its log is the default threshold, not eer", float)
     parser.pipes_option()
     args = parser.parse(argv)
+
+    from subtools.backend.settings import BackendSettings
+    from subtools.settings import validated
+    from subtools.tasks.speaker.evaluation import train_backend as fitting
+
     _refuse_idle_options(parser, args)
     if args.dev and not args.dev_trials and not Path(args.dev, "trials").is_file():
         parser.error(f"{args.dev} has no file `trials`; name the development trials with --dev-trials")
@@ -106,31 +103,16 @@ def train_backend(argv: list[str]) -> None:
         implied["adaptation"] = "aplda" if args.scorer == "plda" else "coral"
     given = {name: value for name in BackendSettings.model_fields if (value := getattr(args, name)) is not None}
     settings = validated(BackendSettings, implied | given, "options")
-    check_replaceable(args.backend)
-    trials = read_trials(args.dev_trials or Path(args.dev, "trials")) if args.dev else None
-    vectors = read_vectors(args.xvectors)
-    train, cohort = Labelled.of(vectors, read_table(args.utt2spk, one_word=True), str(args.utt2spk)), None
-    if args.cohort:
-        members, speakers = vectors_of(args.cohort, vectors)
-        if speakers.keys().isdisjoint(members.keys):  # a utt2spk beside an archive may be another set's
-            speakers = {}
-            log.info("%s has no utt2spk, so each of its vectors is a member of the cohort", args.cohort)
-        cohort = Labelled.of(members, speakers or {key: key for key in members.keys}, args.cohort)
-    backend = fit_backend(settings, train, in_domain=args.adapt and vectors_of(args.adapt, vectors)[0], cohort=cohort)
-    if trials and settings.degrade:
-        models = read_enrollment(args.dev_enroll_map) if args.dev_enroll_map else {}
-        noise, rirs = ([str(absolute(path))] if path else [] for path in (args.noise, args.rirs))
-        copies, dev = degraded(
-            data_behind(args.dev), trials, models, vectors, Degradation(settings.degrade, noise, rirs)
-        )
-        calibrate(backend, settings, copies, dev, dev, allow_missing=True, originals=trials)
-    elif trials:
-        dev = vectors_of(args.dev, vectors, measured="conditions" in settings.quality)[0]
-        calibrate(backend, settings, trials, _enrollment(dev, args.dev_enroll_map), dev)
-    backend.save(args.backend)
-    parts = [*settings.transforms, settings.scorer, settings.score_norm, "calibration" if trials else "none"]
+    dev = None
+    if args.dev:
+        trials = args.dev_trials or Path(args.dev, "trials")
+        dev = fitting.Development(args.dev, trials, args.dev_enroll_map, args.noise, args.rirs)
+    backend, count = fitting.train_backend(
+        args.xvectors, args.utt2spk, args.backend, settings, adapt=args.adapt, cohort=args.cohort, dev=dev
+    )
+    parts = [*settings.transforms, settings.scorer, settings.score_norm, "calibration" if dev else "none"]
     described = ", ".join(part for part in parts if part != "none")
-    print(f"{args.backend}: {described}, from {counted(len(train.labels), 'vector')}")
+    print(f"{args.backend}: {described}, from {counted(count, 'vector')}")
     if marks := backend.thresholds:
         print(f"thresholds: {marks['eer']:.3f} at the EER, {marks['far']:.3f} at {marks['far_rate']:.2%} false accepts")
 
@@ -143,8 +125,6 @@ def adapt_plda(argv: list[str]) -> None:
     Example:
       subtools adapt-plda exp/plda ark:in_domain.ark exp/plda_adapted
     """
-    from subtools.backend.settings import BackendSettings
-    from subtools.settings import validated
 
     parser = Parser(adapt_plda)
     parser.input("plda", "the model")
@@ -153,6 +133,13 @@ def adapt_plda(argv: list[str]) -> None:
     _adaptation_options(parser)
     parser.pipes_option()
     args = parser.parse(argv)
+
+    from subtools.backend.plda import Plda
+    from subtools.backend.settings import BackendSettings
+    from subtools.backend.vectors import read_vectors
+    from subtools.kaldi.objects import read_plda, write_plda
+    from subtools.settings import validated
+
     names = ("mean_diff_scale", "within_covar_scale", "between_covar_scale")
     given = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     settings = validated(BackendSettings, given, "options")
@@ -166,35 +153,37 @@ def _scoring_options(parser: Parser) -> None:
     parser.input("enroll", _VECTORS, specifier)
     parser.input("test", "the same", specifier)
     parser.input("--backend", "a directory from train-backend, or a model that has a back end, such as campplus")
-    parser.input("--plda", "or a PLDA file, such as Kaldi's")
-    parser.input("--mean", "without --backend: first subtract this vector, such as Kaldi's mean.vec")
-    parser.input("--transform", "then apply this matrix, such as Kaldi's transform.mat")
-    parser.option("--length-norm", "then scale to length 1, or to sqrt(dim) as Kaldi does", choices=LENGTH_NORMS)
     parser.input("--enroll-map", "lines of `model utterance ...`, one or several for each model")
+    parser.section("options for Kaldi's files, in place of --backend")
+    parser.input("--plda", "a PLDA file")
+    parser.input("--mean", "first subtract this vector, such as mean.vec")
+    parser.input("--transform", "then apply this matrix, such as transform.mat")
+    parser.option(
+        "--length-norm", "then scale to length 1, or to sqrt(dim) as Kaldi does", choices=["norm", "sqrtnorm"]
+    )
+    parser.section("options")
     parser.pipes_option()
 
 
-def _enrollment(vectors: Vectors, spk2utt: Path | None, *, allow_missing: bool = False) -> Vectors:
-    return (
-        enrolled(vectors, read_enrollment(spk2utt), str(spk2utt), allow_missing=allow_missing) if spk2utt else vectors
-    )
+def _scoring_inputs(args: Arguments, *, allow_missing: bool = False) -> "tuple[Backend, Vectors, Vectors]":
+    from subtools.backend.backend import Backend
+    from subtools.backend.kaldi_files import backend_of_files
+    from subtools.backend.scoring import enrolled
+    from subtools.backend.vectors import read_vectors
+    from subtools.kaldi.enrollment import read_enrollment
+    from subtools.tasks.speaker.published import resolve_backend
 
-
-def _scoring_inputs(args: Arguments, *, allow_missing: bool = False) -> tuple[Backend, Vectors, Vectors]:
     if args.backend and (args.plda or args.mean or args.transform or args.length_norm):
         raise SubtoolsError("a --backend has its own PLDA and transforms; give either it or those files")
-    files = (("submean", args.mean, 1), ("transform", args.transform, 2))
-    steps = [Step(kind, read_object(path, ndim)) for kind, path, ndim in files if path]
-    steps += [Step(args.length_norm)] if args.length_norm else []
     if args.backend:
-        from subtools.tasks.speaker.published import resolve_backend
-
         backend = Backend.load(resolve_backend(args.backend))
     else:
-        backend = Backend(steps, args.plda and Plda(*read_plda(args.plda)))
+        backend = backend_of_files(args.mean, args.transform, args.length_norm, args.plda)
     enroll = read_vectors(args.enroll)
     test = enroll if args.test == args.enroll else read_vectors(args.test)
-    return backend, _enrollment(enroll, args.enroll_map, allow_missing=allow_missing), test
+    if args.enroll_map:
+        enroll = enrolled(enroll, read_enrollment(args.enroll_map), str(args.enroll_map), allow_missing=allow_missing)
+    return backend, enroll, test
 
 
 def score(argv: list[str]) -> None:
@@ -203,6 +192,7 @@ def score(argv: list[str]) -> None:
     It writes `enroll test score` for each trial.
 
     Example:
+      subtools score data/test/trials exp/test exp/test exp/scores
       subtools score --backend exp/backend data/test/trials test/xvector.scp test/xvector.scp exp/scores
       subtools score --plda plda --mean mean.vec --transform transform.mat --length-norm sqrtnorm trials a.scp b.scp -
     """
@@ -213,6 +203,11 @@ def score(argv: list[str]) -> None:
     parser.option("--calibrated", "give log-likelihood ratios, if the back end is calibrated", boolean, True)
     parser.option("--allow-missing", "leave out trials whose vectors are missing", boolean, False)
     args = parser.parse(argv)
+
+    from subtools.backend.scoring import score_trials
+    from subtools.kaldi.trials import read_trials, write_scores
+    from subtools.system.processes import reuse_freed_memory
+
     reuse_freed_memory()
     trials = read_trials(args.trials)
     backend, enroll, test = _scoring_inputs(args, allow_missing=args.allow_missing)
@@ -238,6 +233,9 @@ def rank_speakers(argv: list[str]) -> None:
     parser.option("--threshold", "a number; eer or far, from the back end; or none (default: far if it has one)")
     parser.json_option()
     args = parser.parse(argv)
+
+    from subtools.backend.scoring import Scorer, best_matches
+
     backend, enroll, test = _scoring_inputs(args)
     if (threshold := backend.threshold(args.threshold, usual="far")) is None:
         log.info("no threshold: every test vector is taken to be an enrolled speaker's")
@@ -264,6 +262,10 @@ def train_fusion(argv: list[str]) -> None:
     parser.output("fusion", "the directory to write")
     parser.option("--calibration-prior", "the weight of targets in the fit", probability, 0.5)
     args = parser.parse(argv)
+
+    from subtools.backend import fusion
+    from subtools.kaldi.trials import read_trials
+
     fitted = fusion.train_fusion(read_trials(args.trials), args.scores, args.fusion, args.calibration_prior)
     terms = [f"{weight:+.4g} * {path}" for weight, path in zip(fitted.weights, args.scores, strict=True)]
     print(f"{args.fusion}: {fitted.offset:.4g}", *terms)
@@ -282,4 +284,8 @@ def fuse_scores(argv: list[str]) -> None:
     parser.input("scores", "each system's scores", nargs="+")
     parser.output("out", "the list to write, or -", str)
     args = parser.parse(argv)
+
+    from subtools.backend import fusion
+    from subtools.kaldi.trials import write_scores
+
     write_scores(args.out, fusion.fuse(args.fusion, args.scores))

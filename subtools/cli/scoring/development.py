@@ -3,9 +3,6 @@
 from subtools.cli.data.corpora import describe
 from subtools.cli.parsing import Parser, experiment_of, jobs_of, natural, positive
 from subtools.files import absolute
-from subtools.kaldi.datadir import DataDir
-from subtools.kaldi.enrollment import read_enrollment
-from subtools.kaldi.trials import read_trials
 
 
 def hold_out_dev(argv: list[str]) -> None:
@@ -17,13 +14,16 @@ def hold_out_dev(argv: list[str]) -> None:
     Example:
       subtools hold-out-dev --set corpus.dev_speakers=20 data/all data
     """
-    from subtools.tasks.speaker.data import preparation
 
     parser = Parser(hold_out_dev)
     parser.input("data", "a data directory, which may be ROOT/train")
     parser.output("root", "where the data directories go")
     parser.experiment_options()
     args = parser.parse(argv)
+
+    from subtools.kaldi.datadir import DataDir
+    from subtools.tasks.speaker.data import preparation
+
     for data in preparation.hold_out_dev(DataDir(args.data), args.root, experiment_of(args)).values():
         print(describe(data))
 
@@ -38,7 +38,6 @@ def degrade_data(argv: list[str]) -> None:
     Example:
       subtools degrade-data --copies 8 --noise musan/noise --rirs data/rirs data/dev data/dev_degraded
     """
-    from subtools.egs import degradation
 
     parser = Parser(degrade_data)
     parser.input("data", "a data directory with wav.scp and trials, and perhaps enroll.map")
@@ -50,6 +49,12 @@ def degrade_data(argv: list[str]) -> None:
     parser.option("--seed", "seed of the random choices", natural, 1024)
     parser.job_options()
     args = parser.parse(argv)
+
+    from subtools.egs import degradation
+    from subtools.kaldi.datadir import DataDir
+    from subtools.kaldi.enrollment import read_enrollment
+    from subtools.kaldi.trials import read_trials
+
     data = DataDir(args.data)
     data.require("trials", f"run `subtools make-trials {args.data} {args.data}/trials`")
     models = read_enrollment(args.data / "enroll.map") if data.has("enroll.map") else {}

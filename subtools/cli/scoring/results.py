@@ -2,18 +2,9 @@
 
 import json
 
-import numpy as np
-
-from subtools.backend.fusion import scores_for
 from subtools.cli.parsing import Parser, boolean, natural, positive, probability
 from subtools.errors import SubtoolsError
 from subtools.files.records import read_json
-from subtools.kaldi.tables import read_table
-from subtools.kaldi.trials import read_trials
-from subtools.metrics.intervals import CONFIDENCE
-from subtools.metrics.measures import average_cost, confusion, is_target, measure
-from subtools.metrics.roc import Costs, Roc
-from subtools.reports.tables import metrics_text, saved_results_text
 
 
 def metrics(argv: list[str]) -> None:
@@ -23,34 +14,32 @@ def metrics(argv: list[str]) -> None:
     actDCF, Cllr and Cavg take the scores as log-likelihood ratios, so they mean something only after calibration.
 
     Example:
+      subtools metrics data/test/trials exp/scores
       subtools metrics --p-target 0.05 --bootstrap 1000 --utt2spk data/test/utt2spk data/test/trials exp/scores
     """
     parser = Parser(metrics)
-    parser.input("trials", "with labels")
+    parser.input("trials", "pairs of ids, with labels")
     parser.input("scores", "lines of `enroll test score`")
     parser.option("--p-target", "prior of a target; repeatable (default: 0.01 and 0.001)", probability, action="append")
+    parser.option("--threshold", "also the misses and false accepts when scores from this up are accepted", float)
+    parser.option("--bootstrap", "resample the speakers this many times, for confidence intervals", natural, 0)
+    parser.json_option()
+    parser.section()
     parser.option("--c-miss", "cost of a miss", float, 1.0)
     parser.option("--c-fa", "cost of a false accept", float, 1.0)
-    parser.option("--threshold", "also the misses and false accepts when scores from this up are accepted", float)
-    parser.option("--bootstrap", f"resample the speakers this many times, for {CONFIDENCE}% intervals", natural, 0)
-    parser.input("--utt2spk", "the speakers for that (default: ids that target trials link)")
+    parser.input("--utt2spk", "the speakers for --bootstrap (default: ids that target trials link)")
     parser.option("--cavg", "for trials of `class utterance`: also Cavg, accuracy and confusions", boolean, False)
     parser.option("--allow-missing", "leave out trials that have no score", boolean, False)
-    parser.json_option()
     args = parser.parse(argv)
+
+    from subtools.kaldi.trials import read_trials
+    from subtools.metrics.roc import Costs
+    from subtools.reports.tables import metrics_text
+    from subtools.tasks.speaker.evaluation.score_lists import measure_list
+
     costs = [Costs(prior, args.c_miss, args.c_fa) for prior in args.p_target or (0.01, 0.001)]
-    trials = read_trials(args.trials)
-    is_target(trials)
-    scores = scores_for(trials, args.scores, allow_missing=args.allow_missing)
-    if (missing := np.isnan(scores)).any():
-        trials, scores = trials.subset(~missing), scores[~missing]
-    record = measure(trials, scores, costs, args.bootstrap, args.utt2spk and read_table(args.utt2spk, one_word=True))
-    record |= {"left_out": int(missing.sum())}
-    if args.cavg:
-        record |= average_cost(trials, scores) | confusion(trials, scores)
-    if args.threshold is not None:
-        misses, false_accepts = Roc(scores, is_target(trials)).errors_at(args.threshold)
-        record |= {"threshold": args.threshold, "misses": misses, "false_accepts": false_accepts}
+    options = {name: getattr(args, name) for name in ("threshold", "bootstrap", "utt2spk", "cavg", "allow_missing")}
+    record = measure_list(read_trials(args.trials), args.scores, costs, **options)
     print(json.dumps(record, indent=2) if args.json else metrics_text(record))
 
 
@@ -65,8 +54,6 @@ def evaluate(argv: list[str]) -> None:
     Example:
       subtools evaluate --set score.backends.plda.scorer=plda exp/model data exp
     """
-    from subtools.tasks.speaker.evaluation.evaluate import evaluate as evaluate_model
-    from subtools.tasks.speaker.evaluation.evaluate import experiment_to_evaluate
 
     parser = Parser(evaluate)
     parser.input("model", "a model directory")
@@ -78,6 +65,10 @@ def evaluate(argv: list[str]) -> None:
     args = parser.parse(argv)
     if not args.test_sets.split():
         parser.error("--test-sets is empty")
+
+    from subtools.tasks.speaker.evaluation.evaluate import evaluate as evaluate_model
+    from subtools.tasks.speaker.evaluation.evaluate import experiment_to_evaluate
+
     experiment = experiment_to_evaluate(args.model, args.config, args.set)
     evaluate_model(args.model, args.root, args.out, experiment, args.backend_set, args.test_sets.split())
 
@@ -92,8 +83,6 @@ def compare_runs(argv: list[str]) -> None:
       subtools compare-runs --report comparison.html exp/baseline exp/wider exp/campplus
       subtools compare-runs --backend all exp
     """
-    from subtools.tasks.speaker.evaluation.compare_runs import Comparison
-    from subtools.tasks.speaker.evaluation.saved_runs import read_run
 
     parser = Parser(compare_runs)
     parser.input("run", "a work directory, a model directory or test-model's output", str, nargs="+")
@@ -106,6 +95,10 @@ def compare_runs(argv: list[str]) -> None:
     args = parser.parse(argv)
     if args.bootstrap < 20:
         parser.error("--bootstrap must be at least 20, or the intervals mean nothing")
+
+    from subtools.tasks.speaker.evaluation.compare_runs import Comparison
+    from subtools.tasks.speaker.evaluation.saved_runs import read_run
+
     runs = [result for name in args.run for result in read_run(name, args.backend, args.list)]
     comparison = Comparison(runs, args.trials, args.bootstrap)
     if args.report:
@@ -124,6 +117,9 @@ def show_results(argv: list[str]) -> None:
     parser = Parser(show_results)
     parser.input("results", "a results.json")
     args = parser.parse(argv)
+
+    from subtools.reports.tables import saved_results_text
+
     record = read_json(args.results, format_version=1)
     if not record.get("results"):
         raise SubtoolsError(f"{args.results} has no results; `subtools evaluate` writes them")

@@ -2,9 +2,6 @@
 
 from subtools.cli.data.corpora import describe
 from subtools.cli.parsing import MODEL, Parser, experiment_of, jobs_of, positive
-from subtools.egs import pieces
-from subtools.kaldi.datadir import DataDir
-from subtools.tasks.speaker.published import resolve_model
 
 
 def cut_pieces(argv: list[str]) -> None:
@@ -23,6 +20,10 @@ def cut_pieces(argv: list[str]) -> None:
     parser.experiment_options("an experiment's YAML file, for egs.chunk_size, the sample rate and `augment`")
     parser.job_options()
     args = parser.parse(argv)
+
+    from subtools.egs import pieces
+    from subtools.kaldi.datadir import DataDir
+
     experiment = experiment_of(args)
     frontend, jobs = experiment.frontend(), jobs_of(args, experiment)
     seconds = frontend.num_samples(experiment.egs.chunk_size) / frontend.rate
@@ -41,7 +42,6 @@ def choose_adaptation(argv: list[str]) -> None:
     Example:
       subtools choose-adaptation --config experiment.yaml campplus exp/model exp/model/adaptation data exp
     """
-    from subtools.tasks.speaker.evaluation import adaptation
 
     parser = Parser(choose_adaptation)
     parser.input("original", MODEL, str)
@@ -54,6 +54,10 @@ def choose_adaptation(argv: list[str]) -> None:
     args = parser.parse(argv)
     if not (sets := args.test_sets.split()):
         parser.error("--test-sets is empty")
+
+    from subtools.tasks.speaker.evaluation import adaptation
+    from subtools.tasks.speaker.published import resolve_model
+
     original = resolve_model(args.original)
     experiment = experiment_of(args)
     print(adaptation.choose_adaptation(original, args.tuned, args.work, args.root, args.out, experiment, sets).text())

@@ -1,14 +1,13 @@
 """The tools of stages 1 and 2, and augmentation."""
 
+from typing import TYPE_CHECKING
+
 from subtools.cli.parsing import RARE, Arguments, Parser, experiment_of, jobs_of, natural, positive
-from subtools.egs import copies
-from subtools.egs.settings import AugmentSettings
 from subtools.errors import counted
 from subtools.files import absolute
-from subtools.kaldi.datadir import DataDir
-from subtools.settings import validated
-from subtools.tasks.speaker.data import egs
-from subtools.tasks.speaker.experiment import Experiment
+
+if TYPE_CHECKING:
+    from subtools.tasks.speaker.experiment import Experiment
 
 
 def _egs_options(parser: Parser) -> None:
@@ -23,7 +22,7 @@ def _egs_options(parser: Parser) -> None:
     parser.option("--unrecorded", unrecorded, default="raw", section=RARE, choices=["raw", "normalized"])
 
 
-def _experiment(args: Arguments, names: str) -> Experiment:
+def _experiment(args: Arguments, names: str) -> "Experiment":
     """The experiment, with the options of these names in its section `egs`."""
     return experiment_of(args, **{f"egs__{name}": getattr(args, name) for name in f"type chunk_size {names}".split()})
 
@@ -43,6 +42,10 @@ def filter_data(argv: list[str]) -> None:
     parser.option("--limit-utts", "the fewest utterances that a speaker may have; 0 keeps all (default: 8)", int)
     parser.pipes_option()
     args = parser.parse(argv)
+
+    from subtools.kaldi.datadir import DataDir
+    from subtools.tasks.speaker.data import egs
+
     print(egs.filter_data(DataDir(args.data), args.out, _experiment(args, "limit_utts"), args.unrecorded))
 
 
@@ -75,6 +78,10 @@ def make_egs(argv: list[str]) -> None:
     parser.option("--shard-size", "samples in a shard (default: 1000)", positive)
     parser.job_options()
     args = parser.parse(argv)
+
+    from subtools.kaldi.datadir import DataDir
+    from subtools.tasks.speaker.data import egs
+
     sampling = "sample_type overlap chunk_num scale decode shard_size"
     experiment = _experiment(args, f"{sampling} valid_utts valid_split_type valid_chunk_num_every_utt")
     print(egs.make_egs(DataDir(args.data), args.egs, experiment, jobs_of(args, experiment), args.unrecorded))
@@ -104,6 +111,12 @@ def augment_data(argv: list[str]) -> None:
     parser.option("--seed", "seed of the random choices", natural, 1024)
     parser.job_options()
     args = parser.parse(argv)
+
+    from subtools.egs import copies
+    from subtools.egs.settings import AugmentSettings
+    from subtools.kaldi.datadir import DataDir
+    from subtools.settings import validated
+
     tree = {name: str(absolute(path)) for name in ("rirs", "noise", "babble") if (path := getattr(args, name))}
     ranges = {name: ends for name in ("noise_snr", "babble_snr") if (ends := getattr(args, name))}
     always = {"speeds": args.speed, "reverb_prob": 1, "noise_prob": 1, "babble_prob": int(bool(args.babble))}

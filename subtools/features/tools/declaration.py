@@ -1,13 +1,19 @@
 """Recording how another toolkit, such as Kaldi, made a data directory's features."""
 
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 
 from subtools.errors import SubtoolsError
+from subtools.features.cmn import CmnOptions
+from subtools.features.detectors.energy import VadOptions
+from subtools.features.extractors import EXTRACTORS
+from subtools.features.extractors.kaldi import has_mfcc_options
 from subtools.features.frontend import Frontend
 from subtools.features.sources import NetworkInput, StoredFeatures
 from subtools.kaldi.datadir import FRONTEND, DataDir
+from subtools.kaldi.options import find_conf, load_options
 
 _TRIED = 5  # utterances
 _MOST_ERROR = 0.1  # of the features' deviation; Kaldi's dither and compression leave less
@@ -41,3 +47,17 @@ def declare(data: DataDir, frontend: Frontend) -> float | None:
         )
     frontend.save(data.path)
     return error
+
+
+def named_frontend(config: Path, kind: str | None, vad_config: str | None) -> Frontend:
+    """The front end of Kaldi's speaker recipes, from their option files."""
+    if kind is None:
+        named = [name for name in ("fbank", "mfcc") if name in config.name.lower()]
+        if has_mfcc_options(config, ()):
+            kind = "mfcc"
+        elif len(named) == 1:
+            kind = named[0]
+        else:
+            raise SubtoolsError(f"{config} could be for fbank or for MFCC features; say which with --type")
+    vad = load_options(VadOptions, find_conf(vad_config)) if vad_config else None
+    return Frontend(EXTRACTORS[kind].load(config), CmnOptions(), vad, voiced_only=bool(vad))
