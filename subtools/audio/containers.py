@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import av
 
-from subtools.audio.parts import id3_size
+from subtools.audio.joins import id3_size
 from subtools.audio.recording import Recording, UnknownFormatError, cut_short
 from subtools.audio.timeline import assemble
 from subtools.audio.tracks import BAD_END, JITTER, Track

@@ -12,7 +12,7 @@ from typing import IO
 
 import soundfile
 
-from subtools.audio import parts, riff
+from subtools.audio import joins, riff
 from subtools.audio.plain_wav import open_plain_wav
 from subtools.audio.recording import (
     LibsndfileRecording,
@@ -36,13 +36,12 @@ _WIDTHS = {"ULAW": 1, "ALAW": 1, "PCM_16": 2, "PCM_24": 3, "PCM_32": 4, "FLOAT":
 _SIGNATURES = re.compile(rb"RIFF|RF64|riff|fLaC|OggS|FORM|caff|\.snd|#!AMR|\x1aE\xdf\xa3|0&\xb2u|(?s:....)ftyp")
 
 
-def open_recording(text: str, stack: ExitStack, *, literal: bool = False) -> Recording:
-    """Open what `text` names, until `stack` is closed. A `literal` name is no command and has no offset."""
+def open_recording(text: str, stack: ExitStack) -> Recording:
+    """Open what a line of wav.scp names, until `stack` is closed."""
     location = Location.parse(text)
-    if literal or location.ranges is not None:  # part of a file's name, as in `take[1]`
+    if location.ranges is not None:  # part of a file's name, as in `take[1]`
         location = Location(text)
-    is_pipe = location.is_pipe and not literal
-    if not is_pipe:
+    if not location.is_pipe:
         may_be_plain = location.offset or location.path.endswith(".wav")
         if may_be_plain and (plain := open_plain_wav(location.path, location.offset or 0, stack)):
             return plain
@@ -50,7 +49,7 @@ def open_recording(text: str, stack: ExitStack, *, literal: bool = False) -> Rec
         if file.seekable():
             return _open(file, location.offset or 0, stack, location.path)
     spool = _spool(stack)
-    with open_input(text) if is_pipe else file as stream:
+    with open_input(text) if location.is_pipe else file as stream:
         copy_output(stream, spool)
     return _open(spool, 0, stack, "FILE")
 
@@ -83,12 +82,12 @@ def _open(file: IO[bytes], start: int, stack: ExitStack, name: str) -> Recording
             f"shorten-coded SPHERE needs sph2pipe; in wav.scp, write `sph2pipe -f wav -p -c 1 {shlex.quote(name)} |` "
             "(-c is the channel, from 1)"
         )
-    elif head.startswith(b"fLaC") and parts.flac_ends_as_promised(file, head):
+    elif head.startswith(b"fLaC") and joins.flac_ends_as_promised(file, head):
         return _open_other(file, head, stack, _spool(stack))
     elif (untagged := _without_id3(file, head)) is not None:
         return _open(untagged, 0, stack, name)
     else:
-        found = parts.split(file, head)
+        found = joins.split(file, head)
     spool = _spool(stack)
     try:
         return assemble([[Piece(_open_part(file, part, stack, spool)) for part in found]], spool)
@@ -104,19 +103,19 @@ def _open(file: IO[bytes], start: int, stack: ExitStack, name: str) -> Recording
 
 def _without_id3(file: IO[bytes], head: bytes) -> IO[bytes] | None:
     """The file behind an ID3 tag, if its format has no place for one. Tagging programs put one before anything."""
-    start = file.seek(parts.id3_size(head))
+    start = file.seek(joins.id3_size(head))
     if start and _SIGNATURES.match(file.read(8)):
-        return parts.window(file, start, file.seek(0, os.SEEK_END))
+        return joins.window(file, start, file.seek(0, os.SEEK_END))
     return None
 
 
-def _open_part(whole: IO[bytes], part: parts.Part, stack: ExitStack, spool: IO[bytes]) -> Recording:
-    file = parts.window(whole, part.start, part.stop)
+def _open_part(whole: IO[bytes], part: joins.Part, stack: ExitStack, spool: IO[bytes]) -> Recording:
+    file = joins.window(whole, part.start, part.stop)
     file.seek(0)
     head = file.read(1024)
     if riff.is_wav(head):
         recording = _open_wav(file, 0, riff.read_layout(file, 0), stack)
-    elif part.has_several_streams or (head.startswith(b"fLaC") and not parts.flac_ends_as_promised(file, head)):
+    elif part.has_several_streams or (head.startswith(b"fLaC") and not joins.flac_ends_as_promised(file, head)):
         recording = _through_ffmpeg(file, spool)
     else:
         recording = _open_other(file, head, stack, spool)

@@ -15,6 +15,7 @@ from subtools.audio.recording import RATES, RawRecording, Recording
 from subtools.errors import DataError
 from subtools.kaldi.datadir import DataDir
 from subtools.kaldi.segments import Segment, parse_channel
+from subtools.kaldi.streams import file_location
 
 # Kaldi's rules for segments, in seconds.
 MIN_SEGMENT = 0.1
@@ -108,7 +109,7 @@ class AudioReader:
         """Open a file by its plain name, even if that looks like a command or an archive entry."""
         self.close()
         with _naming(path):
-            self._open = path, open_recording(path, self._stack, literal=True)
+            self._open = path, open_recording(file_location(path), self._stack)
 
     def hold_samples(self, name: str, samples: Array, rate: int) -> None:
         """Make float32 [samples, channels], from -1 to 1, the recording at `name`, until another is opened."""

@@ -5,7 +5,7 @@ import re
 import struct
 from typing import IO, NamedTuple
 
-from subtools.audio.parts import Part
+from subtools.audio.joins import Part
 from subtools.audio.recording import cut_short
 from subtools.errors import DataError
 

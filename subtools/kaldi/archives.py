@@ -36,7 +36,8 @@ class Specifier(NamedTuple):
     def parse(cls, text: str) -> "Specifier":
         head, colon, rest = text.partition(":")
         flags = frozenset(flag.strip() for flag in head.split(","))
-        if not colon or not flags & {"ark", "scp"} or os.path.lexists(text):
+        names_a_file = "|" in text and os.path.lexists(text)  # as `ark:rm a |` could, from a wildcard
+        if not colon or not flags & {"ark", "scp"} or names_a_file:
             return cls(None, text) if text.endswith(".scp") else cls(text, None)
         if unknown := flags - _FLAGS:
             raise SubtoolsError(f"{text}: unknown flag {min(unknown)!r}; write ark:FILE, ark,t:FILE or scp:FILE")

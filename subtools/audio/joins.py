@@ -1,4 +1,4 @@
-"""Where the files in a file begin and end. Decoders stop at a join, or misread what follows it, without a word."""
+"""Finding the joins in audio files that were put together by `cat`. Decoders stop at a join, or misread the rest."""
 
 import io
 import os
