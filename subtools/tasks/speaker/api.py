@@ -1,8 +1,8 @@
-"""The Python API: load a model, embed recordings, compare two."""
+"""The Python API for speakers: a model that embeds, compares and diarizes, and a store of enrolled speakers."""
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from subtools.backend.scoring import Scorer
 from subtools.backend.vectors import Vectors
 from subtools.errors import SubtoolsError
+from subtools.files.text import LEGACY
 from subtools.tasks.speaker.diarizing.result import Diarization
 from subtools.tasks.speaker.model import recordings
 from subtools.tasks.speaker.model.embedding import speech_seconds
@@ -18,7 +19,9 @@ from subtools.tasks.speaker.model.loaded import LoadedModel
 from subtools.tasks.speaker.model.recordings import Audio
 from subtools.tasks.speaker.published import resolve_backend, resolve_model
 from subtools.tasks.speaker.recognition import enrollment, store, verification
-from subtools.tasks.speaker.recognition.identification import Identification, identify_all
+from subtools.tasks.speaker.recognition.gallery import OpenStore
+from subtools.tasks.speaker.recognition.identification import Identification, Identifier
+from subtools.tasks.speaker.recognition.screening import screen
 from subtools.tasks.speaker.recognition.verification import Comparison
 
 log = logging.getLogger(__name__)
@@ -39,6 +42,11 @@ class SpeakerModel:
     def dim(self) -> int:
         """The length of an embedding."""
         return self._model.dim
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether decisions are made on log-likelihood ratios, and not on plain scores."""
+        return self._model.backend.calibration is not None
 
     def embed(
         self, audio: Audio | Sequence[Audio], sample_rate: int | None = None, *, channel: int | None = None
@@ -75,18 +83,10 @@ class SpeakerModel:
         >>> model.score(model.embed("ann1.wav"), model.embed(["ann2.wav", "bob.wav"])).shape
         (2,)
         """
-        first, second = self._vectors("a", a), self._vectors("b", b)
+        first, second = _vectors(self._model, "a", a), _vectors(self._model, "b", b)
         rows, columns = np.divmod(np.arange(len(first) * len(second)), max(len(second), 1))
         scores = Scorer(self._model.backend, first, second).scores(rows, columns, calibrated=False)
         return scores.reshape(np.shape(a)[:-1] + np.shape(b)[:-1])
-
-    def _vectors(self, name: str, embeddings: ArrayLike) -> Vectors:
-        if recordings.is_path(embeddings):
-            raise SubtoolsError(f"score takes embeddings, and {name} is a file's name; use embed, or compare")
-        matrix = np.atleast_2d(recordings.as_array(embeddings)).astype(np.float32)
-        if matrix.shape[1:] != (self.dim,) or not np.isfinite(matrix).all():
-            raise SubtoolsError(f"{name} must be finite embeddings of {self.dim} numbers; its shape is {matrix.shape}")
-        return Vectors(name, [str(at) for at in range(len(matrix))], matrix, self._model.identity)
 
     def compare(
         self,
@@ -96,17 +96,37 @@ class SpeakerModel:
         *,
         channel: int | None = None,
         threshold: float | str | None = None,
+        far: float | None = None,
     ) -> Comparison:
-        """Whether two recordings are of one speaker. If either has too little speech, there is no decision.
+        """Whether two recordings are of one speaker. With too little speech or a second voice, there is no decision.
 
-        `threshold` is a number, or one that the back end has saved: "eer" makes both errors equally likely on its
-        development trials, and "far" makes false accepts rare. The default is the back end's own, or else "eer".
+        `far` is the share of strangers that may pass, such as 0.001. In its place, `threshold` is a number, or one that
+        the back end has saved: "eer" or "far". The default is the back end's own.
 
         >>> result = model.compare("ann1.wav", "bob.wav")
         >>> result.same_speaker, result.llr < result.threshold
         (False, True)
         """
-        return verification.compare(self._model, a, b, sample_rate, channel, threshold)
+        return verification.compare(self._model, [(a, b)], sample_rate, channel, threshold, far, strict=True)[0]
+
+    def compare_pairs(
+        self,
+        pairs: Iterable[tuple[Audio, Audio]],
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        threshold: float | str | None = None,
+        far: float | None = None,
+    ) -> list[Comparison]:
+        """`compare` for many pairs, with each recording embedded once. One that cannot be read gives no decision.
+
+        >>> [result.same_speaker for result in model.compare_pairs([("ann1.wav", "ann2.wav"), ("ann1.wav", "bob.wav")])]
+        [True, False]
+        """
+        listed = list(pairs)
+        if not all(recordings.is_list(pair) and len(pair) == 2 for pair in listed):
+            raise SubtoolsError("compare_pairs takes a list of pairs, such as [('a.wav', 'b.wav')]")
+        return verification.compare(self._model, listed, sample_rate, channel, threshold, far, strict=False)
 
     def diarize(
         self,
@@ -125,29 +145,34 @@ class SpeakerModel:
         """
         from subtools.tasks.speaker.diarizing.diarizer import diarize_audio  # SciPy is slow to import
 
-        path = store._path if isinstance(store, SpeakerStore) else Path(store) if store else None
-        return diarize_audio(self._model, audio, sample_rate, path, options)
+        speakers = store._store if isinstance(store, SpeakerStore) else Path(store) if store else None
+        return diarize_audio(self._model, audio, sample_rate, speakers, options)
 
 
 class SpeakerStore:
-    """Enrolled speakers, kept in a directory that the first enrolment makes. Threads and processes may share it.
+    """Enrolled speakers, in a directory that the first enrolment makes, or in memory if `path` is None.
+
+    Threads may share a store, and processes its directory.
 
     >>> speakers = SpeakerStore("speakers", model)
     >>> speakers.enroll("Ann", "ann1.wav")
     >>> speakers.identify("ann2.wav", threshold="eer").speaker
     'Ann'
+    >>> speakers.verify("Ann", "bob.wav").same_speaker
+    False
     """
 
-    def __init__(self, path: str | os.PathLike[str], model: SpeakerModel) -> None:
+    def __init__(self, path: str | os.PathLike[str] | None, model: SpeakerModel) -> None:
         if not isinstance(model, SpeakerModel):
             raise SubtoolsError(f"a store takes the result of subtools.load_model, not {model!r}")
-        self._path, self._model = Path(path), model._model
+        self._store = OpenStore(model._model, None if path is None else Path(path))
 
     def speakers(self) -> dict[str, int]:
         """Each speaker's number of recordings."""
-        if not (self._path / store.MANIFEST).exists():
-            return {}
-        return {name: len(own) for name, own in store.list_speakers(self._path).items()}
+        return {name: len(rows) for name, rows in self._store.contents().speakers.items()}
+
+    def __contains__(self, speaker: str) -> bool:
+        return store.speaker_name(speaker) in self._store.contents().speakers
 
     def enroll(
         self,
@@ -158,23 +183,65 @@ class SpeakerStore:
         channel: int | None = None,
         replace: bool = False,
     ) -> None:
-        """Add one recording or several. If any is unusable or has too little speech, none is added.
+        """Add one recording or several. If any is unusable, has too little speech or a second voice, none is added.
 
         `replace` drops the speaker's earlier recordings. One that seems to be of someone else draws a warning.
         """
-        enrollment.enroll(self._model, self._path, speaker, audio, sample_rate, channel, replace)
+        enrollment.enroll(self._store, speaker, recordings.listed(audio), sample_rate, channel, replace)
 
     def enroll_corpus(
-        self, corpus: str | os.PathLike[str], *, channel: int | None = None, replace: bool = False
+        self,
+        corpus: str | os.PathLike[str],
+        *,
+        channel: int | None = None,
+        encoding: str = LEGACY,
+        replace: bool = False,
     ) -> dict[str, str]:
-        """Add everyone in a folder of `<speaker>/<audio>`, a manifest or a data directory.
+        """Add everyone in a folder of `<speaker>/<audio>`, a manifest, a data or x-vector directory, or another store.
 
+        The recordings of another model's store are embedded again. `encoding` is for names that are not Unicode.
         Unusable recordings are left out, with a warning. Returns the reason for each of those.
         """
-        return enrollment.enroll_corpus(self._model, self._path, Path(corpus), channel, replace)
+        return enrollment.enroll_corpus(self._store, Path(corpus), channel, encoding, replace)
+
+    def enroll_embeddings(self, speaker: str | Sequence[str], embeddings: ArrayLike, *, replace: bool = False) -> None:
+        """Add this model's embeddings, [dim] or [embeddings, dim]: all to one speaker, or each to its own in a list.
+
+        Their recordings are taken to be of the usual length and quality, and to hold one voice.
+
+        >>> speakers = SpeakerStore(None, model)
+        >>> speakers.enroll_embeddings(["Ann", "Bob"], model.embed(["ann1.wav", "bob.wav"]))
+        >>> speakers.speakers()
+        {'Ann': 1, 'Bob': 1}
+        """
+        vectors = _vectors(self._store.model, "embeddings", embeddings)
+        names = (
+            list(speaker)
+            if isinstance(speaker, Iterable) and not isinstance(speaker, str)
+            else [speaker] * len(vectors)
+        )
+        if not names or len(names) != len(vectors):
+            raise SubtoolsError(f"there are {len(names)} names for {len(vectors)} embeddings; give one for each")
+        if not vectors.matrix.any(1).all():
+            raise SubtoolsError("an embedding of zeros is of nobody's voice")
+        enrollment.enroll_vectors(self._store, names, vectors, replace)
 
     def remove(self, speaker: str) -> None:
-        store.remove(self._path, speaker, self._model.identity)
+        store.known_name(self._store.contents(), speaker)  # so that no directory is made for a refusal
+        self._store.update(lambda contents: store.without_speaker(contents, speaker))
+
+    def verify(
+        self,
+        speaker: str,
+        audio: Audio,
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        threshold: float | str | None = None,
+        far: float | None = None,
+    ) -> Comparison:
+        """Whether a recording is of this enrolled speaker. The options are those of `SpeakerModel.compare`."""
+        return verification.verify(self._store, speaker, audio, sample_rate, channel, threshold, far)
 
     def identify(
         self,
@@ -183,13 +250,38 @@ class SpeakerStore:
         *,
         channel: int | None = None,
         threshold: float | str | None = None,
+        far: float | None = None,
         top_k: int = 3,
     ) -> Identification:
         """The enrolled speaker of a recording. For one that is unusable, `reason` says why there is no decision.
 
-        `threshold` is a number, or the back end's "far" (the default) or "eer", raised for the number of speakers.
+        `far` is the share of strangers that may get a name, whatever the store's size. In its place, `threshold` is a
+        number, or the back end's "far" (the default) or "eer", raised for the number of speakers.
         """
-        return identify_all(self._model, self._path, [audio], sample_rate, channel, threshold, top_k)[0]
+        return self.identify_each([audio], sample_rate, channel=channel, threshold=threshold, far=far, top_k=top_k)[0]
+
+    def identify_each(
+        self,
+        audio: Sequence[Audio],
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        threshold: float | str | None = None,
+        far: float | None = None,
+        top_k: int = 3,
+    ) -> list[Identification]:
+        """`identify` for a list of recordings, which are embedded side by side."""
+        identify = Identifier(self._store, threshold, far, top_k)
+        return identify(*screen(self._store.model, recordings.listed(audio), sample_rate, channel))
+
+
+def _vectors(model: LoadedModel, name: str, embeddings: ArrayLike) -> Vectors:
+    if recordings.is_path(embeddings):
+        raise SubtoolsError(f"{name} must be embeddings, and is a file's name; embed it first")
+    matrix = np.atleast_2d(recordings.as_array(embeddings)).astype(np.float32, order="C")
+    if matrix.shape[1:] != (model.dim,) or not np.isfinite(matrix).all():
+        raise SubtoolsError(f"{name} must be finite embeddings of {model.dim} numbers; its shape is {matrix.shape}")
+    return Vectors(name, [str(at) for at in range(len(matrix))], matrix, model.identity)
 
 
 def load_model(
@@ -199,13 +291,15 @@ def load_model(
     device: str = "auto",
     trust_blueprint: bool = False,
     detect_speech: bool = True,
+    detect_second_voice: bool = True,
 ) -> SpeakerModel:
     """Load a published model by its name, such as "campplus", or a model directory. An exported one needs no torch.
 
     `backend` is True for the one that a recipe has left with the model, if any; False for plain cosine scores; or a
     directory from `subtools train-backend`. `device` is auto, cpu, cuda or cuda:N. Someone else's model with its own
-    Python code needs `trust_blueprint`. Without `detect_speech`, all the audio is embedded and counts as speech.
-    Here and in the model's methods, bad input raises SubtoolsError.
+    Python code needs `trust_blueprint`. Without `detect_second_voice`, a recording is taken to hold one voice.
+    Without `detect_speech`, all its audio is embedded too, and counts as speech. Here and in the model's methods, bad
+    input raises SubtoolsError.
 
     >>> model = load_model("exp/model", backend=False, device="cpu")
     >>> print(model.compare("ann1.wav", "ann1.wav"))
@@ -218,5 +312,6 @@ def load_model(
             device=device,
             trust_blueprint=trust_blueprint,
             detect_speech=detect_speech,
+            detect_second_voice=detect_second_voice,
         )
     )

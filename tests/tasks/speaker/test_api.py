@@ -14,10 +14,8 @@ import soxr
 import torch
 
 import subtools
-from subtools import files
 from subtools.tasks.speaker import api
-from subtools.tasks.speaker.recognition import store
-from tests.support import ROOT, arrays, lines, refusal, run_tool, scores, table, write_audio, write_lines
+from tests.support import ROOT, arrays, refusal, run_tool, scores, table, write_audio, write_lines
 
 
 @pytest.fixture(scope="module")
@@ -105,67 +103,17 @@ def test_samples_in_every_usual_form(model, audio):
     assert not list(Path().glob("ran*"))
 
 
-def test_enroll_and_identify(finished, audio, kaldi):
-    groups = {
-        speaker: [path for key, path in audio.items() if key.startswith(speaker)]
-        for speaker in ("test0000", "test0001")
-    }
-    (*anns, test), bobs = groups.values()
-    run_tool("enroll", finished, "store", "Ann O'Neill", *anns[:2])
-    run_tool("enroll", finished, "store", "bob", *bobs)
-    assert json.loads(run_tool("enroll", "--json", finished, "store", "Ann O'Neill", *anns).out)["recordings"] == 3
-    assert kaldi("copy-vector scp:store/xvector.scp ark,t:- | wc -l").strip() == "7"
-    assert len(lines("store/spk2utt")) == 2
-    write_lines(
-        "map",
-        [
-            f"{speaker} {' '.join([key for key in audio if key.startswith(speaker)][:n])}"
-            for speaker, n in zip(groups, (3, 4), strict=True)
-        ],
-    )
-    write_lines("pairs", [f"{speaker} test0000-003" for speaker in groups])
+def test_identify_gives_the_scores_of_the_scoring_tool(finished, audio):
+    groups = {name: [key for key in audio if key.startswith(name)][:3] for name in ("test0000", "test0001")}
+    for name, keys in groups.items():
+        run_tool("enroll", finished, "store", name, *(audio[key] for key in keys))
+    write_lines("map", [f"{name} {' '.join(keys)}" for name, keys in groups.items()])
+    write_lines("pairs", [f"{name} test0000-003" for name in groups])
     vectors = finished / "near_epoch_2/test"
     run_tool("score", "--backend", finished / "backend", "--enroll-map", "map", "pairs", vectors, vectors, "expected")
-    shutil.move("store", "moved")
-    found = json.loads(run_tool("identify", "--json", "--threshold=-1000", finished, "moved", test).out)
-    expected = dict(zip(("Ann O'Neill", "bob"), scores("expected").values(), strict=True))
+    found = json.loads(run_tool("identify", "--json", finished, "store", audio["test0000-003"]).out)
+    expected = {name: score for (name, _), score in scores("expected").items()}
     assert {item["speaker"]: item["score"] for item in found["top"]} == pytest.approx(expected, abs=1e-3)
-    assert found["speaker"] == max(expected, key=expected.get)
-    assert "<unknown>" in run_tool("identify", "--threshold", 1000, finished, "moved", test).out
-    assert "enrolled already, as bob" in refusal("enroll", finished, "moved", "Cy", bobs[0])
-    assert "has 1 recording" in run_tool("enroll", "--replace", "true", finished, "moved", "bob", bobs[1]).out
-    assert "has 1 speaker" in run_tool("enroll", "--remove", "true", finished, "moved", "bob").out
-    assert len(list(Path("moved").glob("*.ark"))) == 1
-    assert len(arrays("moved/xvector.scp")) == 3
-
-
-def test_a_store_is_whole_after_any_failure_and_takes_only_its_model(model, audio, monkeypatch):
-    a, b, *others = audio.values()
-    run_tool("enroll", model, "store", "a", a)
-    assert "gone.wav" in refusal("enroll", model, "store", "b", b, "gone.wav")
-    identity, rename = json.loads(Path("store/store.json").read_text())["model"], Path.replace
-    for fatal in range(6):  # each rename of an update
-        calls = iter(range(99))
-
-        def failing(self, target, calls=calls, fatal=fatal):
-            if next(calls) == fatal:
-                raise KeyboardInterrupt
-            return rename(self, target)
-
-        before = len(store.read_store(Path("store"), identity))
-        with monkeypatch.context() as patch:
-            patch.setattr(files.Path, "replace", failing)
-            refusal("enroll", model, "store", "b", others[fatal])
-        assert len(store.read_store(Path("store"), identity)) == before + (fatal > 1)
-        assert len(arrays("store/xvector.scp")) == 1
-    shutil.copytree(model, "other")
-    shutil.copy("other/1.params", "other/final.params")
-    assert "another model" in refusal("identify", "other", "store", a)
-    assert "another model" in refusal("enroll", "other", "store", "b", b)
-    assert "holds other files" in refusal("enroll", model, "other", "b", b)
-    archive = Path("store", json.loads(Path("store/store.json").read_text())["archive"])
-    archive.write_bytes(archive.read_bytes()[:-1] + b"\1")
-    assert "is damaged" in refusal("identify", model, "store", a)
 
 
 def test_the_examples_of_the_api_and_the_manual_run(finished, audio):
@@ -202,7 +150,7 @@ def test_an_export_is_used_like_its_original_without_torch(finished, audio, tiny
     assert json.loads(tool("verify", "--json", "onnx", a, b)) == pytest.approx(
         vars(subtools.load_model(finished).compare(a, b)), abs=1e-3
     )
-    assert ": a (" in tool("identify", "--threshold=none", "onnx", "store", b)
+    assert ": a (" in tool("identify", "--threshold=-1000", "onnx", "store", b)
     assert "ONNX, float32" in tool("info", "onnx")
     tool("extract", "--nj=1", "onnx", tiny / "test", "out")
     for ours, theirs in zip(

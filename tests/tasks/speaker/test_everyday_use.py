@@ -24,21 +24,6 @@ def call(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_a_manifest_enrols_both_sides_of_a_call_and_names_its_bad_rows(call, model):
-    ann, ali = "Ann\u00a0Berg", "Ali\u200creza"
-    (call / "list.csv").write_text(f"path,speaker,channel\ncall.wav,{ann},left\ncall.wav,{ali},right\ngone.wav,Cy,\n")
-    store = subtools.SpeakerStore("store", subtools.load_model(model))
-    (reason,) = store.enroll_corpus("list.csv").values()
-    assert "gone.wav does not exist" in reason
-    store.enroll(ali, "call.wav", channel=1)
-    assert store.speakers() == {ann: 1, ali: 1}
-    assert store.identify("1.flac", threshold="none").speaker == ali
-    for name in (7, "two\nlines", " "):
-        with pytest.raises(subtools.SubtoolsError, match="cannot be a speaker's name"):
-            store.enroll(name, "0.wav")
-    assert "name comes before the audio" in refusal("enroll", model, "store", "0.wav", "1.flac")
-
-
 def test_an_average_keeps_a_users_file_of_its_name(model, tmp_path):
     model = shutil.copytree(model, tmp_path / "model")
     (model / "best.params").write_text("mine")

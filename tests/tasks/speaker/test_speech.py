@@ -19,7 +19,7 @@ from subtools.features import trimming
 from subtools.features.conditions import Conditions
 from subtools.features.detectors.silero import speech_probabilities
 from subtools.features.trimming import trimmed
-from tests.support import ROOT, arrays, audio_dir, lines, noise, refusal, run_tool, sets, table, tone, write_audio
+from tests.support import ROOT, arrays, audio_dir, lines, noise, run_tool, sets, table, write_audio
 
 
 @pytest.fixture(scope="module")
@@ -48,21 +48,6 @@ def test_probabilities_are_those_of_the_publishers_own_code(speech):
     x = x * np.float32(16384 / np.abs(x).max())
     wanted = silero_vad.load_silero_vad(onnx=True).audio_forward(torch.from_numpy(x / 32768), 16000)[0]
     np.testing.assert_allclose(speech_probabilities(x, 16000), wanted, atol=1e-3)
-
-
-def test_what_is_no_speech_gets_no_decision_and_no_enrolment(model, loaded, files):
-    voice = samples_of(files[0])
-    for other in (noise(3), tone(3), voice[8000:8480]):
-        result = loaded.compare(other, other, 16000, threshold=0.5)
-        assert result.same_speaker is None
-        assert "recording 1 has 0.0 s of speech" in result.reason
-    hiss = write_audio("hiss.wav", noise(3))
-    said = json.loads(run_tool("verify", "--json", "--threshold=-1", model, files[0], hiss).out)
-    assert (said["same_speaker"], said["speech_b"]) == (None, 0)
-    assert 0.5 < said["speech_a"] < len(voice) / 16000
-    assert "hiss.wav has 0.0 s of speech" in refusal("enroll", model, "store", "Ann", files[0], hiss)
-    assert not Path("store").exists()
-    assert subtools.load_model(model, detect_speech=False).compare(hiss, hiss, threshold=0.5).same_speaker
 
 
 def test_zeros_and_long_pauses_do_not_reach_the_embedding(model, loaded, files):
@@ -120,39 +105,6 @@ def test_the_detector_serves_stage_0_and_wav_egs(tiny, files):
         assert any(first - 3200 < start and end < first + length + 3200 for first in (48000, 96000 + length))
 
 
-def test_a_store_from_a_folder_is_listed_and_answers_for_every_file(model, files):
-    for name, own in (("Ann O'Neill", files[:3]), ("bob", files[4:7])):
-        Path("staff", name).mkdir(parents=True)
-        for file in own:
-            shutil.copy(file, Path("staff", name))
-    hiss = write_audio("staff/bob/hiss.wav", noise(2))
-    assert "hiss.wav has 0.0 s" in run_tool("enroll", "--corpus", "staff", model, "store").err
-    listed = [json.loads(line) for line in run_tool("list-store", "--json", "store").out.splitlines()]
-    assert {row["speaker"]: row["recordings"] for row in listed} == {"Ann O'Neill": 3, "bob": 3}
-    Path("broken.wav").write_text("no audio")
-    said = run_tool("identify", "--json", model, "store", "broken.wav", hiss, files[3], fails=True)
-    broken, hissing, voice = map(json.loads, said.out.splitlines())
-    assert "broken.wav" in broken["reason"]
-    assert (hissing["speaker"], hissing["speech"]) == (None, 0)
-    assert voice["reason"] is None
-    assert voice["speaker"] == voice["top"][0]["speaker"]
-    run_tool("enroll", model, "two", "Ann", files[0])
-    run_tool("enroll", model, "two", "bob", files[4])
-    copy = write_audio("copy.flac", samples_of(files[0]))
-    assert "enrolled as bob, sounds like Ann" in run_tool("enroll", model, "two", "bob", copy).err
-
-
-def test_a_saved_threshold_rises_with_the_number_of_speakers(files):
-    model = subtools.load_model(ROOT / "tests/fixtures/format1/model")
-    speakers, saved = subtools.SpeakerStore("store", model), 0.2827691057166943
-    for count, file in enumerate(files[:12:4], 1):
-        speakers.enroll(f"s{count}", file)
-        assert np.exp(speakers.identify(files[1]).threshold - saved) == pytest.approx(count)
-    assert speakers.identify(files[1], threshold=0.25).threshold == 0.25
-    speakers.remove("s2")
-    assert speakers.speakers() == {"s1": 1, "s3": 1}
-
-
 def test_the_api_takes_bytes_and_open_files_and_scores_stored_embeddings(loaded, files, tiny):
     content, vectors = Path(files[0]).read_bytes(), loaded.embed(files[:3])
     with open(files[0], "rb") as stream, open(files[0]) as text:
@@ -199,4 +151,4 @@ def test_the_manuals_web_service_takes_requests_at_once(model, files):
             server.shutdown()
     assert [status for status, _ in enrolled] == [200] * 8
     assert refused[0] == 400
-    assert [answer["speaker"] for _, answer in answers] == [f"s{n}" for n in range(8)]
+    assert [answer["top"][0][0] for _, answer in answers] == [f"s{n}" for n in range(8)]

@@ -22,7 +22,7 @@ from subtools.errors import SubtoolsError
 from subtools.features.detectors.silero import runs
 from subtools.features.options import option, require
 from subtools.kaldi.options import load_options
-from subtools.tasks.speaker.diarizing.naming import Names
+from subtools.tasks.speaker.diarizing.naming import Names, speech_of
 from subtools.tasks.speaker.diarizing.result import Diarization
 from subtools.tasks.speaker.diarizing.segmentation import WINDOWS, Segmenter, find_segmentation
 from subtools.tasks.speaker.diarizing.streams import Stream
@@ -30,6 +30,7 @@ from subtools.tasks.speaker.diarizing.windows import Windows
 from subtools.tasks.speaker.model import recordings
 from subtools.tasks.speaker.model.loaded import LoadedModel
 from subtools.tasks.speaker.model.recordings import Audio
+from subtools.tasks.speaker.recognition.gallery import OpenStore
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +78,7 @@ class Voice(NamedTuple):
 class Diarizer:
     """Call it with a recording. It holds the models, and with a `store` it names the speakers who are enrolled."""
 
-    def __init__(self, model: LoadedModel, options: DiarizeOptions, store: Path | None = None) -> None:
+    def __init__(self, model: LoadedModel, options: DiarizeOptions, store: OpenStore | Path | None = None) -> None:
         self._model, self._options, self._backend = model, options, model.backend
         self._names = Names(model, store, options.name_threshold) if store else None
         graph = find_segmentation(options.segmentation)
@@ -97,7 +98,7 @@ class Diarizer:
             voices, warnings = self.voices(self.hear(stream, speech), options, channel)
             if self._options.per_channel:
                 warnings.append("it has one channel, so the parties were told apart by their voices")
-        return self._named(voices, warnings if voices else ["no speech was found"])
+        return self._named(stream, voices, warnings if voices else ["no speech was found"])
 
     def hear(self, stream: Stream, speech: Array | None = None) -> Heard:
         """`speech` [regions, 2] takes the place of speech detection."""
@@ -152,10 +153,15 @@ class Diarizer:
                 if kept.size and np.diff(kept).max() > _LEAST_INPUT:
                     yield voice._replace(spans=kept)
 
-    def _named(self, voices: list[Voice], warnings: list[str]) -> Diarization:
+    def _speech(self, stream: Stream, voice: Voice, voices: list[Voice]) -> Array:
+        others = [other.spans for other in voices if other is not voice and other.channel == voice.channel]
+        own = stream if voice.channel is None else stream.channel(voice.channel)
+        return speech_of(own, voice.spans, others, self._model.sample_rate)
+
+    def _named(self, stream: Stream, voices: list[Voice], warnings: list[str]) -> Diarization:
         voices, matches = sorted(voices, key=lambda voice: voice.spans[0, 0]), {}
         if self._names and voices:
-            matches = self._names(np.stack([x.embedding for x in voices]), np.array([x.seconds for x in voices]))
+            matches = self._names([self._speech(stream, voice, voices) for voice in voices])
         enrolled = dict(matches.values())
         free = (name for name in map(anonymous, count()) if name not in enrolled)
         named = {matches[row][0] if row in matches else next(free): voice for row, voice in enumerate(voices)}
@@ -173,7 +179,7 @@ def diarize_audio(
     model: LoadedModel,
     audio: Audio,
     sample_rate: int | None,
-    store: Path | None,
+    store: OpenStore | Path | None,
     options: Mapping[str, object],
 ) -> Diarization:
     """`SpeakerModel.diarize`."""

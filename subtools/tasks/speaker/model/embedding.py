@@ -1,7 +1,7 @@
 """From the API's recordings to their embeddings, with what was measured of each."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from subtools.arrays import Array
 from subtools.audio.reader import AudioReader, Clip
+from subtools.audio.recording import FULL_SCALE
 from subtools.backend.vectors import Vectors
 from subtools.errors import DataError, SubtoolsError
 from subtools.features.conditions import Conditions
@@ -38,16 +39,20 @@ class RecordingEmbedder:
         items: Sequence[Audio | Clip],
         sample_rate: int | None,
         channel: int | None,
-        faults: dict[int, str] | None = None,
+        faults: dict[int, DataError] | None = None,
+        examine: Callable[[int, AudioReader, Clip], Clip] | None = None,
     ) -> Vectors:
-        """A vector for each item. With `faults`, an unusable item is noted there by its place, and left out."""
+        """A vector for each item. With `faults`, an unusable item is noted there by its place, and left out.
+
+        `examine` gets each item's place and clip while it is open, and returns the clip to embed.
+        """
         names = [recordings.name_of(item, at) for at, item in enumerate(items)]
         queue, conditions = EmbeddingQueue(self._embedder, _FRAMES_AT_ONCE), {}
         with self._reader() as reader:
             for at, item in enumerate(items):
                 with _naming(names[at], at, faults):
-                    measured = []
-                    for section in self._sections(reader, item, names[at], sample_rate, channel):
+                    clip, measured = _open(reader, item, names[at], sample_rate, channel), []
+                    for section in self._sections(reader, examine(at, reader, clip) if examine else clip):
                         queue.add(at, section.features)
                         measured.append(section.conditions)
                     conditions[at] = Conditions.pooled(measured)
@@ -64,7 +69,12 @@ class RecordingEmbedder:
     def features(self, item: Audio, sample_rate: int | None, channel: int | None) -> Array:
         name = recordings.name_of(item, 0)
         with self._reader() as reader, _naming(name):
-            return np.concatenate([part.features for part in self._sections(reader, item, name, sample_rate, channel)])
+            sections = self._sections(reader, _open(reader, item, name, sample_rate, channel))
+            return np.concatenate([section.features for section in sections])
+
+    def of_samples(self, parts: Sequence[Array]) -> Vectors:
+        """A vector for each recording that is given as samples, at the front end's rate and on the reader's scale."""
+        return self([part / FULL_SCALE for part in parts], self._frontend.rate, None)
 
     def of_speech(self, pieces: Iterable[Array]) -> Array:
         """[pieces, dim], for samples at the front end's rate that are known to be speech: no frame is dropped."""
@@ -74,23 +84,7 @@ class RecordingEmbedder:
             found.append(self._embedder(some))
         return np.concatenate(found)
 
-    def shortfalls(self, found: Vectors) -> list[str | None]:
-        """For each recording that has too little speech to judge by, a sentence that says so."""
-        return [
-            f"{name} has {seconds:.1f} s of speech, less than the {MIN_SPEECH} s that are needed"
-            if self._detect_speech and seconds < MIN_SPEECH
-            else None
-            for name, seconds in zip(found.keys, speech_seconds(found), strict=True)
-        ]
-
-    def _sections(
-        self, reader: AudioReader, item: Audio | Clip, name: str, sample_rate: int | None, channel: int | None
-    ) -> Iterator[Section]:
-        if channel is not None and channel < 0:
-            raise SubtoolsError(f"channels count from 0, so there is no channel {channel}")
-        clip = item if isinstance(item, Clip) else Clip(recordings.hold(reader, item, sample_rate, name))
-        if clip.channel is None:
-            clip = clip._replace(channel=channel)
+    def _sections(self, reader: AudioReader, clip: Clip) -> Iterator[Section]:
         return ClipFeatures(self._frontend.options, reader).sections(clip, self._frontend, trim=self._detect_speech)
 
     @contextmanager
@@ -99,11 +93,17 @@ class RecordingEmbedder:
             yield reader
         for note in reader.notes.keys() - self._told:
             self._told.add(note)
-            level = logging.WARNING if note.startswith("warning: ") else logging.INFO
-            text = note.removeprefix("warning: ").replace(
-                "--channel, utt2channel or segments", "--channel, or channel= in Python"
-            )
-            log.log(level, "%s", text)
+            # A model's rate cannot be changed, and its back end warns of a bandwidth that it was not fitted on.
+            if note.startswith("warning: ") and "resampled" not in note:
+                remedy = ("--channel, utt2channel or segments", "--channel, or channel= in Python")
+                log.warning("%s", note.removeprefix("warning: ").replace(*remedy))
+
+
+def _open(reader: AudioReader, item: Audio | Clip, name: str, sample_rate: int | None, channel: int | None) -> Clip:
+    if channel is not None and channel < 0:
+        raise SubtoolsError(f"channels count from 0, so there is no channel {channel}")
+    clip = recordings.open_clip(reader, item, sample_rate, name)
+    return clip._replace(channel=channel) if clip.channel is None else clip
 
 
 def speech_seconds(found: Vectors) -> list[float]:
@@ -112,11 +112,11 @@ def speech_seconds(found: Vectors) -> list[float]:
 
 
 @contextmanager
-def _naming(name: str, place: int = 0, faults: dict[int, str] | None = None) -> Iterator[None]:
+def _naming(name: str, place: int = 0, faults: dict[int, DataError] | None = None) -> Iterator[None]:
     try:
         yield
     except DataError as error:
-        message = str(error) if name in str(error) else f"{name}: {error}"
+        named = error if name in str(error) else type(error)(f"{name}: {error}")
         if faults is None:
-            raise DataError(message) from None
-        faults[place] = message
+            raise named from None
+        faults[place] = named.with_traceback(None)  # which would keep the samples alive

@@ -25,6 +25,7 @@ class LoadedModel:
         device: str = "auto",
         trust_blueprint: bool = False,
         detect_speech: bool = True,
+        detect_second_voice: bool = True,
     ) -> None:
         description = ModelDescription(directory)
         kind, _, number = str(device).partition(":")  # a torch.device will do too
@@ -36,6 +37,7 @@ class LoadedModel:
                 "use `subtools extract` on such features"
             )
         position = description.position(None)
+        self.detect_speech, self.detect_second_voice = detect_speech, detect_speech and detect_second_voice
         self.frontend = description.frontend
         self.sample_rate = self.frontend.rate
         self.dim = description.settings.embd_dim

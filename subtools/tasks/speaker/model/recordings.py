@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import IO, Any, Protocol, TypeAlias
 
 import numpy as np
@@ -19,6 +20,7 @@ class Samples(Protocol):
 
 
 Audio: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | Samples
+
 
 _MOST_CHANNELS = 8
 _LOUDEST = 16  # of floats on the scale of 1; anything louder is on the scale of integers
@@ -41,6 +43,22 @@ def name_of(audio: Audio | Clip, place: int) -> str:
     if isinstance(audio, Clip):
         return f"{audio.location} from {audio.start:g} s" if audio.is_segment else audio.location
     return os.fspath(audio) if isinstance(audio, str | os.PathLike) else f"recording {place}"
+
+
+def file_of(audio: Audio | Clip) -> Path | None:
+    """The file that a recording lies in, if it is one."""
+    name = audio.location.removesuffix(":0") if isinstance(audio, Clip) else audio  # see `file_location`
+    return Path(name) if isinstance(name, str | os.PathLike) and os.path.isfile(name) else None
+
+
+def identity_of(audio: Audio) -> str | int:
+    """A key that is equal for two mentions of one path, or of one object."""
+    return os.path.realpath(audio) if isinstance(audio, str | os.PathLike) else id(audio)
+
+
+def open_clip(reader: AudioReader, audio: Audio | Clip, sample_rate: int | None, label: str) -> Clip:
+    """A recording as a clip that `reader` can read."""
+    return audio if isinstance(audio, Clip) else Clip(hold(reader, audio, sample_rate, label))
 
 
 def hold(reader: AudioReader, audio: Audio, sample_rate: int | None, label: str) -> str:
