@@ -86,8 +86,8 @@ def protect(path: Path) -> None:
 
 def note_input(path: str | Path) -> None:
     """Tell the guard that a file is being read, as it may lie in an input folder and so not be declared itself."""
-    if (call := _call.get()) and call.existing_outputs and (found := file_id(path)) in call.existing_outputs:
-        assert found
+    call = _call.get()
+    if call and call.existing_outputs and (found := file_id(path)) and found in call.existing_outputs:
         call.inputs.add(found)
 
 
@@ -95,11 +95,6 @@ def is_named(path: Path) -> bool:
     """Whether the file is one of the call's inputs or outputs."""
     call = _call.get()
     return call is not None and os.path.realpath(path) in call.named
-
-
-def named_scps() -> list[Path]:
-    """The scp files among the call's inputs, and in its input folders."""
-    return [scp for scp in (_call.get() or _Call()).scps if scp.is_file()]
 
 
 def file_id(path: str | bytes | Path) -> FileId | None:
@@ -114,10 +109,14 @@ def refuse_input(path: Path) -> None:
     """Refuse to write a file that the tool reads, or that an scp among its inputs points into."""
     if (call := _call.get()) is None or not os.path.isfile(path):
         return
-    if file_id(path) in call.inputs:
-        raise SubtoolsError(f"refused to overwrite {path}, which is also an input; give the output another name")
+    _refuse_read(path)
     if not is_own(path):  # this spares a rerun the search of long tables; a file that it reads is still noted
         refuse_pointed_into([path], [scp for scp in call.scps if file_id(scp) != file_id(path)])
+
+
+def _refuse_read(path: Path) -> None:
+    if (call := _call.get()) and file_id(path) in call.inputs:
+        raise SubtoolsError(f"refused to overwrite {path}, which is also an input; give the output another name")
 
 
 def refuse_pointed_into(paths: Iterable[Path], scp_files: Iterable[Path]) -> None:
@@ -145,19 +144,27 @@ def replace_named(new: Path, path: Path) -> None:
 
 
 @contextmanager
-def replacing(folder: Path, *patterns: str) -> Iterator[None]:
-    """Guard the files of `folder` that match the glob patterns, which the block writes by other means."""
+def replacing(folder: Path, names: re.Pattern[str], scps: Iterable[Path], *, are_own: bool = False) -> Iterator[None]:
+    """Clear a folder of the files with these names, which the block then writes by other means than `atomic_write`.
+
+    `scps` are the tables that the tool has read. `are_own` vouches that an earlier run wrote all those files.
+    """
 
     def matches() -> list[Path]:
-        return sorted({path for pattern in patterns for path in folder.glob(pattern)})
+        return sorted(path for path in folder.iterdir() if names.fullmatch(path.name))
 
-    refuse_pointed_into(matches(), [scp for scp in named_scps() if scp not in matches()])
-    for path in matches():
-        refuse_input(path)
-    move_aside([path for path in matches() if not is_own(path)], f"{_tool()} has no record of writing it")
-    yield
-    for path in matches():
-        _record(path)
+    old = matches()
+    refuse_pointed_into(old, scps)
+    for path in old:
+        _refuse_read(path)
+    move_aside([path for path in old if not (are_own or is_own(path))], f"{_tool()} has no record of writing it")
+    for path in old:
+        path.unlink(missing_ok=True)
+    try:
+        yield
+    finally:
+        for path in matches():
+            _record(path)
 
 
 def is_own(path: Path) -> bool:

@@ -145,14 +145,18 @@ def apply_model(
     jobs: JobOptions,
     *,
     from_audio: bool = False,
+    results: Sequence[str] = (),
     **more: object,
 ) -> Iterator[Mapped]:
-    """Run the jobs. Afterwards, the tables that are left in the result go to `out`, with their origin.json."""
+    """Run the jobs. Afterwards, the tables that are left in the result go to `out`, with their origin.json.
+
+    `results` names any further files that the task may write there. Earlier versions of all are cleared away.
+    """
     params, jobs = use.in_jobs(data, jobs)
     origin = {"model": use.identity(), "data": params["data"], "synthetic": data.has(SYNTHETIC)}
     params |= more | {"identity": digest([origin, [file_digest(data.path / name) for name in data.files()]])}
-    with map_utterances(worker, params, data, out, jobs, from_audio=from_audio, flat=True) as result:
-        (out / ORIGIN).unlink(missing_ok=True)
+    names = (ORIGIN, *results)
+    with map_utterances(worker, params, data, out, jobs, from_audio=from_audio, flat=True, results=names) as result:
         yield result
         for table in result.tables.iterdir():
             table.replace(out / table.name)

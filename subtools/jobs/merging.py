@@ -5,11 +5,12 @@ import logging
 import re
 import shutil
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from subtools.files import digest, file_digest
-from subtools.files.guard import STORE, check_directory, record_keys, refuse_pointed_into
+from subtools.files.guard import STORE, check_directory, is_unfinished, replacing
 from subtools.jobs.worker import SECOND
 from subtools.kaldi.tables import read_table, write_table
 
@@ -17,50 +18,26 @@ log = logging.getLogger(__name__)
 
 Reports = Sequence[dict[str, Any]]  # each job's report.json
 
-_RECORDS = ("xvector.json", "origin.json")  # that the tools leave beside flat archives
+_VECTORS = "xvector.json"  # the record of `extract`
 
 
-class FlatFolder:
-    """An output folder with Kaldi's plain names, such as xvector.scp and xvector.1.ark, which a rerun replaces.
+def check_flat_folder(out: Path) -> None:
+    """Before the jobs run, refuse a folder that holds a speaker store, or archives of another toolkit."""
+    if (out / STORE).is_file():
+        check_directory(out)
+    elif not is_unfinished(out):
+        check_directory(out, _VECTORS, "origin.json", names=[archive.name for archive in out.glob("*.[0-9].ark")])
 
-    Make it before anything is written there, since it notes whether the files that it finds are the tool's own.
-    """
 
-    def __init__(self, path: Path, tool: str, work: Path, inputs: Iterable[Path]) -> None:
-        self.path, self._inputs = path, [table for table in inputs if table.suffix == ".scp"]
-        self._mark = path / f".{tool}.unfinished"
-        # Kaldi's scripts write such a log too, but no lock.
-        finished_here = (path / ".lock").is_file() and (path / "log" / f"{tool}.1.log").is_file() and not work.exists()
-        self._is_ours = finished_here or self._has_record()
-        if (path / STORE).is_file():
-            check_directory(path)
-        elif not self._is_ours:  # the tables' names are not known yet, but this need not wait for the jobs
-            check_directory(path, names=[archive.name for archive in path.glob("*.[0-9].ark")])
-
-    def _has_record(self) -> bool:
-        return self._mark.exists() or any(record_keys(self.path / name) for name in _RECORDS)
-
-    def begin(self) -> None:
-        """Call under the folder's lock."""
-        self._is_ours |= self._has_record()  # of a run that this one has waited for
-        if self._is_ours:  # a tool may withdraw its record before it has finished
-            self._mark.touch()
-
-    def clear(self, reports: Reports) -> None:
-        """Remove the earlier run's version of the jobs' tables and archives."""
-        tables = _tables(reports)
-        stems = "|".join(re.escape(table.removesuffix(".scp")) for table in tables if table.endswith(".scp"))
-        old = [self.path / table for table in tables if (self.path / table).exists()]
-        old += [path for path in self.path.iterdir() if re.fullmatch(rf"({stems})\.\d+\.(ark|scp)", path.name)]
-        if not self._is_ours:
-            check_directory(self.path, names=[path.name for path in old])
-        refuse_pointed_into(old, self._inputs)
-        self._mark.touch()
-        for path in old:
-            path.unlink()
-
-    def finish(self) -> None:
-        self._mark.unlink()
+def replacing_flat(
+    out: Path, reports: Reports, results: Iterable[str], scps: Iterable[Path]
+) -> AbstractContextManager[None]:
+    """Guard the jobs' tables and other `results`, and each scp's archives, which are named as xvector.1.ark is."""
+    tables = {*_tables(reports), *results}
+    parts = [re.escape(table.removesuffix(".scp")) + r"\.\d+\.(ark|scp)" for table in tables if table.endswith(".scp")]
+    names = re.compile("|".join([*map(re.escape, tables), *parts]))
+    # X-vectors are large and never edited, so those of a copied folder need no backup either.
+    return replacing(out, names, scps, are_own="xvector.scp" in tables and (out / _VECTORS).is_file())
 
 
 def _tables(reports: Reports) -> list[str]:

@@ -20,7 +20,7 @@ from subtools.files.nfs import wait_for
 from subtools.files.records import read_json, write_json
 from subtools.jobs.job_array import ArrayTask, failure
 from subtools.jobs.launching import own_submission, run_elsewhere, tool_command
-from subtools.jobs.merging import FlatFolder, merge, name_earlier_archives
+from subtools.jobs.merging import check_flat_folder, merge, name_earlier_archives, replacing_flat
 from subtools.jobs.named_files import named_files_digest
 from subtools.jobs.submission import MAX_LAG
 from subtools.jobs.worker import NOTICES, SECOND, Worker, run_job
@@ -67,6 +67,7 @@ def map_utterances(
     *,
     from_audio: bool = False,
     flat: bool = False,
+    results: Sequence[str] = (),
     groups: Mapping[str, str] | None = None,
     second: Path | None = None,
 ) -> Iterator[Mapped]:
@@ -74,6 +75,8 @@ def map_utterances(
 
     Finished jobs of an interrupted run are kept, unless the audio or archives that they read have changed. Archives in
     out/data are named after their content, so that an scp of an earlier run can never read other data.
+
+    With `flat`, `results` names the files besides the jobs' tables that the caller writes in `out`, for the guard.
 
     With `groups`, only its keys are done, in its order. Those whose values start with the same word go to one job,
     which finds the values in its table `groups`.
@@ -101,10 +104,9 @@ def map_utterances(
         "allow_pipes": os.environ.get(ALLOW_PIPES, ""),
     }
     work = out / f".{worker.name}.jobs"
-    flat_folder = FlatFolder(out, worker.name, work, (data.path / name for name in inputs)) if flat else None
+    if flat:
+        check_flat_folder(out)
     with locked(out):
-        if flat_folder:
-            flat_folder.begin()
         _prepare(work, plan, data, inputs, parts, groups or {})
         _run(work, out / "log", worker.name, parts, options)
         reports = [read_json(work / str(job) / "report.json") for job in range(1, len(parts) + 1)]
@@ -112,11 +114,10 @@ def map_utterances(
         bad = {key: reason for report in reports for key, reason in report["skipped"].items()}
         report_skips(skip_list(out, worker.name), skipped | bad, len(keys) + len(skipped), options.max_bad)
         mapped = Mapped(work / "merged", [key for key in keys if key not in bad], skipped | bad)
-        if flat_folder:
-            flat_folder.clear(reports)
-            merge(work, reports, out, None)
-            yield mapped
-            flat_folder.finish()
+        if flat:
+            with replacing_flat(out, reports, results, [data.path / name for name in inputs if name.endswith(".scp")]):
+                merge(work, reports, out, None)
+                yield mapped
         else:
             archives = merge(work, reports, out / "data", identity, second and absolute(second) / "data")
             yield mapped

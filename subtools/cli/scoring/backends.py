@@ -92,7 +92,7 @@ def train_backend(argv: list[str]) -> None:
     args = parser.parse(argv)
 
     from subtools.backend.settings import BackendSettings
-    from subtools.settings import validated
+    from subtools.settings import setting_types, validated
     from subtools.tasks.speaker.evaluation import train_backend as fitting
 
     _refuse_idle_options(parser, args)
@@ -101,7 +101,7 @@ def train_backend(argv: list[str]) -> None:
     implied = {"score_norm": "asnorm"} if args.cohort else {}
     if args.adapt:
         implied["adaptation"] = "aplda" if args.scorer == "plda" else "coral"
-    given = {name: value for name in BackendSettings.model_fields if (value := getattr(args, name)) is not None}
+    given = {name: value for name in setting_types(BackendSettings) if (value := getattr(args, name)) is not None}
     settings = validated(BackendSettings, implied | given, "options")
     dev = None
     if args.dev:

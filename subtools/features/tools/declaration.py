@@ -60,4 +60,4 @@ def named_frontend(config: Path, kind: str | None, vad_config: str | None) -> Fr
         else:
             raise SubtoolsError(f"{config} could be for fbank or for MFCC features; say which with --type")
     vad = load_options(VadOptions, find_conf(vad_config)) if vad_config else None
-    return Frontend(EXTRACTORS[kind].load(config), CmnOptions(), vad, voiced_only=bool(vad))
+    return Frontend(load_options(EXTRACTORS[kind], config), CmnOptions(), vad, voiced_only=bool(vad))

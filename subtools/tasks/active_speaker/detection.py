@@ -8,7 +8,6 @@ import numpy as np
 
 from subtools.arrays import Array
 from subtools.errors import SubtoolsError
-from subtools.inference.foreign_files import make_way
 from subtools.inference.workers import ModelUse, ModelWorker, apply_model
 from subtools.jobs.utterance_jobs import JobOptions
 from subtools.jobs.worker import Outputs
@@ -59,8 +58,7 @@ def detect(use: ModelUse, data: DataDir, out: Path, jobs: JobOptions) -> int:
     data.require(TRUTH, "make the directory with `subtools prepare-faces`")
     data.require("feats.scp", f"run `subtools pack-faces {data.path}`")
     tracks, scored = read_tracks([data.path / TRUTH]), {}
-    make_way(out, data, "scores.scp", PREDICTIONS)
-    with apply_model(DetectWorker, use, data, out, jobs) as result:
+    with apply_model(DetectWorker, use, data, out, jobs, results=[PREDICTIONS]) as result:
         for key, scores in read_entries(f"scp:{result.tables / 'scores.scp'}"):
             if key not in tracks or len(scores) != len(tracks[key].times):
                 raise SubtoolsError(f"{data.path / TRUTH} and utt2times disagree on {key}; run prepare-faces again")

@@ -10,7 +10,6 @@ from subtools.arrays import Array
 from subtools.audio.reader import AudioReader, ClipTable
 from subtools.errors import DataError
 from subtools.features.frontend import Frontend
-from subtools.inference.foreign_files import make_way
 from subtools.inference.workers import ModelUse, ModelWorker, apply_model
 from subtools.jobs.utterance_jobs import JobOptions
 from subtools.jobs.worker import Outputs
@@ -99,14 +98,12 @@ def decode(use: ModelUse, data: DataDir, out: Path, jobs: JobOptions) -> int:
     stored = has_features(data, Frontend.load(config))
     if not stored:
         data.require("wav.scp", "without the model's own spectrograms, this needs the audio")
-    make_way(out, data, "posteriors.scp", "hyp", "ref", "hyp.words", "ref.words", "alignment.ctm")
-    with apply_model(DecodeWorker, use, data, out, jobs, from_audio=not stored) as result:
+    names = ("hyp", "ref", "hyp.words", "ref.words", "alignment.ctm")
+    with apply_model(DecodeWorker, use, data, out, jobs, from_audio=not stored, results=names) as result:
         heard, times = _pop_table(result.tables / "heard"), _pop_table(result.tables / "times")
         known = set(data.utterances)
         references = {key: speller(text) for key, text in data.table("text").items() if key in known}
         hypotheses = {key: [symbols.names[int(index)] for index in ids] for key, ids in heard.items()}
-        for name in ("ref", "ref.words", "hyp.words"):
-            (out / name).unlink(missing_ok=True)
         _write_transcripts(out / "hyp", hypotheses, speller.units)
         if references:
             _write_transcripts(out / "ref", references, speller.units, keep_unknown=speller.units == "english")

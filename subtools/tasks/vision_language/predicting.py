@@ -11,7 +11,6 @@ import numpy as np
 from subtools.arrays import Array
 from subtools.corpora.guards import require_classes, require_rivals
 from subtools.errors import DataError, SubtoolsError
-from subtools.inference.foreign_files import make_way
 from subtools.inference.workers import ModelUse, ModelWorker, apply_model
 from subtools.jobs.utterance_jobs import JobOptions
 from subtools.jobs.worker import Outputs
@@ -103,8 +102,8 @@ def predict(
             continue
         data = DataDir(folder)
         sized = replace(use, batch_size=use.batch_size or entry.eval_batch_size or entry.batch_size)
-        make_way(out / key, data, "scores.scp", "boxes", "gallery")
-        with apply_model(PredictWorker, sized, data, out / key, jobs, entry=recorded(entry)) as result:
+        names = ("boxes", "gallery")
+        with apply_model(PredictWorker, sized, data, out / key, jobs, results=names, entry=recorded(entry)) as result:
             if entry.is_retrieval:
                 write_rows(result.tables / "gallery", ((image, "") for image in group_by_speaker(data.utt2spk)))
         counts[out / key] = len(result.done)

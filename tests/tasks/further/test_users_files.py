@@ -1,6 +1,5 @@
 """No tool of the further tasks overwrites its input, or a file that it did not write."""
 
-import os
 import shutil
 from pathlib import Path
 
@@ -22,8 +21,8 @@ def backed_up(path):
 @pytest.mark.parametrize(
     ("task", "tool", "data", "files"),
     [
-        ("asr", "decode-asr", "data/test", ["ref", "hyp.words", "posteriors.1.ark"]),
-        ("audio_text", "embed-audio-text", "data/test", ["text.scp", "audio.7.ark"]),
+        ("asr", "decode-asr", "data/test", ["ref", "hyp.words", "posteriors.1.scp"]),
+        ("audio_text", "embed-audio-text", "data/test", ["text.scp", "audio.scp"]),
         ("active_speaker", "detect-speakers", "data/test", ["predictions.csv", "origin.json"]),
         ("vision_language", "predict-regions", "data", ["TASK9/boxes"]),
     ],
@@ -39,8 +38,7 @@ def test_decoding_again_replaces_only_its_own_results():
     released("asr")
     decode = ["decode-asr", "--nj", 1, "model", "data/test", "out"]
     run_tool(*decode)
-    later = Path("out/origin.json").stat().st_mtime + 60
-    os.utime(write_lines("out/ref", ["corrected"]), (later, later))
+    write_lines("out/ref", ["corrected"])
     run_tool(*decode)
     assert [path.name for path in Path("out/.backup").glob("*/*")] == ["ref"]
     assert backed_up("out/ref") == [["corrected"]]
