@@ -5,7 +5,7 @@ from typing import Any
 
 from subtools.audio.effects import change_speed, speed_prefix, unclipped
 from subtools.audio.reader import AudioReader, ClipTable
-from subtools.egs.augmentation import AudioAugmenter
+from subtools.egs.augmentation.noise_reverb import AudioAugmenter
 from subtools.egs.settings import AugmentSettings
 from subtools.errors import DataError, SubtoolsError
 from subtools.features.sources import seeded_by

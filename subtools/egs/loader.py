@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 from subtools.arrays import Array
-from subtools.egs import handover
-from subtools.egs.plan import BatchSource, Examples, Plan, Reader, TableSource
+from subtools.egs import shared_memory
+from subtools.egs.sampling import BatchSource, Examples, Plan, Reader, TableSource
 from subtools.egs.settings import BatchSettings
 from subtools.egs.workers import Workers
 from subtools.errors import SubtoolsError, counted
@@ -155,9 +155,9 @@ class _WorkerReader:
     """Loads the batches that one worker is asked for. Each pass over the data gets a new reader."""
 
     def __init__(self, source: BatchSource, plan: Plan) -> None:
-        self._source, self._plan, self._pass, self._sender = source, plan, 0, handover.Sender()
+        self._source, self._plan, self._pass, self._sender = source, plan, 0, shared_memory.Sender()
 
-    def __call__(self, number: int, epoch: int, stand_ins: bool, step: int) -> tuple[Batch, handover.Parcel]:
+    def __call__(self, number: int, epoch: int, stand_ins: bool, step: int) -> tuple[Batch, shared_memory.Parcel]:
         if number != self._pass:
             torch.set_num_threads(1)  # the trainer's threads do not survive a fork
             self._plan = self._plan._replace(epoch=epoch, stand_ins=stand_ins)
@@ -174,8 +174,8 @@ def _read_batch(read: Reader, plan: Plan, step: int) -> tuple[Batch, dict[str, A
     return Batch(keys, {}, others, replaced, texts=texts), {name: arrays[name] for name in arrays if name not in texts}
 
 
-def _received(pinned_for: torch.device | None, sent: tuple[Batch, handover.Parcel]) -> Batch:
+def _received(pinned_for: torch.device | None, sent: tuple[Batch, shared_memory.Parcel]) -> Batch:
     batch, parcel = sent
     # Without the device, another thread than the main one would take memory on GPU 0.
     with torch.cuda.device(pinned_for) if pinned_for else nullcontext():
-        return batch._replace(tensors=handover.unpack(parcel, pinned=pinned_for is not None))
+        return batch._replace(tensors=shared_memory.unpack(parcel, pinned=pinned_for is not None))

@@ -9,25 +9,48 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 import numpy as np
+import soundfile
 
+from subtools.arrays import Array
 from subtools.errors import DataError, SubtoolsError
 from subtools.files import digest
 from subtools.files.atomic import atomic_write
 from subtools.files.records import read_json
-from subtools.files.text import read_lines
+from subtools.files.text import read_lines, to_bytes
 from subtools.kaldi.streams import check_commands, file_location, open_input
 
 SIZES = "sizes.json"
 MAX_MEMBER = 2**30  # bytes
 MAX_SHARDS = 10**6
+_AUDIO = ("flac", "wav", "mp3", "m4a", "ogg", "opus")
 _MEMBER = re.compile(r"((?:.*/)?[^./][^./]*)\.([^/]+)")
 
 
 class Sample(NamedTuple):
     key: str
     files: dict[str, bytes]  # by suffix, such as flac or json
+
+    def audio_file(self) -> tuple[str, bytes]:
+        """The name and the bytes of the sample's audio."""
+        for suffix in _AUDIO:
+            if suffix in self.files:
+                return f"{self.key}.{suffix}", self.files[suffix]
+        raise DataError(f"it has no audio file ({', '.join(_AUDIO)})")
+
+
+def sample_key(utterance: str) -> str:
+    """An utterance id as a key, which WebDataset ends at its first dot."""
+    return quote(to_bytes(utterance), safe="").replace(".", "%2E")
+
+
+def encoded_audio(samples: Array, rate: int, suffix: str = "flac") -> bytes:
+    """int16 samples as the bytes of an audio file."""
+    buffer = io.BytesIO()
+    soundfile.write(buffer, samples, rate, format=suffix)
+    return buffer.getvalue()
 
 
 def write_shard(path: Path, samples: Iterable[Sample]) -> None:
@@ -62,6 +85,13 @@ def read_shard(location: str, skip: int = 0) -> Generator[Sample, None, None]:
             raise DataError(f"it is damaged or cut short ({' '.join(str(error).split())[:100]})") from error
         if number >= skip:
             yield sample
+
+
+def count_samples(location: str) -> int:
+    try:
+        return sum(1 for _ in read_shard(location))
+    except DataError as error:
+        raise SubtoolsError(f"{location} has no count in {SIZES}, and it cannot be counted: {error}") from error
 
 
 def expand(pattern: str, folder: Path) -> Iterator[str]:
@@ -122,10 +152,7 @@ def _sizes(locations: Sequence[str], usual: Path) -> list[int]:
         names = re.findall(r"[^\s/'\"|]+", location) if piped else [os.path.basename(location)]
         size = next((known[file][name] for name in names if name in known[file]), None)
         if size is None:
-            try:
-                size = sum(1 for _ in read_shard(location))
-            except DataError as error:
-                raise SubtoolsError(f"{file} has no count for {location}, and it cannot be counted: {error}") from error
+            size = count_samples(location)
         if not isinstance(size, int) or size < 0:
             raise SubtoolsError(f"{file}: the count of {location} is {json.dumps(size)}, not a whole number")
         sizes.append(size)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from subtools.arrays import Array
-from subtools.egs.plan import BatchSource, Loaded, Plan, Reader
+from subtools.egs.sampling import BatchSource, Loaded, Plan, Reader
 from subtools.egs.shards import Sample, ShardList, read_shard
 from subtools.errors import DataError
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from subtools.arrays import Array
-from subtools.egs import chunks
-from subtools.egs.chunk_tables import audio_cells, feature_cells, write_chunk_table
-from subtools.egs.decoded import decode_once
 from subtools.egs.lengths import Lengths, read_lengths
-from subtools.egs.packing import Cuts, pack_shards
 from subtools.egs.settings import EgsSettings
 from subtools.egs.table import FEATS_COLUMNS, FORMAT_VERSION, TRAIN_LISTS, WAV_COLUMNS
+from subtools.egs.writing import chunks
+from subtools.egs.writing.chunk_tables import audio_cells, feature_cells, write_chunk_table
+from subtools.egs.writing.decoded_audio import decode_once
+from subtools.egs.writing.shard_packing import Cuts, pack_shards
 from subtools.errors import SubtoolsError, counted
 from subtools.features.frontend import Frontend
 from subtools.features.tools.segmentation import segment_speech

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from subtools.errors import SubtoolsError
 from subtools.models.hub import from_hub
 from subtools.nnet.embedding import EmbeddingNet
-from subtools.nnet.encoders.registry import ENCODERS
 from subtools.nnet.settings import ModelSettings, PretrainedSettings
 from subtools.nnet.speech_networks import FAMILIES, RATE
 
@@ -51,7 +50,7 @@ class WithPretrained(EmbeddingNet):
 
     takes_padding = False
 
-    def __init__(self, settings: ModelSettings) -> None:
+    def __init__(self, settings: ModelSettings, encoder: Callable[[int, ModelSettings], Any]) -> None:
         super().__init__()
         assert settings.pretrained
         self._settings, self.design, self.tunes = settings.pretrained, _design(settings.pretrained), False
@@ -69,7 +68,7 @@ class WithPretrained(EmbeddingNet):
             self.pretrained.requires_grad_(False)
         self.mix = nn.Linear(1 + layers, 1, bias=False)  # its weights are the layers' logits
         nn.init.zeros_(self.mix.weight)
-        self.encoder = ENCODERS[settings.encoder](config.hidden_size, settings)
+        self.encoder = encoder(config.hidden_size, settings)
 
     def fetch_weights(self) -> None:
         """Load the published weights of the pretrained network."""

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from subtools.egs.loader import Batch, Batches
 from subtools.errors import SubtoolsError
 from subtools.files.atomic import write_text
-from subtools.training import curves
+from subtools.training.monitoring import curves
 from subtools.training.settings import FinderSettings
 from subtools.training.task import Progress, Task
 from subtools.training.updates import Updater

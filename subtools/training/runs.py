@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from subtools.egs.mixing import loaders_in
 from subtools.egs.record import read_record
 from subtools.errors import SubtoolsError
 from subtools.files import digest, file_digest
@@ -26,7 +25,8 @@ from subtools.training import resume
 from subtools.training.experiment import BaseExperiment
 from subtools.training.group import Group
 from subtools.training.lr_finder import find_rate
-from subtools.training.model_size import built_if_it_fits
+from subtools.training.multitask import loaders_in
+from subtools.training.safeguards.model_size import built_if_it_fits
 from subtools.training.task import Task
 from subtools.training.trainer import Trainer
 from subtools.training.updates import Updater
@@ -72,12 +72,18 @@ class Run(ABC):
 
     def transfer(self, task: Task, listing: Path) -> None:
         """Give a new model the weights to start from, and write what was done with each tensor to `listing`."""
-        settings = self.experiment.transfer
-        if not settings.exist_model:
-            return
-        (path,) = self.experiment.training_inputs()["transfer.exist_model"]
-        report = weights.transfer(task.model.state_dict(), weights.load_weights(path), settings.on_mismatch, path)
-        weights.tell(report, path, listing)
+        if self.experiment.transfer.exist_model:
+            (path,) = self.experiment.training_inputs()["transfer.exist_model"]
+            self.copy_weights(weights.load_weights(path), task.model, path, listing)
+        else:
+            self.load_pretrained(task, listing)
+
+    def load_pretrained(self, task: Task, listing: Path) -> None:  # noqa: B027
+        """Without transfer.exist_model, start parts of the model from published networks, by `copy_weights`."""
+
+    def copy_weights(self, source: weights.Weights, part: torch.nn.Module, origin: Path | str, listing: Path) -> None:
+        report = weights.transfer(part.state_dict(), source, self.experiment.transfer.on_mismatch, Path(origin))
+        weights.tell(report, origin, listing)
 
     def describe(self, task: Task, directory: ModelDir) -> dict[str, Any]:
         """Write all that is needed to use the model without its egs. Returns further facts for the manifest."""

@@ -1,13 +1,20 @@
 """What a task hands to the trainer."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
+import torch
 from torch import Tensor, nn
 
 from subtools.arrays import Array
-from subtools.egs.loader import Batch, Batches
+from subtools.egs.loader import Batch, Batches, Loader
+from subtools.egs.record import read_record
+from subtools.egs.sampling import BatchSource, Examples
 from subtools.kaldi.skips import MAX_BAD
+from subtools.training.experiment import BaseExperiment
 from subtools.training.group import Group
 
 
@@ -39,6 +46,20 @@ class Task(ABC):
     max_bad = MAX_BAD  # the share of an epoch's examples that may be unreadable
     metrics: tuple[str, ...] = ()  # what `loss` gives beside the loss: parts of it, named ..._loss, or percentages
     evaluations: tuple[str, ...] = ()  # what `evaluate` gives
+
+    def open_loaders(
+        self,
+        examples: Callable[[str], Examples | BatchSource],
+        egs: Path,
+        experiment: BaseExperiment,
+        device: torch.device,
+        group: Group,
+    ) -> None:
+        """Set the loaders, from `examples("train")` and, if the egs' record has that part, `examples("valid")`."""
+        loader = partial(Loader, settings=experiment.loader, seed=experiment.seed, device=device, place=group.place)
+        self.train_loader, self.group = loader(examples("train"), training=True), group
+        if "valid" in read_record(egs, experiment.task)["examples"]:
+            self.valid_loader = loader(examples("valid"), training=False)
 
     @abstractmethod
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:

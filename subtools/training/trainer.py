@@ -20,13 +20,13 @@ from subtools.files.atomic import atomic_write
 from subtools.kaldi.skips import skip_list
 from subtools.models import weights
 from subtools.models.directory import FORMAT_VERSION, ModelDir
-from subtools.training.bad_examples import BadExamples
-from subtools.training.data_stalls import DataWaits
-from subtools.training.history import History
-from subtools.training.nans import NanSteps
+from subtools.training.monitoring.data_stalls import DataWaits
+from subtools.training.monitoring.train_log import TrainLog
+from subtools.training.safeguards.bad_examples import BadExamples
+from subtools.training.safeguards.nan_steps import NanSteps
+from subtools.training.safeguards.stop_signals import StopRequest
 from subtools.training.schedules import Plateau, Schedule
 from subtools.training.settings import OptimizerSettings, SchedulerSettings, TrainSettings
-from subtools.training.stopping import StopRequest
 from subtools.training.task import Progress, Task
 from subtools.training.updates import Updater
 
@@ -58,7 +58,7 @@ class Trainer:
         self._nans = NanSteps(settings.max_nan_steps, task.model, directory.log / "nan.pt", group)
         self._bad = BadExamples(task.train_loader.count, task.max_bad, skip_list(directory.path, "train"), group)
         self._randoms: list[list[torch.Tensor]] = []  # by rank, the states to start from: the CPU's, and a GPU's
-        self._history: History | None = None
+        self._train_log: TrainLog | None = None
         self._stop, self._waits = StopRequest(), DataWaits()
         self._saved_at = time.monotonic()
 
@@ -139,12 +139,12 @@ class Trainer:
         columns = ["epoch", "iter", "position", "lr", *pairs, *others, "seconds", "data_wait"]
         with ExitStack() as stack, self._stop.deferred():
 
-            def open_history() -> None:
+            def open_log() -> None:
                 start = Progress(epoch, iteration, self._steps_per_epoch, settings.epochs)
-                history = History(directory.log, columns, start, tensorboard=settings.tensorboard)
-                self._history = stack.enter_context(history)
+                opened = TrainLog(directory.log, columns, start, tensorboard=settings.tensorboard)
+                self._train_log = stack.enter_context(opened)
 
-            group.on_first(open_history)
+            group.on_first(open_log)
             if not group.share(directory.latest_state.exists()):  # so that no weights are ever there without a state
                 self._save()
             drawn_at = time.monotonic()
@@ -178,8 +178,8 @@ class Trainer:
         with closing(batches), bar:
             for iteration in range(first, steps):
                 row = self._step(Progress(epoch, iteration, steps, settings.epochs), batches)
-                if self._history:
-                    self._history.add(row)
+                if self._train_log:
+                    self._train_log.add(row)
                 for name, value in row.items():
                     if math.isfinite(value):
                         logged[name].append(value)
@@ -271,9 +271,9 @@ class Trainer:
 
     @torch.no_grad()
     def _save_pictures(self, epoch: int) -> None:
-        assert self._history
+        assert self._train_log
         for name, picture in self._task.pictures().items():
-            self._history.add_picture(name, epoch, picture)
+            self._train_log.add_picture(name, epoch, picture)
 
     def _save_epoch(self, epoch: int) -> None:
         settings, directory, keep = self._settings, self._directory, self._settings.keep_states
@@ -287,11 +287,11 @@ class Trainer:
 
     def _draw(self) -> float:
         """Draw log/train.png, and return the time at which that was done."""
-        if self._history:
-            from subtools.training import curves  # matplotlib is slow to import
+        if self._train_log:
+            from subtools.training.monitoring import curves  # matplotlib is slow to import
 
-            figure = curves.training_figure(self._history.path, self._task.ramps(self._steps_per_epoch))
-            curves.save_figure(figure, self._history.path.with_suffix(".png"))
+            figure = curves.training_figure(self._train_log.path, self._task.ramps(self._steps_per_epoch))
+            curves.save_figure(figure, self._train_log.path.with_suffix(".png"))
         return time.monotonic()
 
 

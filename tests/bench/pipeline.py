@@ -43,7 +43,7 @@ def write_corpus(folder, count):
 
 class UsualBatches:
     def __init__(self, folder, size):
-        from subtools.egs.examples import ChunkExamples
+        from subtools.egs.chunk_examples import ChunkExamples
         from subtools.egs.table import EgsDir
         from subtools.tasks.speaker.experiment import load_experiment
 

@@ -86,7 +86,7 @@ def test_commands_lists_and_missing_counts(shards):
     )
     Path("train/sizes.json").unlink()
     assert values(batches(write_lines("train.shards", ["train/{0..4}.tar"]))) == expected
-    for pattern, message in (("train/{0..5}.tar", "no count for .*5.tar"), ("train/{0..4.tar", "braces")):
+    for pattern, message in (("train/{0..5}.tar", "5.tar has no count"), ("train/{0..4.tar", "braces")):
         with pytest.raises(SubtoolsError, match=message):
             ShardList(write_lines("train.shards", [pattern]))
 

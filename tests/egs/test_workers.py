@@ -1,5 +1,6 @@
 """Loader workers stay alive, never hold up an exit, and change no batch. Unreadable rows get stand-ins."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -7,18 +8,19 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 from subtools.egs.loader import Loader
-from subtools.egs.mixing import ChainedLoader, MixedLoader, loaders_in
 from subtools.egs.settings import BatchSettings
 from subtools.egs.shards import Sample, ShardList, write_shard
 from subtools.egs.streaming import ShardSource
 from subtools.errors import DataError, SubtoolsError
 from subtools.system.ranks import Place
+from subtools.training.multitask import ChainedLoader, MixedLoader, loaders_in
 from tests.support import ROOT, write_lines
 
 
@@ -140,3 +142,25 @@ print(workers.submit(0, -7)())
         [sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, timeout=200, start_new_session=True
     )
     assert (done.returncode, done.stdout, done.stderr) == (0, "7\n", "")
+
+
+def test_workers_leave_the_trainers_garbage_alone():
+    class Garbage:
+        def __del__(self):
+            Path(f"collected-by-{os.getpid()}").touch()
+
+    class Collecting(Rows):
+        def batch(self, rows, epoch):
+            gc.collect()
+            return super().batch(rows, epoch)
+
+    gc.disable()
+    try:
+        cycle = [Garbage()]
+        cycle.append(cycle)
+        del cycle
+        list(loader(Collecting(), 1).batches())
+    finally:
+        gc.enable()
+    gc.collect()
+    assert [path.name for path in Path().glob("collected-*")] == [f"collected-by-{os.getpid()}"]

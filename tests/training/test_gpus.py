@@ -14,9 +14,9 @@ from subtools.inference.workers import spread_over_gpus
 from subtools.jobs.utterance_jobs import JobOptions
 from subtools.nnet import devices
 from subtools.nnet.tf32 import exact_float32, tf32_products
-from subtools.training.data_stalls import DataWaits
 from subtools.training.distributed.ddp import DdpGroup
 from subtools.training.group import lost_contact
+from subtools.training.monitoring.data_stalls import DataWaits
 from tests.support import missing, run_tool, write_lines
 
 

@@ -16,5 +16,5 @@ def build_network(feat_dim: int, settings: "ModelSettings") -> "EmbeddingNet":
     if settings.pretrained:
         from subtools.nnet.pretrained import WithPretrained
 
-        return WithPretrained(settings)
+        return WithPretrained(settings, ENCODERS[settings.encoder])
     return ENCODERS[settings.encoder](feat_dim, settings)

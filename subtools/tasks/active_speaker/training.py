@@ -8,8 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from subtools.egs.loader import Batch, Loader
-from subtools.egs.record import read_record
+from subtools.egs.loader import Batch
 from subtools.errors import SubtoolsError
 from subtools.models import weights
 from subtools.tasks.active_speaker.examples import Windows
@@ -30,13 +29,8 @@ class DetectionTask(Task):
     model: LoCoNet
 
     def __init__(self, egs: Path, experiment: Experiment, device: torch.device, group: Group) -> None:
-        def loader_of(part: str) -> Loader:
-            examples, seed = Windows(egs, part, experiment), experiment.seed
-            return Loader(examples, experiment.loader, seed, device, training=part == "train", place=group.place)
-
-        self.train_loader = loader_of("train")
-        if "valid" in read_record(egs, experiment.task)["examples"]:
-            self.valid_loader, self.evaluations = loader_of("valid"), ("dev_map",)
+        self.open_loaders(lambda part: Windows(egs, part, experiment), egs, experiment, device, group)
+        self.evaluations = ("dev_map",) if self.valid_loader else ()
         self.model, self._single_weight = LoCoNet(experiment.model).to(device), experiment.model.single_weight
         self._run = torch.compile(self.model, dynamic=True) if experiment.train.compile else self.model
 
@@ -71,9 +65,8 @@ class TaskRun(Run):
     def task(self, device: torch.device, group: Group) -> Task:
         return DetectionTask(self.path, self.experiment, device, group)
 
-    def transfer(self, task: Task, listing: Path) -> None:
-        if self.experiment.transfer.exist_model or not self.experiment.model.vggish:
-            super().transfer(task, listing)
+    def load_pretrained(self, task: Task, listing: Path) -> None:
+        if not self.experiment.model.vggish:
             return
         path = Path(self.experiment.model.vggish)
         found, source = weights.load_weights(path), {}
@@ -82,5 +75,4 @@ class TaskRun(Run):
             if name not in found:
                 raise SubtoolsError(f"{path} is not VGGish: it has no {name}")
             source[f"{ours}.{kind}"] = found[name]
-        target = task.model.get_submodule("audio.convs").state_dict()
-        weights.tell(weights.transfer(target, source, self.experiment.transfer.on_mismatch, path), path, listing)
+        self.copy_weights(source, task.model.get_submodule("audio.convs"), path, listing)

@@ -4,15 +4,15 @@ from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from subtools.arrays import Array
-from subtools.egs.loader import Batch, Loader
-from subtools.egs.orders import Bucketed
-from subtools.egs.plan import TableSource
-from subtools.egs.record import read_record
+from subtools.egs.loader import Batch
+from subtools.egs.padding import padded
+from subtools.egs.sampling import Bucketed, TableSource
 from subtools.features.frontend import Frontend
 from subtools.nnet.attention import length_mask
 from subtools.tasks.asr.ctc import best_path
@@ -22,7 +22,6 @@ from subtools.tasks.asr.experiment import Experiment
 from subtools.tasks.asr.model import Recognizer
 from subtools.tasks.asr.symbols import BLANK, EOS, SYMBOLS, Symbols
 from subtools.training.group import Group
-from subtools.training.pictures import grey
 from subtools.training.runs import Run
 from subtools.training.task import Task
 
@@ -36,14 +35,12 @@ class RecognitionTask(Task):
     def __init__(self, egs: Path, experiment: Experiment, device: torch.device, group: Group) -> None:
         bins, self._symbols = Frontend.load(egs / "config").dim, Symbols.read(egs / "config" / SYMBOLS)
 
-        def loader_of(part: str) -> Loader:
-            examples, settings = Utterances(egs / part, bins), experiment.loader
-            source = TableSource(examples, Bucketed(examples.lengths, settings.bucket_batches))
-            return Loader(source, settings, experiment.seed, device, training=part == "train", place=group.place)
+        def examples(part: str) -> TableSource:
+            utterances = Utterances(egs / part, bins)
+            return TableSource(utterances, Bucketed(utterances.lengths, experiment.loader.bucket_batches))
 
-        self.train_loader = loader_of("train")
-        if "valid" in read_record(egs, experiment.task)["examples"]:
-            self.valid_loader, self.evaluations = loader_of("valid"), ("dev_wer",)
+        self.open_loaders(examples, egs, experiment, device, group)
+        self.evaluations = ("dev_wer",) if self.valid_loader else ()
         self.model = Recognizer(bins, len(self._symbols), experiment.model).to(device)
         encoder = self.model.encoder
         self._encode = torch.compile(encoder, dynamic=True) if experiment.train.compile else encoder
@@ -82,7 +79,14 @@ class RecognitionTask(Task):
                 memory, mask = self.model.encoder(first["mels"], first["mels_lengths"])
                 _, attention = self.model.decoder(memory, mask, first["tokens"][:, : int(first["tokens_lengths"])])
                 arrays.append(attention[0][:, mask[0]].cpu().numpy())
-        return {"attention": grey(*arrays).repeat(4, 0).repeat(4, 1)}
+        return {"attention": _grey(*arrays).repeat(4, 0).repeat(4, 1)}
+
+
+def _grey(*arrays: Array) -> Array:
+    """Matrices one above the other, each scaled from its own extremes to 8 bits. A constant one is black."""
+    scaled = [np.nan_to_num(array) - np.nan_to_num(array).min() for array in arrays]
+    rows = [row for array in scaled for row in np.rint(array * (255 / (float(array.max()) or 1)))]
+    return padded(rows).astype(np.uint8)
 
 
 class TaskRun(Run):

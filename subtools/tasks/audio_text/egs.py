@@ -10,20 +10,18 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import numpy as np
 
 from subtools.egs.record import new_egs
-from subtools.egs.shards import SIZES, Sample, ShardList, read_shard, write_shard
-from subtools.egs.tokenizing import TOKENIZER, save_tokenizer
+from subtools.egs.shards import SIZES, Sample, ShardList, encoded_audio, read_shard, sample_key, write_shard
+from subtools.egs.tokenizer import TOKENIZER, save_tokenizer
 from subtools.errors import DataError, SubtoolsError
 from subtools.features.frontend import Frontend
 from subtools.files import absolute, digest, file_digest
 from subtools.files.atomic import new_directory
 from subtools.files.locks import locked
 from subtools.files.records import write_json
-from subtools.files.text import to_bytes
 from subtools.jobs.utterance_jobs import JobOptions, map_utterances
 from subtools.jobs.worker import Outputs, Worker
 from subtools.kaldi.datadir import DataDir, new_data_dir, table_names
@@ -35,7 +33,7 @@ from subtools.settings import recorded
 from subtools.tasks.audio_text.captions import CLASSES, LABELLED, RECORDS, Record, captions_of, parse_record, strings
 from subtools.tasks.audio_text.experiment import Experiment, TextSettings
 from subtools.tasks.audio_text.shard_lists import SHARDS, write_shard_list
-from subtools.tasks.audio_text.sounds import HDF5, Sounds, as_flac, open_hdf5
+from subtools.tasks.audio_text.sounds import HDF5, Sounds, open_hdf5
 
 TEXT_ENCODER = "text_encoder"  # in config/: a pretrained one's design, so that a model opens without the hub
 _SAMPLED = 20_000  # clips whose captions make the vocabulary
@@ -100,9 +98,8 @@ class PackWorker(Worker):
             self.finish()
             self._shard = self._shards[key]
         record = captioned_record(self._records.get(key))
-        files = {"flac": as_flac(self._sounds[key].samples, self._rate), "json": json.dumps(record).encode()}
-        # WebDataset ends a key at its first dot.
-        self._held.append(Sample(quote(to_bytes(key), safe="").replace(".", "%2E"), files))
+        files = {"flac": encoded_audio(self._sounds[key].samples, self._rate), "json": json.dumps(record).encode()}
+        self._held.append(Sample(sample_key(key), files))
         return {"packed": self._shard}
 
     def finish(self) -> None:

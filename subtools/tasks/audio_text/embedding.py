@@ -8,7 +8,7 @@ import numpy as np
 
 from subtools.arrays import Array
 from subtools.corpora.guards import require_classes, require_rivals
-from subtools.egs.tokenizing import TextEncoder
+from subtools.egs.tokenizer import TextEncoder
 from subtools.errors import DataError, SubtoolsError
 from subtools.inference.foreign_files import make_way
 from subtools.inference.workers import ModelUse, ModelWorker, apply_model

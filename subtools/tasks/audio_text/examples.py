@@ -8,7 +8,7 @@ import numpy as np
 
 from subtools.arrays import Array
 from subtools.egs.shards import Sample
-from subtools.egs.tokenizing import TextEncoder
+from subtools.egs.tokenizer import TextEncoder
 from subtools.errors import DataError
 from subtools.features.frontend import Frontend
 from subtools.kaldi.datadir import DataDir

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from subtools.egs.tokenizing import TextEncoder
+from subtools.egs.tokenizer import TextEncoder
 from subtools.errors import SubtoolsError, suggestion
 from subtools.models.hub import from_hub
 from subtools.nnet.attention import Layer

@@ -12,7 +12,7 @@ import numpy as np
 
 from subtools.corpora.corpus import Corpus, safe_id
 from subtools.corpora.guards import keep_apart, keep_data_apart, official_parts, require_classes
-from subtools.egs.shards import read_shard
+from subtools.egs.shards import encoded_audio, read_shard
 from subtools.errors import DataError, SubtoolsError, counted
 from subtools.files import absolute
 from subtools.files.atomic import atomic_write
@@ -29,7 +29,7 @@ from subtools.tasks.audio_text.experiment import CorpusSettings, Experiment
 from subtools.tasks.audio_text.generated import generate_part
 from subtools.tasks.audio_text.known_corpora import known_tables, read_known
 from subtools.tasks.audio_text.shard_lists import find_shards, has_shards, write_shard_list
-from subtools.tasks.audio_text.sounds import HDF5, Sounds, as_flac, audio_file
+from subtools.tasks.audio_text.sounds import HDF5, Sounds
 
 log = logging.getLogger(__name__)
 
@@ -200,7 +200,7 @@ def _unpacked(shards: Mapping[str, int], folder: Path, settings: CorpusSettings)
                 key = safe_id(f"{number}-{sample.key}")
                 try:
                     record = captioned_record(sample.files.get("json"))
-                    name, data = audio_file(sample)
+                    name, data = sample.audio_file()
                 except DataError as error:
                     skipped[key] = f"{location}, {sample.key}: {error}"
                     continue
@@ -225,7 +225,7 @@ def _unpack_hdf5(test: Path, folder: Path) -> None:
     for key in data.utterances:
         sound, path = sounds[key], folder / f"{key}.flac"
         with atomic_write(path, binary=True) as stream:
-            stream.write(as_flac(sound.samples, sound.original_rate))
+            stream.write(encoded_audio(sound.samples, sound.original_rate))
         files[key] = str(path)
     write_table(test / "wav.scp", files)
     (test / HDF5).unlink()

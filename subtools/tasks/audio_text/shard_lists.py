@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from subtools.corpora.guards import Overlap, keep_apart
-from subtools.egs.shards import SIZES, expand, read_shard
-from subtools.errors import DataError, SubtoolsError, excerpt
+from subtools.egs.shards import SIZES, count_samples, expand
+from subtools.errors import SubtoolsError, excerpt
 from subtools.files.atomic import write_text
 from subtools.files.records import read_json
 from subtools.settings import one_or_more
@@ -111,7 +111,7 @@ def _counted(paths: Iterable[Path], root: Path, settings: CorpusSettings) -> dic
             sizes[location] = size
         if not any(sizes.values()):
             sizes = _shared_out(list(sizes), _total(folder) or settings.samples or 0) or sizes
-        counts |= {location: size or _count(location) for location, size in sizes.items()}
+        counts |= {location: size or count_samples(location) for location, size in sizes.items()}
     return counts
 
 
@@ -130,15 +130,8 @@ def _shared_out(locations: Sequence[str], total: int) -> dict[str, int]:
     """
     if not total:
         return {}
-    sizes = dict.fromkeys(locations[:-1], _count(locations[0])) | {locations[-1]: _count(locations[-1])}
+    sizes = dict.fromkeys(locations[:-1], count_samples(locations[0])) | {locations[-1]: count_samples(locations[-1])}
     if sum(sizes.values()) == total:
         return sizes
     log.warning("%s and those after it do not share %d samples equally, so each is counted", locations[0], total)
     return {}
-
-
-def _count(location: str) -> int:
-    try:
-        return sum(1 for _ in read_shard(location))
-    except DataError as error:
-        raise SubtoolsError(f"{location} has no count in {SIZES}, and it cannot be counted: {error}") from error

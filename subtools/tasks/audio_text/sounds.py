@@ -1,13 +1,11 @@
 """A clip's samples, mixed to one channel at one rate, from a data directory, an HDF5 file or a shard."""
 
-import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import soundfile
 
 from subtools.arrays import Array
 from subtools.audio.reader import AudioReader, Clip, ClipTable
@@ -17,7 +15,6 @@ from subtools.kaldi.datadir import DataDir
 
 HDF5 = "utt2hdf5"  # `row path`, in place of wav.scp
 _HDF5_RATE = 32000  # of AudioSet's packs, unless a file has the attribute sample_rate
-_SUFFIXES = ("flac", "wav", "mp3", "m4a", "ogg", "opus")
 
 
 class Sound(NamedTuple):
@@ -36,7 +33,7 @@ def _read(reader: AudioReader, clip: Clip) -> Sound:
 
 def sound_of(sample: Sample, rate: int) -> Sound:
     """Decode the audio of a shard's sample."""
-    name, data = audio_file(sample)
+    name, data = sample.audio_file()
     with AudioReader(rate) as reader:
         reader.hold(name, data)
         return _read(reader, Clip(name))
@@ -47,20 +44,6 @@ def sound_in(path: Path, rate: int) -> Sound:
     with AudioReader(rate) as reader:
         reader.hold_file(str(path))
         return _read(reader, Clip(str(path)))
-
-
-def audio_file(sample: Sample) -> tuple[str, bytes]:
-    """The name and the bytes of the audio file in a shard's sample."""
-    for suffix in _SUFFIXES:
-        if suffix in sample.files:
-            return f"{sample.key}.{suffix}", sample.files[suffix]
-    raise DataError(f"it has no audio file ({', '.join(_SUFFIXES)})")
-
-
-def as_flac(samples: Array, rate: int) -> bytes:
-    buffer = io.BytesIO()
-    soundfile.write(buffer, samples, rate, format="FLAC")
-    return buffer.getvalue()
 
 
 @contextmanager

@@ -8,16 +8,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from subtools.arrays import Array
-from subtools.egs.loader import Batch, Loader
-from subtools.egs.orders import Balanced
-from subtools.egs.plan import BatchSource, TableSource
+from subtools.egs.loader import Batch
 from subtools.egs.record import read_record
+from subtools.egs.sampling import Balanced, BatchSource, TableSource
 from subtools.egs.shards import ShardList
 from subtools.egs.streaming import ShardSource
-from subtools.egs.tokenizing import TextEncoder
+from subtools.egs.tokenizer import TextEncoder
 from subtools.errors import SubtoolsError
 from subtools.kaldi.datadir import DataDir
-from subtools.models import weights
 from subtools.models.hub import from_hub
 from subtools.tasks.audio_text.egs import TEXT_ENCODER
 from subtools.tasks.audio_text.embedding import embed_sentences
@@ -43,23 +41,19 @@ class ContrastiveTask(Task):
         if bool(experiment.text.pretrained) != (config / TEXT_ENCODER).exists():
             raise SubtoolsError(f"{egs} was made with another text.pretrained; make the egs again")
 
-        def loader_of(part: str) -> Loader:
+        def examples(part: str) -> BatchSource:
             training = part == "train"
             pairs = Pairs(config, experiment, training=training, labelled=record["labelled"])
-            source: BatchSource
             if (egs / part / SHARDS).is_file():
                 if settings.balanced:
                     raise SubtoolsError("loader.balanced needs `egs.type: table`; shards are read in order")
-                source = ShardSource(ShardList(egs / part / SHARDS), pairs, settings.shuffle_buffer)
-            else:
-                table = TablePairs(DataDir(egs / part), pairs, experiment)
-                balanced = training and (record["labelled"] if settings.balanced is None else settings.balanced)
-                source = TableSource(table, Balanced(table.members(), len(table)) if balanced else None)
-            return Loader(source, settings, experiment.seed, device, training=training, place=group.place)
+                return ShardSource(ShardList(egs / part / SHARDS), pairs, settings.shuffle_buffer)
+            table = TablePairs(DataDir(egs / part), pairs, experiment)
+            balanced = training and (record["labelled"] if settings.balanced is None else settings.balanced)
+            return TableSource(table, Balanced(table.members(), len(table)) if balanced else None)
 
-        self.train_loader, self.group = loader_of("train"), group
-        if "valid" in record["examples"]:
-            self.valid_loader, self.evaluations = loader_of("valid"), ("dev_map",)
+        self.open_loaders(examples, egs, experiment, device, group)
+        self.evaluations = ("dev_map",) if self.valid_loader else ()
         self.model = Clap(config, experiment).to(device)
         self.skips_weights = experiment.audio.truncation == "fusion"  # a batch may have no long clip
         self._encode = TextEncoder(config, experiment.text.length)
@@ -90,7 +84,7 @@ class ContrastiveTask(Task):
         for batch in self.valid_loader.batches():
             audio = self.model.embed_audio(batch.tensors["mels"], batch.tensors["longer"]).cpu().numpy()
             clips += zip(audio, embed_sentences(self.model, self._encode, batch.texts["captions"]), strict=True)
-        vectors, captions = zip(*(clip for rank in self.group.gather(clips) for clip in rank), strict=True)
+        vectors, captions = zip(*self.group.concatenate(clips), strict=True)
         return {"dev_map": retrieval(np.stack(vectors), captions)["text_to_audio_mAP@10"]}
 
 
@@ -102,22 +96,16 @@ class TaskRun(Run):
     def task(self, device: torch.device, group: Group) -> Task:
         return ContrastiveTask(self.path, self.experiment, device, group)
 
-    def transfer(self, task: Task, listing: Path) -> None:
-        if self.experiment.transfer.exist_model:
-            super().transfer(task, listing)
-            return
+    def load_pretrained(self, task: Task, listing: Path) -> None:
         sources = {"text": self.experiment.text.pretrained, "audio": self.experiment.model.htsat_pretrained}
-        on_mismatch = self.experiment.transfer.on_mismatch
         for tower, name in sources.items():
             if not name:
                 continue
             with from_hub(name) as transformers:
                 loaded: nn.Module = transformers.AutoModel.from_pretrained(name)
             if sources["text"] == sources["audio"]:  # a whole CLAP, with its projections
-                report = weights.transfer(task.model.state_dict(), clap_weights(loaded), on_mismatch, Path(name))
-                weights.tell(report, name, listing)
+                self.copy_weights(clap_weights(loaded), task.model, name, listing)
                 return
             source = getattr(loaded, f"{tower}_model", loaded).state_dict()  # of a CLAP, only this tower
-            target = task.model.get_submodule(f"{tower}.network").state_dict()
-            report = weights.transfer(target, source, on_mismatch, Path(name))
-            weights.tell(report, name, listing.with_suffix(f".{tower}.txt"))
+            part = task.model.get_submodule(f"{tower}.network")
+            self.copy_weights(source, part, name, listing.with_suffix(f".{tower}.txt"))

@@ -8,7 +8,7 @@ import numpy as np
 
 from subtools.arrays import Array
 from subtools.egs.padding import padded
-from subtools.egs.tokenizing import TextEncoder
+from subtools.egs.tokenizer import TextEncoder
 from subtools.files.records import read_json
 from subtools.kaldi.datadir import DataDir, group_by_speaker
 from subtools.tasks.vision_language.regions import RegionReader, overlaps

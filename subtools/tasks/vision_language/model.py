@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from subtools.egs.tokenizing import TextEncoder
+from subtools.egs.tokenizer import TextEncoder
 from subtools.nnet.attention import Layer
 from subtools.tasks.vision_language.examples import feature_width
 from subtools.tasks.vision_language.experiment import ModelSettings

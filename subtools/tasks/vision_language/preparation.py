@@ -10,7 +10,7 @@ import numpy as np
 from subtools.corpora.guards import Overlap, keep_apart
 from subtools.corpora.pickles import unpickle
 from subtools.egs.record import new_egs
-from subtools.egs.tokenizing import TOKENIZER, save_tokenizer
+from subtools.egs.tokenizer import TOKENIZER, save_tokenizer
 from subtools.errors import SubtoolsError, counted
 from subtools.files import absolute, digest, file_digest
 from subtools.files.atomic import scratch_directory, write_text

@@ -13,7 +13,6 @@ from subtools.egs.loader import Batch, Loader
 from subtools.egs.record import read_record
 from subtools.errors import SubtoolsError
 from subtools.kaldi.datadir import DataDir
-from subtools.models import weights
 from subtools.models.hub import from_hub
 from subtools.tasks.vision_language.examples import Grounding, Retrieval, Sentences, feature_width
 from subtools.tasks.vision_language.experiment import Experiment
@@ -88,12 +87,8 @@ class TaskRun(Run):
         rates = {key.lower(): entry.lr / experiment.optimizer.learn_rate for key, entry in entries.items() if entry.lr}
         return MultiTask(tasks, experiment.train.accumulation, passes, rates)
 
-    def transfer(self, task: Task, listing: Path) -> None:
-        name = self.experiment.text.pretrained
-        if self.experiment.transfer.exist_model or not name:
-            super().transfer(task, listing)
-            return
-        with from_hub(name) as transformers:
-            source = from_bert(transformers.AutoModel.from_pretrained(name).state_dict())
-        target = task.model.get_submodule("text").state_dict()
-        weights.tell(weights.transfer(target, source, self.experiment.transfer.on_mismatch, Path(name)), name, listing)
+    def load_pretrained(self, task: Task, listing: Path) -> None:
+        if name := self.experiment.text.pretrained:
+            with from_hub(name) as transformers:
+                source = from_bert(transformers.AutoModel.from_pretrained(name).state_dict())
+            self.copy_weights(source, task.model.get_submodule("text"), name, listing)

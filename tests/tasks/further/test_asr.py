@@ -266,7 +266,9 @@ def test_logs_pictures_and_starting_from_another_model():
     train("asr", "transfer={exist_model: model, with_state: true}", "train.epochs=4", model="on")
     train("asr", "train.epochs=4")
     assert log_rows("on")[-1]["train_loss"] == log_rows("model")[-1]["train_loss"]
-    assert "other settings" in refusal("make-asr-egs", *options("asr", "features.hop=100"), "data/kept", "other")
+    assert "no spectrograms with these settings" in refusal(
+        "make-asr-egs", *options("asr", "features.hop=100"), "data/kept", "other"
+    )
 
 
 @pytest.mark.slow

@@ -244,8 +244,8 @@ RANKS = """
 import sys, torch, torch.nn.functional as F
 from pathlib import Path
 from subtools.egs.loader import Batch
-from subtools.jobs.ranks import find_place
-from subtools.training.group import joined
+from subtools.system.ranks import find_place
+from subtools.training.distributed.rendezvous import joined
 from subtools.training.settings import OptimizerSettings
 from subtools.training.task import Task
 from subtools.training.updates import Updater

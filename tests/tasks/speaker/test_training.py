@@ -9,18 +9,16 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from subtools.egs.table import EgsDir
 from subtools.nnet.encoders import ENCODERS
-from subtools.nnet.pooling import POOLINGS
 from subtools.tasks.speaker.experiment import load_experiment
 from subtools.tasks.speaker.training.task import SpeakerTask
-from subtools.training.curves import read_columns
-from subtools.training.optimizers import OPTIMIZERS
+from subtools.training.monitoring.curves import read_columns
 from subtools.training.task import Progress
 from subtools.training.updates import Updater
 from tests.support import arrays, lines, refusal, run_tool, sets, table, write_lines
 
 CPU = torch.device("cpu")
-DEEPER_RESNETS = ("resnet221", "resnet293")  # resnet152 with more of the same blocks, which take a minute
-RATES = {"sgd": 0.01, "sgdW": 0.01, "radam": 0.02, "ralamb": 0.03, "adamod": 0.2, "novograd": 0.03}
+# The deeper ResNets are resnet152 with more of the same blocks.
+UNTRAINED_HERE = ("blueprint", "xvector-transformers", "resnet221", "resnet293")
 
 
 def task_of(tiny, *changes):
@@ -33,27 +31,11 @@ def train(tiny, model, *changes, egs=None, fails=False):
     return run_tool("train", "--config", tiny / "tiny.yaml", *sets(*changes), egs or tiny / "egs", model, fails=fails)
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        *(
-            f"model.encoder={name}"
-            for name in ENCODERS
-            if name not in ("blueprint", "xvector-transformers", *DEEPER_RESNETS)
-        ),
-        *(f"model.pooling={name}" for name in POOLINGS),
-        *(f"loss.method={name}" for name in ("softmax", "aam", "sm1", "sm2", "sm3")),
-        *(
-            f"loss.{extra}"
-            for extra in ("mhe_loss=true", "inter_loss=0.1", "ring_loss=0.01", "double=true", "curricular=true")
-        ),
-        "loss={sub_centers: 2, top_k: 2}",
-        *(f"optimizer.name={name}" for name in OPTIMIZERS),
-        "train.precision=bf16",
-        "train.precision=fp16",
-    ],
-)
-def test_everything_learns(tiny, change):
+ENCODER_CHANGES = [f"model.encoder={name}" for name in ENCODERS if name not in UNTRAINED_HERE]
+
+
+@pytest.mark.parametrize("change", [*ENCODER_CHANGES, "train.precision=bf16", "train.precision=fp16"])
+def test_every_encoder_and_precision_learns(tiny, change):
     """Sixteen chunks of eight speakers are told apart after a few steps, from chance."""
     task, experiment = task_of(
         tiny, *["model.channels=4"] * ("resnet" in change), "step_params.m=false", "loss.s=10", change
@@ -61,7 +43,7 @@ def test_everything_learns(tiny, change):
     updater = Updater(task, experiment.optimizer, experiment.train.precision, CPU)
     batch, accuracies = next(task.train_loader.batches()), []
     while len(accuracies) < 80 and accuracies[-1:] != [100]:
-        accuracies.append(updater.step([batch], RATES.get(experiment.optimizer.name, 0.003))["acc"])
+        accuracies.append(updater.step([batch], 0.003)["acc"])
     assert accuracies[0] < 50
     assert accuracies[-1] == 100
 

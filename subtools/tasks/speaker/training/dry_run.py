@@ -8,7 +8,7 @@ from subtools.nnet.encoders import build_network
 from subtools.nnet.losses import Classifier
 from subtools.tasks.speaker.experiment import Experiment
 from subtools.tasks.speaker.training.finetuning import transfer_encoder
-from subtools.training.model_size import built_if_it_fits
+from subtools.training.safeguards.model_size import built_if_it_fits
 from subtools.training.updates import weight_groups
 
 

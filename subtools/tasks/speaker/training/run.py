@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from subtools.corpora.layouts import sound_clips
-from subtools.egs.examples import ChunkExamples
+from subtools.egs.chunk_examples import ChunkExamples
 from subtools.egs.table import EgsDir, EgsTable
 from subtools.errors import DataError
 from subtools.files import digest, file_digest

@@ -11,9 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from subtools.audio.effects import speed_prefix
-from subtools.egs.examples import ChunkExamples
+from subtools.egs.chunk_examples import ChunkExamples, ShardChunks
 from subtools.egs.loader import Batch, Loader
-from subtools.egs.shard_chunks import ShardChunks
 from subtools.egs.shards import ShardList
 from subtools.egs.streaming import ShardSource
 from subtools.egs.table import EgsDir, EgsTable

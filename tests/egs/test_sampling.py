@@ -5,10 +5,9 @@ import pytest
 import torch
 
 from subtools.egs.loader import Loader
-from subtools.egs.mixing import MixedLoader
-from subtools.egs.orders import Balanced, Bucketed
-from subtools.egs.plan import TableSource
+from subtools.egs.sampling import Balanced, Bucketed, TableSource
 from subtools.egs.settings import BatchSettings
+from subtools.training.multitask import MixedLoader
 
 
 class Numbers:
@@ -27,6 +26,21 @@ class Numbers:
 def loader(count, size, order=None, **more):
     settings = BatchSettings(batch_size=size, **more)
     return Loader(TableSource(Numbers(count), order), settings, 0, torch.device("cpu"), training=True)
+
+
+@pytest.mark.parametrize(
+    ("count", "drop_last", "sizes"), [(9, True, [4, 4]), (9, False, [4, 5]), (10, False, [4, 4, 2]), (3, True, [3])]
+)
+def test_no_batch_of_one(count, drop_last, sizes):
+    assert [len(batch.keys) for batch in loader(count, 4, drop_last=drop_last).batches()] == sizes
+
+
+def test_each_epoch_has_its_own_order_and_can_start_anywhere():
+    numbers = loader(40, 4)
+    first, second, rest = ([batch.keys for batch in numbers.batches(*at)] for at in ((0,), (1,), (1, 6)))
+    assert first != second
+    assert rest == second[6:]
+    assert sorted(int(key) for keys in second for key in keys) == list(range(40))
 
 
 def test_buckets_hold_every_example_once_with_little_padding():

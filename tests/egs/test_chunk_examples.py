@@ -1,5 +1,3 @@
-import gc
-import os
 import shutil
 from pathlib import Path
 
@@ -9,10 +7,9 @@ import pytest
 import soundfile
 import torch
 
-from subtools.egs.augmentation import cutout, spec_augment
-from subtools.egs.examples import ChunkExamples
+from subtools.egs.chunk_examples import ChunkExamples
 from subtools.egs.loader import Loader
-from subtools.egs.settings import AugmentSettings, LoaderSettings, MaskSettings
+from subtools.egs.settings import AugmentSettings, LoaderSettings
 from subtools.egs.table import EgsDir
 from subtools.errors import SubtoolsError
 from subtools.features.extractors.kaldi import MelExtractor
@@ -21,34 +18,6 @@ from tests.support import audio_dir, noise, run_tool, sets, tone, write_audio, w
 
 def loader(examples, **settings):
     return Loader(examples, LoaderSettings(**settings), 7, torch.device("cpu"), training=True)
-
-
-class Numbers:
-    is_costly = False
-
-    def __init__(self, count):
-        self.count = count
-
-    def __len__(self):
-        return self.count
-
-    def batch(self, rows, epoch):
-        return list(map(str, rows)), {"rows": rows}
-
-
-@pytest.mark.parametrize(
-    ("count", "drop_last", "sizes"), [(9, True, [4, 4]), (9, False, [4, 5]), (10, False, [4, 4, 2]), (3, True, [3])]
-)
-def test_no_batch_of_one(count, drop_last, sizes):
-    assert [len(batch.keys) for batch in loader(Numbers(count), batch_size=4, drop_last=drop_last).batches()] == sizes
-
-
-def test_each_epoch_has_its_own_order_and_can_start_anywhere():
-    numbers = loader(Numbers(40), batch_size=4)
-    first, second, rest = ([batch.keys for batch in numbers.batches(*at)] for at in ((0,), (1,), (1, 6)))
-    assert first != second
-    assert rest == second[6:]
-    assert sorted(int(key) for keys in second for key in keys) == list(range(40))
 
 
 def test_feature_chunks_are_the_stored_rows(tiny):
@@ -100,9 +69,8 @@ def test_randomness_does_not_depend_on_the_workers(tiny):
 
     alone, other_epoch, shared_out = epoch(0, 0), epoch(1, 0), epoch(0, 2, batch_size=7)
     assert list(alone) == list(shared_out)
-    assert all(
-        torch.equal(alone[key], shared_out[key]) and not torch.equal(alone[key], other_epoch[key]) for key in alone
-    )
+    assert all(torch.equal(alone[key], shared_out[key]) for key in alone)
+    assert not any(torch.equal(alone[key], other_epoch[key]) for key in alone)
 
 
 @pytest.mark.parametrize("effect", [{"noise": "sounds"}, {"rirs": "sounds"}, {"babble_prob": 1}])
@@ -129,48 +97,3 @@ def test_audio_augmentation_of_feature_egs_is_an_error(tiny):
     egs = EgsDir(tiny / "egs")
     with pytest.raises(SubtoolsError, match=r"egs\.type=wav"):
         ChunkExamples(egs, egs.train, 0, AugmentSettings(speeds=[0.9, 1]))
-
-
-def masked(mask, **settings):
-    chunks = np.ones((300, 100, 40), np.float32)
-    for seed, chunk in enumerate(chunks):
-        mask(chunk, MaskSettings(**settings), np.random.default_rng(seed))
-    return chunks
-
-
-def test_a_frequency_mask_keeps_the_sum_and_works_without_time_masks():
-    chunks = masked(spec_augment, frequency=0.2, frame=0, rows=1)
-    assert set((chunks == 0).all(1).sum(1)) == set(range(9))
-    np.testing.assert_allclose(chunks.mean((1, 2)), 1, rtol=1e-5)
-
-
-def test_time_masks_and_cutout_do_not_rescale():
-    spans = masked(spec_augment, frequency=0, frame=0.1, cols=3, random_cols=False)
-    assert set(np.unique(spans)) == {0, 1}
-    assert 20 < (spans == 0).all(2).sum(1).max() <= 30
-    holes = masked(cutout, frequency=0.25, frame=0.2) == 0
-    assert holes.any(1).sum(1).max() == 10
-    assert holes.any(2).sum(1).max() == 20
-    np.testing.assert_array_equal(holes.sum((1, 2)), holes.any(1).sum(1) * holes.any(2).sum(1))
-
-
-def test_workers_leave_the_trainers_garbage_alone():
-    class Garbage:
-        def __del__(self):
-            Path(f"collected-by-{os.getpid()}").touch()
-
-    class Collecting(Numbers):
-        def batch(self, rows, epoch):
-            gc.collect()
-            return super().batch(rows, epoch)
-
-    gc.disable()
-    try:
-        cycle = [Garbage()]
-        cycle.append(cycle)
-        del cycle
-        list(loader(Collecting(12), batch_size=4, num_workers=1).batches())
-    finally:
-        gc.enable()
-    gc.collect()
-    assert [path.name for path in Path().glob("collected-*")] == [f"collected-by-{os.getpid()}"]

@@ -1,4 +1,4 @@
-"""What is done to a training chunk: sounds and rooms on its audio, and masks on its features."""
+"""Reverberation, noise, babble and a telephone line, added to a training chunk's audio."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,7 +9,7 @@ import numpy as np
 from subtools.arrays import Array
 from subtools.audio.effects import SoundBank, mix, power, reverberate, telephone, unclipped, upsampled
 from subtools.corpora.layouts import sound_clips
-from subtools.egs.settings import AugmentSettings, MaskSettings
+from subtools.egs.settings import AugmentSettings
 
 Voices = Callable[[np.random.Generator, int], Array]  # gives speech of the length asked for
 
@@ -73,54 +73,3 @@ class AudioAugmenter:
 
 def _one(banks: list[SoundBank], rng: np.random.Generator) -> SoundBank:
     return banks[rng.integers(len(banks))] if len(banks) > 1 else banks[0]  # a draw from one uses no random bits
-
-
-class Masks(NamedTuple):
-    """The rectangles of a chunk's features to zero, and the factors that make up for them."""
-
-    boxes: list[tuple[int, int, int, int]]  # first frame, end frame, first bin, end bin
-    gains: list[float]
-
-    def apply(self, features: Array) -> None:
-        for first, end, low, high in self.boxes:
-            features[first:end, low:high] = 0
-        for gain in self.gains:
-            features *= gain
-
-
-def _bands_and_spans(shape: tuple[int, ...], settings: MaskSettings, rng: np.random.Generator) -> Masks:
-    frames, bins = shape
-    bands = [_mask(bins, settings.frequency, rng) for _ in range(_how_many(settings.rows, settings.random_rows, rng))]
-    spans = [_mask(frames, settings.frame, rng) for _ in range(_how_many(settings.cols, settings.random_cols, rng))]
-    boxes = [(0, frames, *band) for band in bands] + [(*span, 0, bins) for span in spans]
-    return Masks(boxes, [bins / max(bins - (high - low), 1) for low, high in bands])
-
-
-def _rectangles(shape: tuple[int, ...], settings: MaskSettings, rng: np.random.Generator) -> Masks:
-    (frames, bins), count = shape, _how_many(settings.num_cut, settings.random_cut, rng)
-    boxes = [(*_mask(frames, settings.frame, rng), *_mask(bins, settings.frequency, rng)) for _ in range(count)]
-    return Masks(boxes, [])
-
-
-def spec_augment(features: Array, settings: MaskSettings, rng: np.random.Generator) -> None:
-    """Zero bands and spans of [frames, bins] in place. Each band's loss is made up by scaling the whole."""
-    _bands_and_spans(features.shape, settings, rng).apply(features)
-
-
-def cutout(features: Array, settings: MaskSettings, rng: np.random.Generator) -> None:
-    """Zero rectangles of [frames, bins] in place."""
-    _rectangles(features.shape, settings, rng).apply(features)
-
-
-MASKS = {"specaugment": spec_augment, "cutout": cutout}
-MASK_DRAWS = {"specaugment": _bands_and_spans, "cutout": _rectangles}
-
-
-def _how_many(most: int, at_random: bool, rng: np.random.Generator) -> int:
-    return int(rng.integers(1, most, endpoint=True)) if at_random and most else most
-
-
-def _mask(size: int, share: float, rng: np.random.Generator) -> tuple[int, int]:
-    width = int(rng.integers(int(size * share + 1e-9), endpoint=True))
-    start = int(rng.integers(size - width, endpoint=True))
-    return start, start + width

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from subtools.audio.effects import change_speed
-from subtools.egs.examples import ChunkExamples
+from subtools.egs.chunk_examples import ChunkExamples
 from subtools.egs.table import EgsDir
 from subtools.features.extractors.kaldi import FbankOptions
 from subtools.nnet import audio_chain, frontend

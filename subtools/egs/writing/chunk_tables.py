@@ -7,9 +7,9 @@ import numpy as np
 
 from subtools.arrays import Array
 from subtools.audio.reader import Clip, ClipTable
-from subtools.egs import chunks
 from subtools.egs.lengths import Lengths
 from subtools.egs.table import quoted
+from subtools.egs.writing import chunks
 from subtools.errors import SubtoolsError
 from subtools.features.frontend import Frontend
 from subtools.files.atomic import atomic_write

@@ -14,7 +14,7 @@ from subtools.training.task import Progress
 _DECIMALS = {"lr": 8, "loss": 6, "norm": 4, "seconds": 4, "wait": 4}  # by a name's last word
 
 
-class History:
+class TrainLog:
     """The training log, as a context manager: `add` appends a step's row.
 
     It opens at the step `start`. Rows from there on, which a killed run has left, are taken out.

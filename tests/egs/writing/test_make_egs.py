@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from subtools.egs import chunks
 from subtools.egs.table import EgsDir
+from subtools.egs.writing import chunks
 from subtools.errors import SubtoolsError
 from tests.support import lines, refusal, run_tool, save_arrays, table, write_lines
 
@@ -89,13 +89,8 @@ def test_no_speaker_leaves_training(sizes, split, count):
 
 def test_total_spk_is_even():
     labels = np.repeat(np.arange(5), 10)
-    assert sorted(np.bincount(labels[chunks.choose_validation(labels, "total-spk", 12, np.random.default_rng(0))])) == [
-        2,
-        2,
-        2,
-        3,
-        3,
-    ]
+    valid = chunks.choose_validation(labels, "total-spk", 12, np.random.default_rng(0))
+    assert sorted(np.bincount(labels[valid])) == [2, 2, 2, 3, 3]
 
 
 def test_validation_chunks_are_held_out_and_paths_are_quoted():

@@ -1,6 +1,9 @@
-"""From rows of an egs table to arrays. An example's randomness comes from (seed, epoch, row) and nothing else."""
+"""Training chunks for speakers, from an egs table or from shards. Randomness comes from (seed, epoch, row) alone."""
 
+import json
 import math
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,11 +11,13 @@ import numpy as np
 from subtools.arrays import Array
 from subtools.audio.effects import looped
 from subtools.audio.reader import AudioReader, Clip
-from subtools.egs.audio_chain import AudioChain, DrawingChain
-from subtools.egs.augmentation import MASKS
+from subtools.egs.augmentation.chain import AudioChain, DrawingChain
+from subtools.egs.augmentation.spec_augment import draw_masks
 from subtools.egs.settings import AugmentSettings
+from subtools.egs.shards import Sample
 from subtools.egs.table import Eg, EgsDir, EgsTable
 from subtools.errors import DataError, SubtoolsError
+from subtools.files.text import from_bytes
 from subtools.kaldi.rows import RowReader
 
 
@@ -81,8 +86,7 @@ class ChunkExamples:
             start = int(rng.integers(max(self._rows.height(eg.location) - len(rows), 0), endpoint=True))
             rows = range(start, start + len(rows))
         features = self._rows.read(eg.location, rows)
-        if self._augment.aug:
-            MASKS[self._augment.aug](features, self._augment.aug_params, rng)
+        draw_masks(features.shape, self._augment, rng).apply(features)
         return features
 
     def _samples(self, eg: Eg, speed: float = 1.0, rng: np.random.Generator | None = None) -> tuple[Array, int]:
@@ -105,3 +109,51 @@ class ChunkExamples:
 
     def _other_voice(self, rng: np.random.Generator, length: int) -> Array:
         return looped(looped(*self._samples(self._table[int(rng.integers(len(self._table)))])), length)
+
+
+class ShardChunks:
+    """The speaker task's decoder of shards: one chunk, from a random place, of each sample.
+
+    With `draw_only`, a batch is what `DrawingChain` gives, in place of features.
+    """
+
+    def __init__(self, egs: EgsDir, augment: AugmentSettings | None = None, *, draw_only: bool = False) -> None:
+        self._rate, self._length = egs.frontend.rate, egs.frontend.num_samples(egs.number("chunk_size"))
+        self._labels = {name: label for label, name in enumerate(egs.class_names())}
+        chain = DrawingChain if draw_only else AudioChain
+        self._chain = chain(egs.frontend, augment or AugmentSettings(), len(self._labels), self._other_voice)
+        self._neighbours: Sequence[Sample] = ()
+
+    def example(self, sample: Sample, rng: np.random.Generator, neighbours: Sequence[Sample]) -> tuple[Any, int]:
+        self._neighbours = neighbours
+        return self._chain(lambda speed: (self._samples(sample, speed, rng), self._length), self._label(sample), rng)
+
+    def collate(self, examples: Sequence[tuple[Any, int]]) -> dict[str, Array]:
+        chunks, labels = zip(*examples, strict=True)
+        return self._chain.collate(chunks) | {"labels": np.array(labels)}
+
+    def _label(self, sample: Sample) -> int:
+        files = sample.files
+        try:  # WeSpeaker's shards have the name alone, in a file of its own
+            speaker = from_bytes(files["spk"]).strip() if "spk" in files else str(json.loads(files["json"])["speaker"])
+        except (KeyError, ValueError, TypeError):
+            raise DataError("it has no .json file with a speaker, nor a .spk file") from None
+        if speaker not in self._labels:
+            raise DataError(f"its speaker {speaker} is not in info/classes")
+        return self._labels[speaker]
+
+    def _samples(self, sample: Sample, speed: float, rng: np.random.Generator) -> Array:
+        name, audio = sample.audio_file()
+        needed = math.ceil(self._length * speed)
+        with AudioReader(self._rate) as reader:
+            reader.hold(name, audio)
+            start = int(rng.integers(max(round(reader.seconds(Clip(name)) * self._rate) - needed, 0), endpoint=True))
+            samples = reader.read(Clip(name, start / self._rate, (start + needed) / self._rate, 0), as_stored=True)
+        if not len(samples):
+            raise DataError("its audio has no samples")
+        return samples
+
+    def _other_voice(self, rng: np.random.Generator, length: int) -> Array:
+        with suppress(DataError):  # reported when its own turn comes
+            return looped(self._samples(self._neighbours[int(rng.integers(len(self._neighbours)))], 1.0, rng), length)
+        return np.zeros(length, np.int16)

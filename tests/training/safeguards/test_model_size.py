@@ -6,8 +6,8 @@ import torch
 
 from subtools.errors import SubtoolsError
 from subtools.system.memory import memory_errors
-from subtools.training import model_size
-from subtools.training.model_size import built_if_it_fits
+from subtools.training.safeguards import model_size
+from subtools.training.safeguards.model_size import built_if_it_fits
 from tests.support import refusal, sets
 
 

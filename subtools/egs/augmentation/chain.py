@@ -9,7 +9,8 @@ import numpy as np
 
 from subtools.arrays import Array
 from subtools.audio.effects import change_speed, looped
-from subtools.egs.augmentation import MASK_DRAWS, AudioAugmenter, Effects, Masks, Voices
+from subtools.egs.augmentation.noise_reverb import AudioAugmenter, Effects, Voices
+from subtools.egs.augmentation.spec_augment import Masks, draw_masks
 from subtools.egs.padding import Padded
 from subtools.egs.settings import AugmentSettings
 from subtools.features.frontend import Frontend
@@ -40,12 +41,8 @@ class AudioChain:
     def _chunk(self, samples: Array, length: int, speed: float, rng: np.random.Generator) -> Any:
         samples = self._augment(looped(change_speed(samples.astype(np.float32), speed), length), rng)
         features = self._frontend.normalize(self._frontend.extract([samples], rng).features)
-        self._masks(features.shape, rng).apply(features)
+        draw_masks(features.shape, self._settings, rng).apply(features)
         return features
-
-    def _masks(self, shape: tuple[int, ...], rng: np.random.Generator) -> Masks:
-        settings = self._settings
-        return MASK_DRAWS[settings.aug](shape, settings.aug_params, rng) if settings.aug else Masks([], [])
 
 
 class Drawn(NamedTuple):
@@ -60,14 +57,14 @@ class Drawn(NamedTuple):
 
 
 class DrawingChain(AudioChain):
-    """Makes the same random choices and only reads the audio. `nnet.audio_chain` does the rest, on whole batches."""
+    """Reads the audio and draws what AudioChain would. `nnet.audio_chain` applies it to whole batches."""
 
     def _chunk(self, samples: Array, length: int, speed: float, rng: np.random.Generator) -> Drawn:
         frontend = self._frontend
         shape = _frame_count(frontend, length), frontend.dim
         effects = self._augment.draw(frontend.num_samples(shape[0]), rng)
         dither_seed = int(rng.integers(2**63)) if frontend.dithers else 0
-        return Drawn(samples, speed, effects, dither_seed, shape, self._masks(shape, rng))
+        return Drawn(samples, speed, effects, dither_seed, shape, draw_masks(shape, self._settings, rng))
 
     def collate(self, chunks: Sequence[Drawn]) -> dict[str, Any]:
         """Each effect comes with the rows that get it. Arrays of objects stay on the host."""

@@ -1,24 +1,20 @@
 """Writing a data directory's audio into tar shards, in parallel jobs."""
 
-import io
 import json
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
 import numpy as np
-import soundfile
 
 from subtools.arrays import Array
 from subtools.audio.reader import AudioReader, ClipTable
-from subtools.egs.shards import SIZES, Sample, write_shard
+from subtools.egs.shards import SIZES, Sample, encoded_audio, sample_key, write_shard
 from subtools.errors import DataError, SubtoolsError
 from subtools.features.extractors.base import FeatureOptions
 from subtools.files import absolute
 from subtools.files.records import write_json
-from subtools.files.text import to_bytes
 from subtools.jobs.utterance_jobs import JobOptions, map_utterances
 from subtools.jobs.worker import Outputs, Worker
 from subtools.kaldi.datadir import DataDir
@@ -52,24 +48,18 @@ class PackWorker(Worker):
             self.finish()
             self._shard = shard
         audio, samples = self._reader.read(self._clips[key]), []
-        # WebDataset ends a key at its first dot.
-        name = quote(to_bytes(key), safe="").replace(".", "%2E")
         for number, (first, length) in enumerate(map(int, span.split("+")) for span in spans):
             if len(audio) < first + length - self._rate // 100:
                 raise DataError("its audio is shorter than utt2dur says; run compute-durations again")
             facts = {"speaker": speaker, "utterance": key, "start": first / self._rate}
             files = {self._suffix: self._encoded(audio[first : first + length]), "json": json.dumps(facts).encode()}
-            samples.append(Sample(f"{name}-{number}", files))
+            samples.append(Sample(f"{sample_key(key)}-{number}", files))
         self._held[int(place)] = samples
         return {"packed": f"{shard} {len(samples)}"}
 
     def _encoded(self, audio: Array) -> bytes:
         peak = max(float(audio.max(initial=0)) / 32767, float(audio.min(initial=0)) / -32768, 1)
-        buffer = io.BytesIO()
-        soundfile.write(
-            buffer, np.rint(audio / peak).astype(np.int16), self._rate, format=self._suffix
-        )  # never clipped
-        return buffer.getvalue()
+        return encoded_audio(np.rint(audio / peak).astype(np.int16), self._rate, self._suffix)  # never clipped
 
     def finish(self) -> None:
         if self._shard:

@@ -1,0 +1,1 @@
+"""What a run tells its user: train.csv, its curves, and a warning of slow data."""

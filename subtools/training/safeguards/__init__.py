@@ -1,0 +1,1 @@
+"""What stops a run safely: unreadable examples, NaNs, too large a model, and signals."""
