@@ -10,6 +10,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from subtools.errors import SubtoolsError
+from subtools.system import fork_hooks
 from subtools.system.installation import __version__
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ _HOMES = {
     "tasks.speaker.recognition.verification": ("Comparison",),
     "tasks.speaker.recognition.identification": ("Identification",),
 }
+
+fork_hooks.register()
 
 
 def __getattr__(name: str) -> object:

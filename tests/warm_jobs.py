@@ -8,7 +8,7 @@ import os
 from multiprocessing.connection import Connection
 
 from subtools.cli.main import main
-from subtools.system.forking import Fork
+from subtools.jobs.forking import Fork
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(

@@ -15,6 +15,9 @@ from subtools.cli.topics import MODULES
 from subtools.errors import SubtoolsError, describe
 from subtools.files.guard import guarding
 from subtools.system.memory import memory_errors
+from subtools.system.threads import set_up_tool
+
+_LONG_RUNNING = ("train", "serve")
 
 
 class _Formatter(logging.Formatter):
@@ -45,7 +48,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)
     if argv is None:
-        _own_process(uses_blas=MODULES[tool] in ("scoring.backends", "scoring.results"))
+        set_up_tool(uses_blas=MODULES[tool] in ("scoring.backends", "scoring.results"), runs_long=tool in _LONG_RUNNING)
+        _own_process()
     try:
         command = getattr(importlib.import_module(f"subtools.cli.{MODULES[tool]}"), tool.replace("-", "_"))
         with guarding(tool), memory_errors():
@@ -65,10 +69,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
 
 
-def _own_process(*, uses_blas: bool) -> None:
+def _own_process() -> None:
     """Settings for the whole process, which a program that calls `main` makes for itself."""
-    if not uses_blas:  # numpy's threads would only spin against those of torch and of other jobs
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Full collections find little, and walking over torch's objects would take a fifth of its import and of the exit.
     gc.set_threshold(2000, 10, 100)
     atexit.register(gc.freeze)

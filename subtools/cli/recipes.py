@@ -28,7 +28,7 @@ def show_config(argv: list[str]) -> None:
     Example:
       subtools show-config --config egs/quickstart/conf/experiment.yaml --set model.channels=256
     """
-    from subtools.settings import flattened, to_yaml
+    from subtools.settings import flattened, recorded, to_yaml
 
     parser = Parser(show_config)
     parser.experiment_options()
@@ -36,7 +36,7 @@ def show_config(argv: list[str]) -> None:
     parser.option("--get", meaning, default=[], action="append", metavar="A.B")
     args = parser.parse(argv)
     experiment = load_any_experiment(args.config, args.set)
-    values = flattened(experiment.model_dump(mode="json"))
+    values = flattened(recorded(experiment))
     values |= experiment.derived()
     for name in args.get:
         if name not in values:

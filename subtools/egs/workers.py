@@ -17,7 +17,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from subtools.errors import SubtoolsError
-from subtools.system.processes import end_with_parent, safe_to_fork
+from subtools.system.processes import end_with_parent
 
 # Ctrl-C and schedulers signal every process. The trainer must still get the batch that it is waiting for.
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -42,7 +42,7 @@ class Workers:
         util.get_temp_dir()  # workers then put their sockets in our folder, and a killed one leaves none behind
         if not forks:
             resource_tracker.ensure_running()  # starting it later would unblock the signals
-        with safe_to_fork(), _stop_signals_blocked():
+        with _stop_signals_blocked():
             for _ in range(count):
                 ours, theirs = context.Pipe()
                 process = context.Process(target=_serve, args=(theirs, load if forks else None), daemon=True)

@@ -1,7 +1,7 @@
 """Running an embedding network with torch."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from subtools.arrays import Array
 from subtools.inference.embedder import Embedder, Runner
 from subtools.nnet.embedding import EmbeddingNet
 from subtools.nnet.tf32 import exact_float32
+from subtools.system.threads import polite_openmp
 
 _GPU_BATCH = 40000  # frames
 
@@ -44,7 +45,7 @@ class TorchEmbedder(Embedder):
         for row, piece in zip(batch, pieces, strict=True):
             row[: len(piece)] = piece
         padded = lengths if min(lengths) < max(lengths) else None
-        with exact_float32() if self._device.type == "cuda" else nullcontext():
+        with exact_float32() if self._device.type == "cuda" else polite_openmp():
             vectors = self._network(torch.from_numpy(batch).to(self._device), self._position, padded).cpu().numpy()
         vectors[~np.isfinite(batch).all((1, 2))] = np.nan  # oneDNN's fused ReLU turns NaN into zero
         return vectors

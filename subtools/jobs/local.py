@@ -9,8 +9,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from subtools.jobs.forking import Fork, can_fork
 from subtools.jobs.job_array import ArrayTask, failure
-from subtools.system.forking import Fork, can_fork
 from subtools.system.processes import core_count, end_with_parent
 
 Process = subprocess.Popen[bytes] | Fork

@@ -18,7 +18,7 @@ from subtools.recipes.fingerprints import Dependencies, source_digests
 from subtools.recipes.run_locks import wait_for_readers, wait_for_turn
 from subtools.recipes.stage_records import StageRecord
 from subtools.recipes.staleness import Verdict, judge
-from subtools.settings import flattened, under
+from subtools.settings import flattened, recorded, under
 
 log = logging.getLogger(__name__)
 
@@ -101,19 +101,19 @@ def _dependencies(stage: Stage, experiment: Experiment) -> Dependencies:
 
 def _settings(experiment: Experiment, sections: Sequence[str], *, inside: bool = True) -> dict[str, Any]:
     """By dotted name, the settings inside some sections, or those outside them."""
-    values = flattened(experiment.model_dump(mode="json"))
+    values = flattened(recorded(experiment))
     return {name: value for name, value in values.items() if under(name, sections) == inside}
 
 
-def _reloaded(experiment: Experiment, sections: Sequence[str], recorded: dict[str, Any]) -> dict[str, Any]:
+def _reloaded(experiment: Experiment, sections: Sequence[str], then: dict[str, Any]) -> dict[str, Any]:
     """Load a stage's recorded settings as an experiment file, which fills in the settings added since."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "recorded.yaml")
-        write_text(file, json.dumps(_settings(experiment, sections, inside=False) | recorded, ensure_ascii=False))
+        write_text(file, json.dumps(_settings(experiment, sections, inside=False) | then, ensure_ascii=False))
         try:
             return _settings(type(experiment).load(str(file), []), sections)
         except (SubtoolsError, OSError):  # they no longer go with the other sections, so they have changed
-            return recorded
+            return then
 
 
 def _training_sources(stage: Stage, now: Dependencies, *, warn: bool) -> dict[str, str]:

@@ -53,7 +53,7 @@ def risks(command: Sequence[str], directory: Path, environment: Mapping[str, str
     for word in words:
         if "|" in word or "=--" in word:  # a recipe would hand the second on as an option
             yield f"{word} may be taken as a command"
-    for settings in (read_yaml(experiment), parse_overrides(overrides)):
+    for settings in (read_yaml(experiment), parse_overrides(dict, overrides)):
         for name, value in flattened(settings).items():
             if value and (name == "base" or name.endswith("blueprint") or re.search(r".\||\|.", str(value))):
                 yield f"its setting {name} is {value}"

@@ -1,12 +1,10 @@
 """What the operating system offers a process: cores, memory, and news of its parent."""
 
 import ctypes
-import gc
 import os
 import platform
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -38,13 +36,3 @@ def reuse_freed_memory() -> None:
         trim_threshold, most_mappings = -1, -4
         ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
         ctypes.CDLL(None).mallopt(most_mappings, 0)
-
-
-@contextmanager
-def safe_to_fork() -> Iterator[None]:
-    """Keep children from collecting our garbage. An FFmpeg object would wait for ever for threads that they lack."""
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()

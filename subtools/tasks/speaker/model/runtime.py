@@ -4,6 +4,7 @@ from subtools.errors import SubtoolsError
 from subtools.inference.embedder import Embedder
 from subtools.inference.onnx_runner import OnnxEmbedder
 from subtools.system.installation import require
+from subtools.system.threads import polite_openmp
 from subtools.tasks.speaker.model.description import ModelDescription
 
 
@@ -27,6 +28,7 @@ def _runner(
     from subtools.nnet.devices import choose_device
     from subtools.tasks.speaker.model.network import load_network
 
-    network = load_network(model, model.params(epoch), trust_blueprint=trusted)
-    network = network.frozen().to(choose_device(use_gpu, gpu_id))
+    with polite_openmp():
+        network = load_network(model, model.params(epoch), trust_blueprint=trusted)
+        network = network.frozen().to(choose_device(use_gpu, gpu_id))
     return TorchEmbedder(network, position, thread_safe=not model.settings.blueprint)

@@ -10,7 +10,7 @@ from multiprocessing import get_context
 from typing import cast
 
 from subtools.errors import SubtoolsError, describe
-from subtools.system.processes import end_with_parent, safe_to_fork
+from subtools.system.processes import end_with_parent
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +32,7 @@ class Fork:
     def __init__(self, call: Callable[[], None], output: int, environment: dict[str, str]) -> None:
         ready, announce = os.pipe()
         self._process = get_context("fork").Process(target=_run, args=(call, output, environment, announce))
-        with safe_to_fork():
-            self._process.start()
+        self._process.start()
         self.pid = cast(int, self._process.pid)
         os.close(announce)
         os.read(ready, 1)  # until it has its session, a signal to that would miss it
