@@ -1,12 +1,13 @@
 """The division into train, dev and test that a corpus of speech comes with."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from subtools.corpora import librispeech
+from subtools.corpora import cnceleb, librispeech, voxceleb
 from subtools.corpora.guards import official_parts, part_of
+from subtools.corpora.layouts import detect_layout
 from subtools.errors import first_few
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,50 @@ def own_parts(corpus: Path) -> dict[str, Source]:
     if librispeech.find_parts(corpus) and "train" not in folders:
         return _librispeech_parts(corpus)
     return _named_parts(folders) or _named_parts(manifests)
+
+
+def celeb_parts(corpus: Path, ignore: Sequence[Path]) -> dict[str, Source]:
+    """The official division of VoxCeleb or CN-Celeb, whose training part is called dev."""
+    layout = detect_layout(corpus, ignore)
+    if layout == "voxceleb":
+        test, found = "test", voxceleb.find_parts(corpus)
+    elif layout == "cnceleb":
+        test, found = "eval", {"dev", "eval"} if _has_cnceleb_trials(corpus) else {"dev"}
+    else:
+        return {}
+    if test not in found:
+        log.warning("%s lacks the official test set, so speakers are held out of its training set", corpus)
+    elif "dev" not in found:
+        log.warning(
+            "%s is only the official test set: some of its test speakers are trained on, and the rest held out", corpus
+        )
+    else:
+        log.info("the official division is used: train from the part dev, and test from %s", test)
+        return {"train": Source(corpus, layout, "dev"), "test": Source(corpus, layout, test)}
+    return {}
+
+
+def part_to_test(corpus: Path, ignore: Sequence[Path]) -> Source:
+    """A corpus's test part, or else all of it. Unlike a recipe, a test needs no training part beside it."""
+    layout = detect_layout(corpus, ignore)
+    folders = {path.name.lower(): path for path in corpus.glob("[!.]*") if path.is_dir()}
+    parts = sorted(librispeech.find_parts(corpus), key=lambda name: ("test", "dev", "train").index(name.split("-")[0]))
+    if layout == "voxceleb" and "test" in voxceleb.find_parts(corpus):
+        source = Source(corpus, layout, "test")
+    elif layout == "cnceleb" and _has_cnceleb_trials(corpus):
+        source = Source(corpus, layout, "eval")
+    elif "test" in folders and ("train" in folders or "dev" in folders or len(folders) == 1):
+        source = Source(folders["test"])
+    elif parts:
+        source = Source(corpus, "librispeech", parts[0])
+    else:
+        return Source(corpus, layout)
+    log.info("testing on the corpus's part %s", source.part or source.path.name)
+    return source
+
+
+def _has_cnceleb_trials(corpus: Path) -> bool:
+    return any((release / cnceleb.TRIALS).is_file() for release in cnceleb.find_releases(corpus))
 
 
 def _with_test(official: dict[str, list[str]]) -> dict[str, list[str]]:

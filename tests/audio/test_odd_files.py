@@ -251,12 +251,6 @@ def test_raw_pcm_is_refused_with_the_line_to_use():
         read(noise().tobytes(), name="a b.pcm")
 
 
-def test_a_list_of_other_files_is_not_followed():
-    Path("a.wav").write_bytes(saved(noise(), "WAV"))
-    with pytest.raises(DataError, match="not audio"):
-        read(b"ffconcat version 1.0\nfile a.wav\n", name="list.mp3")
-
-
 def test_a_tool_warns_once_and_names_a_file():
     for name in "ab":
         Path(name).write_bytes(encoded("webm", "libopus", tones(300, 900), stamp=lambda time: time + (time >= 1)))

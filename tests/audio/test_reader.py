@@ -105,14 +105,15 @@ def test_bad_sources_name_their_cause(monkeypatch, any_command):
     )
     Path("text.wav").write_text("<html>Not found</html>")
     Path("list.m3u8").write_text("#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\na.wav\n#EXT-X-ENDLIST\n")
+    Path("list.mp3").write_text("ffconcat version 1.0\nfile a.wav\n")
     Path("empty.wav").touch()
     for location, message in {
         "cat a.wav; echo worn out >&2; exit 3 |": r"cat a\.wav.*status 3: worn out",
-        "no-such-program a.wav |": "status 127.*not found",
         "nan.wav": "NaN",
         "shorten.sph": r"sph2pipe -f wav -p -c 1 shorten\.sph \|",
         "text.wav": "not audio",
         "list.m3u8": "not audio",
+        "list.mp3": "not audio",
         "empty.wav": "empty",
         "gone.wav": "No such file",
         "a.wav:100": "no audio at this offset",

@@ -4,7 +4,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from subtools.corpora.divisions import own_parts
 from subtools.corpora.guards import keep_data_apart, official_parts, require_classes
 from subtools.errors import SubtoolsError
 from subtools.kaldi.datadir import DataDir
@@ -21,22 +20,6 @@ def test_official_parts_are_told_by_their_names():
     }
     assert official_parts(["development", "evaluation"]) == {"train": ["development"], "test": ["evaluation"]}
     assert official_parts(["development", "training"]) == {"train": ["training"], "dev": ["development"]}
-
-
-@pytest.mark.parametrize(
-    ("names", "expected"),
-    [
-        ("train_set test_set", {"train": "train_set", "test": "test_set"}),
-        ("train_1 train_2 test_1", {}),  # speakers
-        ("clips train.tsv dev.tsv test.tsv validated.tsv", {name: f"{name}.tsv" for name in ("train", "dev", "test")}),
-        ("train-clean-5 train-other-9 dev-clean-2", {"train": "train-clean-5,train-other-9", "test": "dev-clean-2"}),
-        ("dev-clean test-clean test-other", {"train": "dev-clean", "test": "test-clean"}),
-    ],
-)
-def test_a_corpus_is_divided_as_it_comes(names, expected):
-    for name in names.split():
-        write_lines(Path("corpus", name, "" if "." in name else "file"), [])
-    assert {name: one.part or one.path.name for name, one in own_parts(Path("corpus")).items()} == expected
 
 
 def corpus(test_speakers):

@@ -1,6 +1,8 @@
 import json
+import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.support import lines, noise, refusal, run_tool, table, write_audio, write_lines
@@ -117,3 +119,80 @@ def test_western_text_as_excel_saves_it_needs_no_option():
     Path("list").write_text("path;speaker;text\na.wav;Þórður;¿Él? «\xa0à\xa0» créée… “Hääyö”\n", "cp1252")
     assert "Þórður" in run_tool("import-corpus", "auto", "list", "data").err
     assert table("data/text") == {"Þórður-a": "¿Él? « à » créée… “Hääyö”"}
+
+
+@pytest.fixture
+def calls():
+    write_audio("set/audio/call, é.wav", np.stack([noise(70), noise(70, seed=1)], axis=1))
+    return Path("set/list.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (
+            'path,speaker,channel,start,end\n"audio/call, é.wav",007,0,0,1.5\n"audio/call, é.wav",Zoë K,1,61.25,\n',
+            "utf-8",
+        ),
+        (
+            "Speaker ID;File;Side;Start (s);End (s)\r\n007;audio\\call, é.wav;A;0;1,5\r\n"
+            ";;;;\r\nZoë K ;audio\\call, é.wav;B;61,25;\r\n",
+            "cp1252",
+        ),
+        (
+            "Calls\n\nnote\tPATH\tspeaker\tchannel\tstart\tend\nx\tset/audio/call, é.wav\t007\tleft\t\t0:01.5\n"
+            "\tset/audio/call, e\u0301.wav\tZoë K\tright\t0:01:01.25\t-1",
+            "utf-16",
+        ),
+        (
+            'sep=,\npath,speaker,channel,start,end,\n"audio/call, é.wav","=""007""",0.0,0,1.50,\n'
+            '"audio/call, é.wav",Zoë K,1.0,61.25,NA,\n',
+            "utf-8-sig",
+        ),
+    ],
+)
+def test_a_manifest_as_spreadsheets_save_it(calls, text, encoding):
+    calls.write_bytes(text.encode(encoding))
+    run_tool("import-corpus", "manifest", calls, "data")
+    assert list(table("data/utt2spk").values()) == ["007", "Zoë_K"]
+    assert list(table("data/segments").values()) == ["call_é 0 1.5 0", "call_é 61.25 -1 1"]
+    assert lines("data/wav.scp") == [f"call_é {Path.cwd()}/set/audio/call, é.wav"]
+    run_tool("validate-data", "--decode-audio", "data")
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (["file;who", "a.wav;x"], "needs a header with the columns path and speaker"),
+        (["path;speaker", "@;"], "list.csv:2: the speaker is missing"),
+        (["path;speaker", "@;a", "@;b"], "lines 2 and 3 name the same audio"),
+        (["path;speaker;channel", "@;a;1", "@;b;2"], "channels count from 0"),
+        (
+            ["path;speaker;start;end", "@;a;5;4", "@;b;soon;9"],
+            "not after the start, 5 s\n.*list.csv:3: 'soon' is not a time",
+        ),
+        (["path;speaker;start (ms);end", "@;a;5;9"], "must be in seconds"),
+        (["path;speaker", "@;1,23457E+11"], "a spreadsheet rounded"),
+        (["path;speaker", "touch pwned |;a"], "does not exist"),
+    ],
+)
+def test_manifest_refusals(calls, rows, message):
+    write_lines(calls, [row.replace("@", "audio/call, é.wav") for row in rows])
+    assert re.search(message, refusal("import-corpus", "manifest", calls, "data"))
+    assert not Path("data/utt2spk").exists()
+
+
+@pytest.mark.parametrize("times", ["start;duration", "begin_time;length (s)", "tbeg;tend", "From;To"])
+def test_other_names_for_times(calls, times):
+    write_lines(calls, [f"path;speaker;{times}", "audio/call, é.wav;a;2;3"])
+    run_tool("import-corpus", "manifest", calls, "data")
+    assert list(table("data/segments").values()) == ["call_é 2 5" if "dur" in times or "len" in times else "call_é 2 3"]
+
+
+def test_a_time_or_a_path_that_could_be_misread_is_refused(calls):
+    write_lines(calls, ["path;speaker;start;turn_end_at", "audio/call, é.wav;a;2;3"])
+    assert "turn_end_at looks like a time" in refusal("import-corpus", "manifest", calls, "data")
+    write_lines(calls, ["path;speaker;gender;duration", "audio/call, é.wav;a;f;70"])
+    run_tool("import-corpus", "manifest", calls, "data")
+    write_audio("audio/call, é.wav")
+    assert "another from the manifest" in refusal("import-corpus", "manifest", calls, "data")

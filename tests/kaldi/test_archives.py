@@ -175,12 +175,6 @@ def test_refusals_leave_an_earlier_output_alone(entry, message):
     assert not Path("unpickled").exists()
 
 
-def test_a_commands_status_counts(any_command):
-    Path("one.mat").write_bytes(encode(np.eye(2)))
-    write_lines("p.scp", ["a cat one.mat; echo oops >&2; exit 3 |"])
-    assert "status 3: oops" in refusal("show-archive", "p.scp")
-
-
 def test_permissive_copy_lists_what_it_skips():
     write_lines("in.scp", [*lines(save_arrays("in", MATRICES)), "gone nowhere.ark:5"])
     assert "gone" in refusal("copy-archive", "in.scp", "ark:o.ark")

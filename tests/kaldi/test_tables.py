@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from subtools.errors import SubtoolsError
 from subtools.features.extractors.kaldi import FbankOptions
-from subtools.kaldi import text
+from subtools.files import text
 from subtools.kaldi.options import load_options
 from subtools.kaldi.tables import read_table, write_table
 

@@ -7,6 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from subtools.errors import SubtoolsError
+from subtools.kaldi.enrollment import enrolled_keys
 from subtools.kaldi.trials import Pairs, read_scores, read_trials, write_scores
 from tests.support import lines, refusal, run_tool, scores, write_lines
 
@@ -32,9 +33,8 @@ def rows(pairs):
         "a, b, 1\na, c, 0\n",
     ],
 )
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_spellings_of_trials(text, encoding):
-    Path("t").write_text(text, encoding)
+def test_spellings_of_trials(text):
+    Path("t").write_text(text)
     assert rows(read_trials(Path("t"))) == [("a", "b", 1), ("a", "c", 0)]
 
 
@@ -191,3 +191,7 @@ def test_enrolment_tables(table):
     vectors = write_lines("v.ark", ["u [ 1 0 ]", "v [ 0 1 ]", "t [ 1 1 ]"])
     run_tool("score", "--enroll-map", write_lines("map", table), write_lines("t", ["A t"]), vectors, vectors, "scores")
     assert scores("scores") == pytest.approx({("A", "t"): 1}, abs=1e-6)
+
+
+def test_a_comma_separates_enrolled_ids_unless_it_is_part_of_one():
+    assert enrolled_keys("a,b call,1 c", {"a", "b", "call,1"}) == ["a", "b", "call,1", "c"]

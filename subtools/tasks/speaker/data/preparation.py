@@ -1,25 +1,24 @@
 """Stage -1 for any corpus: data directories train, dev and test that share no speaker, with trials."""
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from subtools.corpora import cnceleb, generated, librispeech, voxceleb
-from subtools.corpora.divisions import Source, own_parts
+from subtools.corpora import generated
+from subtools.corpora.divisions import Source, celeb_parts, own_parts, part_to_test
 from subtools.corpora.guards import keep_data_apart
-from subtools.corpora.layouts import detect_layout, import_corpus, require_corpus
+from subtools.corpora.layouts import import_corpus, require_corpus
 from subtools.corpora.pairing import make_trials
 from subtools.errors import SubtoolsError, counted, first_few
 from subtools.files import absolute
 from subtools.files.atomic import scratch_directory
-from subtools.kaldi.datadir import DataDir, install_tables, is_data_dir, table_names
+from subtools.kaldi.datadir import DataDir, install_tables, is_data_dir, retire
 from subtools.kaldi.dataops import hold_out_speakers, subsets, usual_test_size
 from subtools.kaldi.enrollment import ENROLL_MAP, read_enrollment
 from subtools.kaldi.trials import Pairs, read_trials, write_trials
-from subtools.tasks.speaker.data.dev_speakers import train_and_dev
+from subtools.tasks.speaker.data.dev_speakers import split_off_dev
 from subtools.tasks.speaker.experiment import Experiment
 
 log = logging.getLogger(__name__)
@@ -38,13 +37,13 @@ def prepare_data(corpus: Path, root: Path, experiment: Experiment, ignore: Seque
     def imported(name: str, source: Source) -> DataDir:
         return _imported(source, root / name, experiment, [root, *ignore])
 
-    sources = own_parts(corpus) or _celeb_parts(corpus, [root, *ignore])
+    sources = own_parts(corpus) or celeb_parts(corpus, [root, *ignore])
     if not sources:
-        parts = _split(imported("all", Source(corpus)), root, experiment)
+        parts = _hold_out_test_and_dev(imported("all", Source(corpus)), root, experiment)
     elif "dev" in sources or experiment.corpus.dev_speakers == 0:
         parts = {name: imported(name, source) for name, source in sources.items()}
     else:
-        parts = train_and_dev(imported("all", sources["train"]), root, experiment)
+        parts = split_off_dev(imported("all", sources["train"]), root, experiment)
         parts["test"] = imported("test", sources["test"])
     keep_data_apart(parts, experiment.allow_overlap, speakers=True)
     listed = _trial_list(corpus) if sources else None
@@ -78,7 +77,7 @@ def prepare_test(
     """
     require_corpus(corpus)
     corpus = absolute(corpus)
-    source = _test_part(corpus, ignore)
+    source = part_to_test(corpus, ignore)
     data = _imported(source, out, experiment, ignore)
     if trials is None and not is_data_dir(corpus):  # a data directory's lists have come with it
         trials = _trial_list(corpus) or _trial_list(source.path)
@@ -102,25 +101,6 @@ def prepare_whole(corpus: Path, out: Path, experiment: Experiment, ignore: Seque
     return _imported(Source(corpus), out, experiment, ignore)
 
 
-def _test_part(corpus: Path, ignore: Sequence[Path]) -> Source:
-    """Unlike a recipe, a test needs no training part beside it."""
-    layout = detect_layout(corpus, ignore)
-    folders = {path.name.lower(): path for path in corpus.glob("[!.]*") if path.is_dir()}
-    parts = sorted(librispeech.find_parts(corpus), key=lambda name: ("test", "dev", "train").index(name.split("-")[0]))
-    if layout == "voxceleb" and "test" in voxceleb.find_parts(corpus):
-        source = Source(corpus, layout, "test")
-    elif layout == "cnceleb" and _has_cnceleb_trials(corpus):
-        source = Source(corpus, layout, "eval")
-    elif "test" in folders and ("train" in folders or "dev" in folders or len(folders) == 1):
-        source = Source(folders["test"])
-    elif parts:
-        source = Source(corpus, "librispeech", parts[0])
-    else:
-        return Source(corpus, layout)
-    log.info("testing on the corpus's part %s", source.part or source.path.name)
-    return source
-
-
 def _imported(source: Source, out: Path, experiment: Experiment, ignore: Sequence[Path]) -> DataDir:
     return import_corpus(
         source.layout,
@@ -138,15 +118,11 @@ def _trial_list(folder: Path) -> Path | None:
     return next((path for name in _TRIAL_LISTS if (path := folder / name).is_file()), None)
 
 
-def _has_cnceleb_trials(corpus: Path) -> bool:
-    return any((release / cnceleb.TRIALS).is_file() for release in cnceleb.find_releases(corpus))
-
-
 def hold_out_dev(whole: DataDir, root: Path, experiment: Experiment) -> dict[str, DataDir]:
     """Make root/train, and root/dev with trials, for a recipe that imports its own parts."""
     with TemporaryDirectory() as scratch:  # `whole` may be root/train itself
         subsets(whole, {Path(scratch, "all"): None})
-        parts = train_and_dev(DataDir(Path(scratch, "all")), root, experiment)
+        parts = split_off_dev(DataDir(Path(scratch, "all")), root, experiment)
     if "dev" in parts:
         _provide_trials(parts["dev"], None, experiment)
     retire_unused(root, [*parts, "test"] if (root / "test").is_dir() else list(parts))
@@ -185,62 +161,20 @@ def retire_unused(root: Path, used: Sequence[str]) -> None:
         if name in used:
             mark.touch()
         elif mark.exists():
-            with scratch_directory(mark.parent) as nothing:
-                install_tables(nothing, mark.parent, remove=table_names(mark.parent))
+            retire(mark.parent)
             mark.unlink()
 
 
-def _celeb_parts(corpus: Path, ignore: Sequence[Path]) -> dict[str, Source]:
-    """The official division of VoxCeleb or CN-Celeb, whose training part is called dev."""
-    layout = detect_layout(corpus, ignore)
-    if layout == "voxceleb":
-        test, found = "test", voxceleb.find_parts(corpus)
-    elif layout == "cnceleb":
-        test, found = "eval", {"dev", "eval"} if _has_cnceleb_trials(corpus) else {"dev"}
-    else:
-        return {}
-    if test not in found:
-        log.warning("%s lacks the official test set, so speakers are held out of its training set", corpus)
-    elif "dev" not in found:
-        log.warning(
-            "%s is only the official test set: some of its test speakers are trained on, and the rest held out", corpus
-        )
-    else:
-        log.info("the official division is used: train from the part dev, and test from %s", test)
-        return {"train": Source(corpus, layout, "dev"), "test": Source(corpus, layout, test)}
-    return {}
-
-
-def _split(everything: DataDir, root: Path, experiment: Experiment) -> dict[str, DataDir]:
-    """Hold speakers out of a corpus that has no division of its own."""
-    speakers, settings = len(set(everything.utt2spk.values())), experiment.corpus
-    tested = settings.test_speakers or usual_test_size(everything)
-    developed = settings.dev_speakers or 0
-    if settings.dev_speakers is None and speakers >= 40:
-        developed = min(speakers // 10, 40)
-    if speakers < tested + developed + 2:
+def _hold_out_test_and_dev(whole: DataDir, root: Path, experiment: Experiment) -> dict[str, DataDir]:
+    """Divide a corpus that has no parts of its own."""
+    speakers = set(whole.utt2spk.values())
+    tested = experiment.corpus.test_speakers or usual_test_size(whole)
+    if len(speakers) < (held := tested + (experiment.corpus.dev_speakers or 0)) + 2:
         raise SubtoolsError(
-            f"the corpus has {counted(speakers, 'speaker')} ({first_few(set(everything.utt2spk.values()))}). It needs "
-            f"{tested + developed} to hold out and 2 to train on; check that each top folder is a speaker"
+            f"the corpus has {counted(len(speakers), 'speaker')} ({first_few(speakers)}). It needs {held} to hold out "
+            "and 2 to train on; check that each top folder is a speaker"
         )
-    if settings.dev_speakers is None:  # only those with two utterances give target trials, and the test comes first
-        spare = sum(count > 1 for count in Counter(everything.utt2spk.values()).values()) - tested
-        developed = developed if spare >= developed else 0
-    train, held = hold_out_speakers(everything, tested + developed, experiment.seed)
-    if settings.dev_speakers is None and not developed:
-        subsets(everything, {root / "test": held})
-        with TemporaryDirectory() as scratch:
-            subsets(everything, {Path(scratch, "rest"): train})
-            return train_and_dev(DataDir(Path(scratch, "rest")), root, experiment) | {"test": DataDir(root / "test")}
-    names = sorted({everything.utt2spk[key] for key in held})
-    dev = set(names[:: len(names) // developed][:developed]) if developed else set()
-    keys = {
-        "train": train,
-        "dev": [key for key in held if everything.utt2spk[key] in dev],
-        "test": [key for key in held if everything.utt2spk[key] not in dev],
-    }
-    subsets(everything, {root / name: chosen for name, chosen in keys.items() if chosen})
-    return {name: DataDir(root / name) for name, chosen in keys.items() if chosen}
+    return split_off_dev(whole, root, experiment, test=hold_out_speakers(whole, tested, experiment.seed)[1])
 
 
 def _adopt_trials(path: Path, data: DataDir) -> None:

@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import lines, noise, run_tool, table, write_audio, write_lines
+from subtools.corpora.divisions import own_parts
+from tests.support import lines, noise, refusal, run_tool, table, write_audio, write_lines
 
 TRIALS = ["1 id10270/v/1.wav id10270/w/1.wav", "0 id10270/v/1.wav id10309/v/1.wav"]
 
@@ -56,8 +57,26 @@ def test_cnceleb_keeps_its_division_and_both_releases_are_found(corpus):
         write_audio(first / f"{name}.flac")
     write_audio(first / "eval/test/id00800-play-01-001.flac")
     write_audio("cn/CN-Celeb2_flac/data/id10000/vlog-01-001.flac", noise(0.3, seed=2))
-    write_lines(first / "dev/dev.lst", ["id00000"])
     write_lines(first / "eval/lists/trials.lst", ["id00800-enroll test/id00800-play-01-001.wav 1"])
+    assert "dev.lst is missing" in refusal("import-corpus", "cnceleb", corpus, "train")
+    write_lines(first / "dev/dev.lst", ["id00000"])
     run_tool("prepare-data", corpus, "data")
+    assert table("data/train/utt2session")["id00000-play-01-001"] == "id00000-play-01"
     assert speakers() == [["id00000", "id10000"] if corpus == "cn" else ["id00000"], ["id00800"]]
     assert lines("data/test/trials") == ["id00800-enroll id00800-play-01-001 target"]
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("train_set test_set", {"train": "train_set", "test": "test_set"}),
+        ("train_1 train_2 test_1", {}),  # speakers
+        ("clips train.tsv dev.tsv test.tsv validated.tsv", {name: f"{name}.tsv" for name in ("train", "dev", "test")}),
+        ("train-clean-5 train-other-9 dev-clean-2", {"train": "train-clean-5,train-other-9", "test": "dev-clean-2"}),
+        ("dev-clean test-clean test-other", {"train": "dev-clean", "test": "test-clean"}),
+    ],
+)
+def test_a_corpus_is_divided_as_it_comes(names, expected):
+    for name in names.split():
+        write_lines(Path("corpus", name, "" if "." in name else "file"), [])
+    assert {name: one.part or one.path.name for name, one in own_parts(Path("corpus")).items()} == expected
