@@ -259,12 +259,15 @@ def given_options(arguments: Arguments, *kinds: type) -> dict[str, object]:
     return {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
 
 
-def experiment_of(arguments: Arguments, **flags: object) -> "Experiment":
-    """The experiment of --config and --set. `flags` are settings, with __ for the dot, that options have given."""
-    from subtools.tasks.speaker.experiment import load_experiment  # pydantic is slow to import
+def experiment_of(arguments: Arguments, *, fetch: bool = False, **flags: Any) -> "Experiment":
+    """The experiment of --config and --set. `flags` are settings, with __ for the dot, that options have given.
+
+    A tool that uses the sections `features` or `model` must `fetch` the published model that they may come from.
+    """
+    from subtools.tasks import load_any_experiment
 
     changes = [f"{name.replace('__', '.')}={value}" for name, value in flags.items() if value is not None]
-    return load_experiment(arguments.config, [*arguments.set, *changes])
+    return cast("Experiment", load_any_experiment(arguments.config, [*arguments.set, *changes], "speaker", fetch=fetch))
 
 
 def task_experiment(arguments: Arguments, kind: "type[E]") -> "E":
@@ -281,7 +284,7 @@ def model_use(arguments: Arguments) -> "ModelUse":
     return ModelUse(arguments.model, arguments.epoch, arguments.batch_size or 0, arguments.use_gpu, arguments.gpu_id)
 
 
-def experiment_if_given(arguments: Arguments, **flags: object) -> "Experiment | None":
+def experiment_if_given(arguments: Arguments, **flags: Any) -> "Experiment | None":
     """For tools whose --config may also be a Kaldi option file."""
     if not arguments.config or arguments.config.lower().endswith((".yaml", ".yml")):
         return experiment_of(arguments, **flags) if arguments.config or arguments.set else None

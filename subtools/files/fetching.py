@@ -3,6 +3,7 @@
 import hashlib
 import http.client
 import logging
+import lzma
 import shutil
 import tarfile
 import urllib.error
@@ -18,6 +19,7 @@ from subtools.files.locks import locked
 
 log = logging.getLogger(__name__)
 
+USER_AGENT = "subtools"  # some hosts refuse Python's own
 _TIMEOUT = 30  # seconds without an answer
 
 
@@ -51,15 +53,16 @@ def fetch_and_unpack(url: str, md5: str, directory: Path, member: Path) -> None:
         shutil.rmtree(scratch)
 
 
-def fetch(url: str, md5: str | None, target: Path) -> None:
+def fetch(url: str, checksum: str | None, target: Path) -> None:
     """Download to `target`, going on from where an earlier try ended. A file that is there is only checked.
 
-    `md5` is the checksum: an MD5, a SHA-256, or None for no check.
+    The `checksum` is an MD5 or a SHA-256.
     """
     partial = target.with_name(target.name + ".part")
+    algorithm = "md5" if len(checksum or "") == 32 else "sha256"
     if target.exists():
-        if md5 and _digest(target, md5) != md5:
-            raise SubtoolsError(f"{target} does not have the published checksum {md5}; remove it and run again")
+        if checksum and checksum_of(target, algorithm) != checksum:
+            raise SubtoolsError(f"{target} does not have the published checksum {checksum}; remove it and run again")
         return
     log.info("downloading %s", url)
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -73,14 +76,15 @@ def fetch(url: str, md5: str | None, target: Path) -> None:
                 log.warning("the download broke off; going on from byte %d", partial.stat().st_size)
                 continue
             raise DownloadError(f"cannot download {url}: {getattr(error, 'reason', error)}") from error
-    if md5 and (found := _digest(partial, md5)) != md5:
+    if checksum and (found := checksum_of(partial, algorithm)) != checksum:
         partial.unlink()
-        raise SubtoolsError(f"{url} arrived with the checksum {found}, not {md5}; run again, or try another mirror")
+        raise DownloadError(f"{url} arrived with the checksum {found}, not {checksum}; run again, or try a mirror")
     partial.rename(target)
 
 
 def _transfer(url: str, partial: Path, have: int) -> None:
-    request = urllib.request.Request(url, headers={"Range": f"bytes={have}-"} if have else {})
+    headers = {"User-Agent": USER_AGENT} | ({"Range": f"bytes={have}-"} if have else {})
+    request = urllib.request.Request(url, headers=headers)
     try:
         response = urllib.request.urlopen(request, timeout=_TIMEOUT)
     except urllib.error.HTTPError as error:
@@ -99,11 +103,9 @@ def _transfer(url: str, partial: Path, have: int) -> None:
                 raise ConnectionError("the connection closed early")
 
 
-def _digest(path: Path, like: str) -> str:
-    """An MD5 or a SHA-256, whichever is as long as `like`."""
-    name = "sha256" if len(like) == 64 else "md5"
+def checksum_of(path: Path, algorithm: str = "sha256") -> str:
     with open(path, "rb") as stream:
-        return hashlib.file_digest(stream, lambda: hashlib.new(name, usedforsecurity=False)).hexdigest()
+        return hashlib.file_digest(stream, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
 
 
 def unpack(archive: Path, directory: Path) -> None:
@@ -121,5 +123,5 @@ def unpack(archive: Path, directory: Path) -> None:
                     raise SubtoolsError(f"{archive} would write outside its folder, to {entry.name}")
                 if entry.isfile():
                     tar.extract(entry, directory, set_attrs=False)
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError) as error:
         raise SubtoolsError(f"{archive} is damaged, or is no tar or zip archive ({error}); fetch it again") from error

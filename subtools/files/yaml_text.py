@@ -10,7 +10,7 @@ from subtools.errors import SubtoolsError
 MAX_VALUES = 100_000  # with every alias written out, since a few lines of aliases can stand for billions
 
 
-class _Loader(yaml.SafeLoader):
+class Loader(yaml.SafeLoader):
     def construct_document(self, node: yaml.Node) -> Any:
         waiting, count = [node], 0
         while waiting:
@@ -34,13 +34,13 @@ class _Loader(yaml.SafeLoader):
 
 
 # YAML 1.1 reads 1e-3 as text.
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
+Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
 
 
 def parse_yaml(text: str, source: str) -> Any:
     """The value of a YAML text. `source` names it in an error."""
     try:
-        return yaml.load(text, _Loader)
+        return yaml.load(text, Loader)
     except Exception as error:  # PyYAML lets Python's own errors through, as for the date 2020-13-01
         mark, problem = getattr(error, "problem_mark", None), " ".join(str(getattr(error, "problem", error)).split())
         place = f"{source}:{mark.line + 1}" if mark else source

@@ -25,8 +25,13 @@ TASKS = (
 )
 
 
-def load_any_experiment(path: str | None, overrides: Sequence[str], task: str | None = None) -> "BaseExperiment":
-    """The experiment of the task that it names. With `task`, that of another is refused."""
+def load_any_experiment(
+    path: str | None, overrides: Sequence[str], task: str | None = None, *, fetch: bool = False
+) -> "BaseExperiment":
+    """The experiment of the task that it names. With `task`, that of another is refused.
+
+    A tool that needs the model to start from, or the settings that are inherited from it, asks to `fetch` that model.
+    """
     from subtools.training.experiment import BaseExperiment  # the data tools start without it
 
     tree, source = BaseExperiment.read_tree(path, overrides)
@@ -35,7 +40,13 @@ def load_any_experiment(path: str | None, overrides: Sequence[str], task: str | 
         raise SubtoolsError(f"{source}: unknown task {name}; {suggestion(name, TASKS)}")
     if task and name != task:
         raise SubtoolsError(f"{source} is an experiment of the task {name}, and this tool is for {task}")
-    return importlib.import_module(f"subtools.tasks.{name}.experiment").Experiment.load(path, overrides)
+    experiment = importlib.import_module(f"subtools.tasks.{name}.experiment").Experiment.load(path, overrides)
+    if fetch and name == "speaker" and experiment.awaited_model:
+        from subtools.tasks.speaker.published.download import download_model
+
+        download_model(experiment.awaited_model)
+        return experiment.load(path, overrides)
+    return experiment
 
 
 def require_extra(task: str) -> None:

@@ -2,6 +2,7 @@
 
 import enum
 import json
+import os
 import sys
 import types
 import zlib
@@ -15,7 +16,7 @@ import yaml
 
 from subtools.tasks.speaker.model.description import ModelDescription
 from subtools.tasks.speaker.model.runtime import open_embedder
-from tests.support import write_lines
+from tests.support import missing, write_lines
 
 HYPERPARAMS = """\
 n_mels: 80
@@ -57,6 +58,13 @@ class Reference:
     def constants(self, prefix="spec."):
         shapes = self.record["constants"]
         return {name.replace("spec.", prefix): torch.ones(shape) for name, shape in shapes.items()}
+
+
+def trained(name):
+    path = Path(os.environ.get("SUBTOOLS_TEST_WEIGHTS", "/nonexistent"), name)
+    if not path.is_file():
+        missing(f"SUBTOOLS_TEST_WEIGHTS does not name a folder with {name}")
+    return path
 
 
 def slow(*values):

@@ -56,7 +56,7 @@ def make_features(argv: list[str]) -> None:
     from subtools.features.tools import features, one_pass
     from subtools.kaldi.datadir import DataDir
 
-    experiment = experiment_if_given(args, features__type=args.type)
+    experiment = experiment_if_given(args, fetch=True, features__type=args.type)
     flags = given_options(args, *EXTRACTORS.values())
     if experiment:
         settings, detector = experiment.features, experiment.frontend().vad
@@ -181,7 +181,7 @@ def compute_vad(argv: list[str]) -> None:
     from subtools.features.tools import vad
     from subtools.kaldi.datadir import DataDir
 
-    experiment = experiment_if_given(args, features__vad_type=args.type)
+    experiment = experiment_if_given(args, fetch=True, features__vad_type=args.type)
     kind = DETECTORS[experiment.features.vad_type if experiment else args.type or USUAL_DETECTOR]
     options = _options(kind, args, experiment.features.vad_options if experiment else None, *DETECTORS.values())
     done = vad.compute_vad(DataDir(args.data), options, jobs_of(args, experiment))
@@ -210,7 +210,7 @@ def normalize_features(argv: list[str]) -> None:
     from subtools.features.tools import normalization
     from subtools.kaldi.datadir import DataDir
 
-    experiment = experiment_if_given(args)
+    experiment = experiment_if_given(args, fetch=True)
     settings = experiment.features if experiment else None
     cmn = _options(CmnOptions, args, settings.cmn_options if settings else None, CmnOptions)
     done = normalization.normalize_features(

@@ -24,7 +24,7 @@ def cut_pieces(argv: list[str]) -> None:
     from subtools.egs import pieces
     from subtools.kaldi.datadir import DataDir
 
-    experiment = experiment_of(args)
+    experiment = experiment_of(args, fetch=True)
     frontend, jobs = experiment.frontend(), jobs_of(args, experiment)
     seconds = frontend.num_samples(experiment.egs.chunk_size) / frontend.rate
     options = {"count": args.count, "rate": frontend.rate, "seed": experiment.seed}
@@ -59,5 +59,5 @@ def choose_adaptation(argv: list[str]) -> None:
     from subtools.tasks.speaker.published import resolve_model
 
     original = resolve_model(args.original)
-    experiment = experiment_of(args)
+    experiment = experiment_of(args, fetch=True)
     print(adaptation.choose_adaptation(original, args.tuned, args.work, args.root, args.out, experiment, sets).text())

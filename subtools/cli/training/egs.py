@@ -24,7 +24,8 @@ def _egs_options(parser: Parser) -> None:
 
 def _experiment(args: Arguments, names: str) -> "Experiment":
     """The experiment, with the options of these names in its section `egs`."""
-    return experiment_of(args, **{f"egs__{name}": getattr(args, name) for name in f"type chunk_size {names}".split()})
+    flags = {f"egs__{name}": getattr(args, name) for name in f"type chunk_size {names}".split()}
+    return experiment_of(args, fetch=True, **flags)
 
 
 def filter_data(argv: list[str]) -> None:

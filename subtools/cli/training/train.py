@@ -55,7 +55,8 @@ def train(argv: list[str]) -> int:
         train_stage=0 if args.force_clear else args.train_stage,
         **{name: getattr(args, name) for name in _SAME_NAMES},
     )
-    status, result = launching.launch_training(load_any_experiment(args.config, args.set), request)
+    experiment = load_any_experiment(args.config, args.set, fetch=True)
+    status, result = launching.launch_training(experiment, request)
     if result:
         print(result)
     return status

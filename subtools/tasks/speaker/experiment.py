@@ -15,7 +15,7 @@ from subtools.models.directory import ModelDir
 from subtools.nnet.settings import LossSettings, ModelSettings, Position, StepSettings
 from subtools.nnet.trust import require_trust
 from subtools.settings import Settings, option, read_yaml, validated
-from subtools.tasks.speaker.published.cache import is_name, resolve_model
+from subtools.tasks.speaker.published.cache import cached_directory, is_name
 from subtools.training.experiment import BaseExperiment
 from subtools.training.settings import TransferSettings
 
@@ -104,8 +104,17 @@ class Experiment(BaseExperiment):
 
     @classmethod
     def resolve_model(cls, name: str, folder: Path) -> str:
+        """A published model stays a name until it is in the cache, as reading settings fetches nothing."""
         path = super().resolve_model(name, folder)
-        return str(resolve_model(name)) if is_name(name) and not Path(path).exists() else path
+        if not is_name(name) or Path(path).exists():
+            return path
+        return str(cached_directory(name)) if cached_directory(name).exists() else name
+
+    @property
+    def awaited_model(self) -> str | None:
+        """The published model to start from, if it has yet to be downloaded. Till then, nothing is inherited."""
+        name = self.transfer.exist_model
+        return name if name and is_name(name) else None
 
     def loads_audio(self, egs: Path) -> bool:
         return EgsDir(egs).train.is_wav
@@ -132,7 +141,9 @@ def load_experiment(path: str | Path | None, overrides: Sequence[str] = ()) -> E
     tree, source = Experiment.read_tree(path, overrides)
     if tree.get("task", "speaker") != "speaker":
         raise SubtoolsError(f"{source} is an experiment of the task {tree['task']}, and this tool is for speakers")
-    tree = _inherited(tree, validated(Experiment, tree, source).transfer)
+    given = validated(Experiment, tree, source)
+    if not given.awaited_model:
+        tree = _inherited(tree, given.transfer)
     features = validated(Experiment, tree, source).features.inlined(tree.get("features") or ())
     return validated(Experiment, tree | {"features": features}, source)
 

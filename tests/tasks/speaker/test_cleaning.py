@@ -12,7 +12,7 @@ from subtools.backend.vectors import Vectors
 from subtools.kaldi.datadir import DataDir
 from subtools.tasks.speaker.data.check_labels import find_faults, write_cleaned
 from tests.support import make_dir, noise, refusal, run_tool, table, write_audio
-from tests.tasks.speaker.test_foreign import trained
+from tests.tasks.publishers import trained
 
 
 def test_faults_of_each_kind_are_found_and_cleaned(monkeypatch):

@@ -14,7 +14,7 @@ from subtools.audio.effects import telephone
 from subtools.features.conditions import Conditions
 from tests.bench import decisions
 from tests.support import ROOT, arrays, lines, refusal, run_tool, scores, table, write_lines
-from tests.tasks.speaker.test_foreign import trained
+from tests.tasks.publishers import trained
 
 
 @pytest.mark.slow

@@ -14,8 +14,8 @@ from subtools.files import absolute
 from subtools.system.onnx_session import OnnxSession
 from subtools.system.processes import own_cores
 from subtools.tasks.speaker.diarizing.streams import Stream
-from subtools.tasks.speaker.published.cache import cached_file
 from subtools.tasks.speaker.published.catalogue import SEGMENTATION
+from subtools.tasks.speaker.published.download import cached_file
 
 log = logging.getLogger(__name__)
 

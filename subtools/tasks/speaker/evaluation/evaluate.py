@@ -11,7 +11,7 @@ from subtools.backend.vectors import read_vectors
 from subtools.errors import SubtoolsError
 from subtools.files.guard import check_directory, move_aside
 from subtools.kaldi.datadir import DataDir
-from subtools.settings import merged, read_yaml, validated
+from subtools.settings import merged, recorded, validated
 from subtools.tasks.speaker.evaluation.results import Results
 from subtools.tasks.speaker.evaluation.trial_sets import TrialSet
 from subtools.tasks.speaker.experiment import Experiment, load_experiment
@@ -22,8 +22,9 @@ def experiment_to_evaluate(model_dir: Path, config: str | None, overrides: Seque
     """The model's own settings with the changes asked for, unless `config` is a whole experiment."""
     if config and Experiment.read_tree(config, ())[0].keys() - {"extract", "score"}:
         return load_experiment(config, overrides)
-    path = ModelDescription(model_dir).directory.experiment
-    own, (changes, source) = read_yaml(path), Experiment.read_tree(config, overrides)
+    model = ModelDescription(model_dir)
+    path, own = model.directory.experiment, recorded(model.experiment(Experiment))
+    changes, source = Experiment.read_tree(config, overrides)
     if config:  # its back ends replace the model's, and do not join them
         own.pop("score", None)
     return validated(Experiment, merged(own, changes), f"{path} with {source}" if source else str(path))

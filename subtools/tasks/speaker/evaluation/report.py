@@ -22,8 +22,6 @@ from subtools.tasks.speaker.evaluation import error_analysis
 from subtools.tasks.speaker.evaluation.trial_sets import TrialSet
 from subtools.tasks.speaker.model.description import ModelDescription
 
-TITLE = "Speaker verification: EER"
-
 
 @dataclass
 class _Section:
@@ -67,7 +65,7 @@ class Report:
 
     def page(self, record: Mapping[str, Any], model: ModelDescription) -> Page:
         first = record["results"][0]
-        page = Page(f"{TITLE} {first['eer']:.2f}%")
+        page = Page(f"Speaker verification: EER {first['eer']:.2f}%")
         page.paragraph(f"{Path(record['model']).name}: {model.settings.encoder} on {model.frontend.describe()}.")
         if record["synthetic"]:
             page.paragraph("This is synthetic speech. The figures say nothing about real voices.", notice=True)

@@ -10,13 +10,14 @@ from subtools.arrays import Array
 from subtools.backend.backend import Backend
 from subtools.backend.scoring import score_trials
 from subtools.files import absolute
-from subtools.files.guard import move_aside, record_keys
+from subtools.files.guard import protect
 from subtools.files.records import write_json
 from subtools.kaldi.datadir import SYNTHETIC
 from subtools.kaldi.trials import Pairs, write_scores
 from subtools.metrics.measures import is_target, measure
 from subtools.metrics.roc import Costs, Roc
-from subtools.tasks.speaker.evaluation.report import TITLE, Report
+from subtools.settings import recorded
+from subtools.tasks.speaker.evaluation.report import Report
 from subtools.tasks.speaker.evaluation.trial_sets import TrialSet
 from subtools.tasks.speaker.experiment import Experiment
 from subtools.tasks.speaker.model.description import ModelDescription
@@ -83,7 +84,8 @@ class Results:
             record["notes"] = list(notes)
         page = self._report.page(record, self._model)
         for directory in filter(None, (copy, out)):
-            move_aside(_foreign_results(directory), "subtools did not write that")
+            protect(directory / "report.html")
+            protect(directory / "results.json")
             page.save(directory / "report.html", players=directory == out)
             write_json(directory / "results.json", record)
         self._report.clips.save(out)
@@ -91,15 +93,14 @@ class Results:
 
     def _settings(self) -> dict[str, Any]:
         """The model's, and this run's for extraction and scoring. Nothing is known of an import's training."""
-        trained = self._model.experiment(Experiment)
-        sections = {"features", "model"} if "imported" in self._model.manifest else None
-        now = self._experiment.model_dump(mode="json", include={"extract", "score"})
-        backends = now["score"].pop("backends")
-        if self._fitted:
-            now["score"]["backends"] = backends
-        settings = trained.model_dump(mode="json", include=sections) | now
-        if not (trained.features.vad or self._model.frontend.vad):  # the detector's options played no part
+        settings = recorded(self._model.experiment(Experiment))
+        if "imported" in self._model.manifest:
+            settings = {name: settings[name] for name in ("features", "model")}
+        if not (settings["features"]["vad"] or self._model.frontend.vad):  # the detector's options played no part
             settings["features"] = {key: value for key, value in settings["features"].items() if "vad_" not in key}
+        settings |= {"extract": recorded(self._experiment.extract), "score": recorded(self._experiment.score)}
+        if not self._fitted:
+            del settings["score"]["backends"]
         return settings
 
 
@@ -110,16 +111,6 @@ def _at_thresholds(roc: Roc, saved: Mapping[str, float]) -> list[dict[str, Any]]
         misses, false_accepts = roc.errors_at(saved[name])
         rows.append({"name": name, "threshold": saved[name], "misses": misses, "false_accepts": false_accepts})
     return rows
-
-
-def _foreign_results(directory: Path) -> list[Path]:
-    page, results = directory / "report.html", directory / "results.json"
-    foreign = []
-    if page.is_file() and f"<title>{TITLE}".encode() not in page.read_bytes():
-        foreign.append(page)
-    if results.is_file() and not {"format_version", "eer", "results"} <= record_keys(results):
-        foreign.append(results)
-    return foreign
 
 
 def _measured(

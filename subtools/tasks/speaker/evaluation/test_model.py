@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from subtools.backend.backend import MANIFEST, Backend
+from subtools.backend.backend import Backend
 from subtools.errors import SubtoolsError, counted, first_few
 from subtools.files.guard import check_directory
 from subtools.jobs.utterance_jobs import JobOptions
@@ -22,6 +22,7 @@ from subtools.tasks.speaker.evaluation.trial_sets import TrialSet
 from subtools.tasks.speaker.experiment import Experiment
 from subtools.tasks.speaker.model.description import ModelDescription
 from subtools.tasks.speaker.model.extraction import ExtractOptions, extract
+from subtools.tasks.speaker.model.shipped import own_backend
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +65,8 @@ def assess_model(
 
 
 def usual_backends(model_dir: Path, identity: str) -> dict[str, Backend]:
-    if (model_dir / "backend" / MANIFEST).is_file():
-        own = Backend.load(model_dir / "backend")
+    if folder := own_backend(model_dir):
+        own = Backend.load(folder)
         if own.model in (None, identity):
             return {"own": own, "cosine": Backend()}
         log.warning("%s is left out, as it was fitted to other weights, or another position", own.name)

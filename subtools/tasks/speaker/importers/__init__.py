@@ -29,18 +29,19 @@ IMPORTERS = {
 }
 
 
-def import_model(source: "Source", out: Path, facts: Mapping[str, str] | None = None) -> str:
-    """Make the model directory `out`, and return a line that describes it. Its manifest also records `facts`."""
-    toolkit = _toolkit(source)
+def import_model(source: "Source", out: Path, facts: Mapping[str, str]) -> str:
+    """Write a model into the scratch directory `out`, and return a line that describes it. It records `facts` too."""
+    with source.expecting("any toolkit"):
+        toolkit = _toolkit(source)
     importer = _importer(toolkit)
     takes = getattr(importer, "OPTIONS", ())
     if source.frontend and "frontend" not in takes:
         raise SubtoolsError(f"the front end of a model of {toolkit} is known, so it takes no --config")
     if source.epoch and "epoch" not in takes:
         raise SubtoolsError(f"a model of {toolkit} takes no --epoch; give the file of that epoch's weights")
+    out.mkdir()
     with source.expecting(toolkit):
-        model = importer.convert(source)
-    return model.write(toolkit, out, facts)
+        return importer.convert(source).write(toolkit, out, facts)
 
 
 def _importer(toolkit: str) -> Any:

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from subtools.errors import SubtoolsError, excerpt
-from subtools.features.frontend import Frontend
 from subtools.files.text import read_lines
 from subtools.settings import merged
-from subtools.tasks.speaker.importers.importing import Foreign, read_checkpoint
+from subtools.tasks.speaker.importers.checkpoints import load_checkpoint, tensors_in
+from subtools.tasks.speaker.importers.importing import Foreign
 from subtools.tasks.speaker.importers.source import Source
 
 OPTIONS = ("frontend", "epoch")
@@ -24,8 +24,12 @@ _WITH_HEADS = ("multi-head", "global-multi", "multi-resolution")
 
 
 def recognizes(source: Source) -> bool:
-    folder = source.path if source.path.is_dir() else source.path.parent
-    return (folder / "config" / "nnet.config").is_file()
+    return (_folder(source) / "config" / "nnet.config").is_file()
+
+
+def _folder(source: Source) -> Path:
+    """The source is the model's directory, or a .params file in it."""
+    return source.path if source.path.is_dir() else source.path.parent
 
 
 def convert(source: Source) -> Foreign:
@@ -33,12 +37,7 @@ def convert(source: Source) -> Foreign:
         raise SubtoolsError(
             "ASV-Subtools does not record its features; name their option file, as in --config mfcc80.conf"
         )
-    return read(source.path, source.frontend, source.epoch)
-
-
-def read(source: Path, frontend: Frontend, epoch: str | None) -> Foreign:
-    """`source` is the directory, or a .params file in it."""
-    folder = source if source.is_dir() else source.parent
+    frontend, folder = source.frontend, _folder(source)
     config = folder / "config" / "nnet.config"
     if not config.is_file():
         raise SubtoolsError(f"{folder} is not a model directory of ASV-Subtools: it has no config/nnet.config")
@@ -48,8 +47,8 @@ def read(source: Path, frontend: Frontend, epoch: str | None) -> Foreign:
             f"{config} is for {arguments.get('inputs_dim')} columns, and --config gives {frontend.describe()}; "
             "name the option file that its features were made with"
         )
-    checkpoint = _checkpoint(folder, epoch) if source.is_dir() else source
-    tensors = read_checkpoint(checkpoint)
+    checkpoint = _checkpoint(folder, source.epoch) if source.path.is_dir() else source.path
+    tensors = tensors_in(load_checkpoint(checkpoint), checkpoint)
     model = {name: arguments[name] for name in _SHARED if name in arguments}
     model["pooling_params"] = {"num_head": 1, "temperature": False} | model.get("pooling_params", {})
     if model.get("pooling") not in _WITH_HEADS:

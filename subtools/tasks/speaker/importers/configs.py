@@ -9,12 +9,12 @@ import yaml
 from subtools.errors import SubtoolsError
 from subtools.files.records import read_json
 from subtools.files.text import read_text
-from subtools.settings import _Loader
+from subtools.files.yaml_text import Loader
 
 TAG = "!"  # the key under which a section such as `name: !new:some.Class` keeps its tag
 
 
-class _TagLoader(_Loader):
+class _TagLoader(Loader):
     def tagged(self, node: yaml.Node) -> Any:
         if isinstance(node, yaml.MappingNode):
             return {TAG: node.tag} | self.construct_mapping(node, deep=True)

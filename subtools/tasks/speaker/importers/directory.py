@@ -1,23 +1,17 @@
 """The files that describe an imported model, whether it is on our encoders or an ONNX graph."""
 
-from pathlib import Path
-from typing import Any
-
-from subtools import __version__
 from subtools.features.frontend import Frontend
 from subtools.features.settings import FeatureSettings
 from subtools.files.atomic import write_text
 from subtools.models.directory import ModelDir
-from subtools.settings import recorded, to_yaml, validated
-from subtools.tasks.speaker.experiment import Experiment
+from subtools.nnet.settings import ModelSettings
+from subtools.settings import to_yaml
+from subtools.system.installation import __version__
 
 
-def experiment_for(model: dict[str, Any], frontend: Frontend, origin: Path) -> Experiment:
-    features = recorded(FeatureSettings.of(frontend))
-    return validated(Experiment, {"model": model, "features": features}, f"the settings of {origin}")
-
-
-def write_config(directory: ModelDir, experiment: Experiment, frontend: Frontend, **manifest: object) -> None:
+def write_config(directory: ModelDir, settings: ModelSettings, frontend: Frontend, **manifest: object) -> None:
+    """Its experiment has only the sections `features` and `model`, as nothing is known of its training."""
     directory.write_manifest(task="speaker", feat_dim=frontend.dim, subtools=__version__, **manifest)
     frontend.save(directory.config)
+    experiment = {"task": "speaker", "features": FeatureSettings.of(frontend), "model": settings}
     write_text(directory.experiment, to_yaml(experiment))

@@ -6,11 +6,12 @@ from pathlib import Path
 from subtools.features.cmn import CmnOptions
 from subtools.features.extractors import EXTRACTORS
 from subtools.features.frontend import Frontend
+from subtools.kaldi.options import load_options
 
 
 def centred(kind: str, **options: object) -> Frontend:
     """An extractor's features, less the utterance's mean. An option that is None keeps its default."""
-    return Frontend(EXTRACTORS[kind].load(overrides=options), CmnOptions(cmn_window=0))
+    return Frontend(load_options(EXTRACTORS[kind], overrides=options), CmnOptions(cmn_window=0))
 
 
 def wespeaker(bins: int, rate: int | None = None, **options: object) -> Frontend:

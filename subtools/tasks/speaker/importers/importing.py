@@ -10,13 +10,13 @@ from subtools.backend.backend import Backend
 from subtools.errors import SubtoolsError, first_few
 from subtools.features.frontend import Frontend
 from subtools.files import file_digest
-from subtools.files.atomic import new_directory
 from subtools.kaldi.tables import write_rows
 from subtools.models import weights
 from subtools.models.directory import ModelDir
 from subtools.nnet.encoders import build_network
-from subtools.tasks.speaker.importers.checkpoints import load_checkpoint, tensors_in
-from subtools.tasks.speaker.importers.directory import experiment_for, write_config
+from subtools.nnet.settings import ModelSettings
+from subtools.settings import validated
+from subtools.tasks.speaker.importers.directory import write_config
 from subtools.tasks.speaker.model.description import ModelDescription
 
 _COUNTER = "num_batches_tracked"
@@ -33,38 +33,27 @@ class Foreign(NamedTuple):
     backend: Backend | None = None
     chunk_size: int | None = None  # long input is cut into this many frames and a rest, not into equal pieces
 
-    def write(self, toolkit: str, out: Path, facts: Mapping[str, str] | None = None) -> str:
-        return write_model(self, toolkit, out, facts)
-
-
-def read_checkpoint(path: Path) -> weights.Weights:
-    return tensors_in(load_checkpoint(path), path)
-
-
-def write_model(foreign: Foreign, toolkit: str, out: Path, facts: Mapping[str, str] | None = None) -> str:
-    """Make the model directory `out`, and return a line that describes it."""
-    frontend, source = foreign.frontend, foreign.checkpoint
-    experiment = experiment_for(foreign.model, frontend, source)
-    network = build_network(frontend.dim, experiment.model)
-    network.load_state_dict(_fitted(foreign, network.state_dict()))
-    tensors = weights.weights_of(network)
-    with new_directory(out) as target:
-        directory = ModelDir(target)
+    def write(self, toolkit: str, out: Path, facts: Mapping[str, str]) -> str:
+        """Fill the model directory `out`, and return a line that describes it."""
+        frontend, directory = self.frontend, ModelDir(out)
+        settings = validated(ModelSettings, self.model, f"the settings of {self.checkpoint}")
+        network = build_network(frontend.dim, settings)
+        network.load_state_dict(_fitted(self, network.state_dict()))
+        tensors = weights.weights_of(network)
         weights.save(tensors, directory.final)
         # The bytes of a torch file differ between versions of torch, and a model's identity must not.
         content = {"file": file_digest(directory.final), "digest": _content_digest(tensors)}
-        origin = {"toolkit": toolkit, "checkpoint": source.name, **(facts or {})}
-        cutting = {"chunk_size": foreign.chunk_size} if foreign.chunk_size else {}
-        write_config(directory, experiment, frontend, imported=origin, content=content, **cutting)
-        write_rows(directory.log / "import.txt", ((name, ours or "left out") for name, ours in foreign.names.items()))
-        if foreign.backend:
-            replace(foreign.backend, model=ModelDescription(target).identity()).save(target / "backend")
-    described = f"{out}: {experiment.model.encoder} on {frontend.describe()}, from {source}"
-    if foreign.backend:
-        described += f"; its back end is {foreign.backend.describe()}"
-    if left := [name for name, ours in foreign.names.items() if ours is None]:
-        described += f"; left out {first_few(left)}"
-    return described
+        origin = {"toolkit": toolkit, "checkpoint": self.checkpoint.name, **facts}
+        cutting = {"chunk_size": self.chunk_size} if self.chunk_size else {}
+        write_config(directory, settings, frontend, imported=origin, content=content, **cutting)
+        write_rows(directory.log / "import.txt", ((name, ours or "left out") for name, ours in self.names.items()))
+        described = f"{settings.encoder} on {frontend.describe()}, from {self.checkpoint}"
+        if self.backend:
+            replace(self.backend, model=ModelDescription(out).identity()).save(out / "backend")
+            described += f"; its back end is {self.backend.describe()}"
+        if left := [name for name, ours in self.names.items() if ours is None]:
+            described += f"; left out {first_few(left)}"
+        return described
 
 
 def _fitted(foreign: Foreign, wanted: weights.Weights) -> weights.Weights:

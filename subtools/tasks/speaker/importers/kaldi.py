@@ -172,7 +172,7 @@ def _frontend(source: Source, dim: int) -> Frontend:
         return replace(source.frontend, vad=source.frontend.vad or vad, voiced_only=True)
     if mfcc_file := source.near("conf/mfcc.conf", levels=2):
         log.info("the features are those of %s", mfcc_file)
-        options = MfccOptions.load(mfcc_file)
+        options = load_options(MfccOptions, mfcc_file)
     elif dim in _RECIPE_MFCC:
         options = _RECIPE_MFCC[dim]
         log.info(

@@ -10,11 +10,12 @@ import numpy as np
 from subtools.errors import SubtoolsError
 from subtools.features.frontend import Frontend
 from subtools.files import digest, file_digest
-from subtools.files.atomic import new_directory
 from subtools.models.directory import ModelDir
+from subtools.nnet.settings import ModelSettings
+from subtools.settings import validated
 from subtools.system.onnx_session import OnnxSession
 from subtools.tasks.speaker.importers import frontends
-from subtools.tasks.speaker.importers.directory import experiment_for, write_config
+from subtools.tasks.speaker.importers.directory import write_config
 from subtools.tasks.speaker.importers.source import Source
 from subtools.tasks.speaker.model.description import GRAPH
 
@@ -32,15 +33,14 @@ class Graph(NamedTuple):
     dim: int
     trainer: str
 
-    def write(self, toolkit: str, out: Path, facts: Mapping[str, str] | None = None) -> str:
-        experiment = experiment_for({"embd_dim": self.dim}, self.frontend, self.path)
-        with new_directory(out) as target:
-            graph = file_digest(shutil.copyfile(self.path, target / GRAPH))
-            identity = f"{digest([graph, self.frontend.to_json()])}:{experiment.model.extracted_embedding}"
-            export = {"model": identity, "precision": "as published", "digest": graph}
-            origin = {"toolkit": self.trainer, "checkpoint": self.path.name, **(facts or {})}
-            write_config(ModelDir(target), experiment, self.frontend, imported=origin, export=export)
-        return f"{out}: an ONNX graph of {self.trainer} on {self.frontend.describe()}, from {self.path}"
+    def write(self, toolkit: str, out: Path, facts: Mapping[str, str]) -> str:
+        settings = validated(ModelSettings, {"embd_dim": self.dim}, f"the settings of {self.path}")
+        graph = file_digest(shutil.copyfile(self.path, out / GRAPH))
+        identity = f"{digest([graph, self.frontend.to_json()])}:{settings.extracted_embedding}"
+        export = {"model": identity, "precision": "as published", "digest": graph}
+        origin = {"toolkit": self.trainer, "checkpoint": self.path.name, **facts}
+        write_config(ModelDir(out), settings, self.frontend, imported=origin, export=export)
+        return f"an ONNX graph of {self.trainer} on {self.frontend.describe()}, from {self.path}"
 
 
 def recognizes(source: Source) -> bool:

@@ -114,10 +114,13 @@ class Source:
         refusal = f"{self.path} is not a whole model of {toolkit}"
         try:
             yield
+        except (SubtoolsError, OSError):
+            raise
         except KeyError as error:
             raise SubtoolsError(f"{refusal}: {error} is missing") from error
-        except (AttributeError, IndexError, TypeError, ValueError, ZeroDivisionError) as error:
-            raise SubtoolsError(f"{refusal}: a setting or a tensor is of another kind ({error})") from error
+        except Exception as error:  # a damaged file fails in many ways
+            cause = str(error).strip().partition("\n")[0] or type(error).__name__
+            raise SubtoolsError(f"{refusal}: it is damaged, or has settings of another kind ({cause})") from error
 
 
 def _start(path: Path) -> bytes:

@@ -44,13 +44,6 @@ def recognizes(source: Source) -> bool:
     return source.weights.name.startswith("avg_model") or any(name.startswith("projection.") for name in source.tensors)
 
 
-def read(source: Path) -> Foreign:
-    """`source` is the directory with config.yaml, or a checkpoint in it or in its models/."""
-    found = Source(source)
-    with found.expecting("wespeaker"):
-        return convert(found)
-
-
 def convert(source: Source) -> Foreign:
     path = _config_file(source)
     if path is None and source.known_config is None:

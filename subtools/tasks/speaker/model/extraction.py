@@ -22,6 +22,7 @@ from subtools.inference.workers import ModelUse, ModelWorker
 from subtools.jobs.utterance_jobs import JobOptions, map_utterances
 from subtools.jobs.worker import Outputs
 from subtools.kaldi.datadir import DataDir, is_data_dir
+from subtools.kaldi.streams import file_location
 from subtools.kaldi.tables import write_table
 from subtools.nnet.trust import require_trust
 from subtools.system.installation import require
@@ -139,6 +140,7 @@ def extract(model_dir: Path, source: DataDir | Path, out: Path, options: Extract
     params["detect_speech"] = options.detect_speech
     with map_utterances(ExtractWorker, params, data, out, jobs, from_audio=given is None, flat=True) as result:
         write_origin(out, identity, model_dir=params["model"], epoch=options.epoch, data=params["data"])
+        (out / "xvector.utt2spk").unlink(missing_ok=True)  # an earlier run's
         if data.has("utt2spk"):
             write_table(out / "xvector.utt2spk", {key: data.utt2spk[key] for key in result.done})
         (out / CONDITIONS).unlink(missing_ok=True)  # stored features give none
@@ -155,5 +157,5 @@ def _as_data(source: Path, out: Path) -> DataDir:
     recordings = named_recordings(source)
     check_directory(out, names=())
     protect(listing := out / "xvector_data" / "wav.scp")
-    write_table(listing, {key: str(absolute(file)) for key, file in recordings.items()})
+    write_table(listing, {key: file_location(absolute(file)) for key, file in recordings.items()})
     return DataDir(listing.parent)

@@ -1,6 +1,5 @@
 """The catalogue of published models, read from catalogue.yaml."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -8,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+
+from subtools.files.fetching import checksum_of
 
 HF = "hf:"  # starts the name of a repository on Hugging Face
 
@@ -58,12 +59,7 @@ def catalogue() -> dict[str, Entry]:
     return {name: Entry(name=name, **facts) for name, facts in entries.items()}
 
 
-def sha256(path: Path) -> str:
-    with open(path, "rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
 def entry_of_file(path: Path) -> Entry | None:
     """The entry that has this file's hash."""
-    found = sha256(path)
+    found = checksum_of(path)
     return next((entry for entry in catalogue().values() if entry.sha256 == found), None)

@@ -1,10 +1,11 @@
 # The models that have a name. catalogue.py explains the fields.
 # A hash is given only where the file itself, or several independent public records, gave it.
+# ModelScope's tags are those that 3D-Speaker's own inference script names.
 
 campplus:
   network: CAM++
   toolkit: 3d-speaker
-  address: https://www.modelscope.cn/models/iic/speech_campplus_sv_zh_en_16k-common_advanced/resolve/master
+  address: https://www.modelscope.cn/models/iic/speech_campplus_sv_zh_en_16k-common_advanced/resolve/v1.0.0
   files: [campplus_cn_en_common.pt]
   sha256: 92f29b94e6948786a26778c9e302525d185bb08c8b9f5252ed98776902840199
   megabytes: 28.0
@@ -17,19 +18,20 @@ campplus:
 campplus-zh:
   network: CAM++
   toolkit: 3d-speaker
-  address: https://www.modelscope.cn/models/iic/speech_campplus_sv_zh-cn_16k-common/resolve/master
+  address: https://www.modelscope.cn/models/iic/speech_campplus_sv_zh-cn_16k-common/resolve/v1.0.0
   files: [campplus_cn_common.bin]
   sha256: 3388cf5fd3493c9ac9c69851d8e7a8badcfb4f3dc631020c4961371646d5ada8
   megabytes: 28.0
   parameters: 6.85
   licence: Apache-2.0
   training_data: Chinese speech of about 200,000 speakers
-  unconfirmed: [licence, training_data]
+  note: Hugging Face has the same file, as hf:funasr/campplus@e4b6ede7ce16997aff4ae69fbca1f0175e2afede.
+  unconfirmed: [licence]
 
 campplus-voxceleb:
   network: CAM++
   toolkit: 3d-speaker
-  address: https://www.modelscope.cn/models/iic/speech_campplus_sv_en_voxceleb_16k/resolve/master
+  address: https://www.modelscope.cn/models/iic/speech_campplus_sv_en_voxceleb_16k/resolve/v1.0.2
   files: [campplus_voxceleb.bin]
   sha256: 5b1a88b6f8d85826fabef804779c3372b42f3af21457fa48bd5c097c0686b2de
   megabytes: 29.4
@@ -43,7 +45,7 @@ campplus-voxceleb:
 eres2netv2:
   network: ERes2NetV2
   toolkit: 3d-speaker
-  address: https://www.modelscope.cn/models/iic/speech_eres2netv2_sv_zh-cn_16k-common/resolve/master
+  address: https://www.modelscope.cn/models/iic/speech_eres2netv2_sv_zh-cn_16k-common/resolve/v1.0.1
   files: [pretrained_eres2netv2.ckpt]
   sha256: 0eb4057106b2573dd7b132cf0c36273ab29afd192c1610f80baa9c556dbb963c
   megabytes: 71.8
@@ -51,12 +53,12 @@ eres2netv2:
   licence: Apache-2.0
   training_data: Chinese speech of about 200,000 speakers
   note: The publisher's EER of 0.61% is of other weights, trained on VoxCeleb.
-  unconfirmed: [licence, training_data]
+  unconfirmed: [licence]
 
 eres2netv2-large:
   network: ERes2NetV2
   toolkit: 3d-speaker
-  address: https://www.modelscope.cn/models/iic/speech_eres2netv2w24s4ep4_sv_zh-cn_16k-common/resolve/master
+  address: https://www.modelscope.cn/models/iic/speech_eres2netv2w24s4ep4_sv_zh-cn_16k-common/resolve/v1.0.1
   files: [pretrained_eres2netv2w24s4ep4.ckpt]
   sha256: 740bb6584a99ee4cf910101536acba38c15a8017ea6a3a2813ec668fb62981f1
   megabytes: 214.7
@@ -95,7 +97,7 @@ wespeaker-resnet34:
 wespeaker-campplus:
   network: CAM++
   toolkit: wespeaker
-  address: hf:Wespeaker/wespeaker-voxceleb-campplus-LM
+  address: hf:Wespeaker/wespeaker-voxceleb-campplus-LM@c5e01c6fcffcce160861e7e79782828320192b5c
   files: [avg_model.pt, config.yaml]
   parameters: 7.18
   licence: Apache-2.0 or CC BY 4.0
@@ -114,7 +116,7 @@ wespeaker-redimnet2-b6:
   licence: Apache-2.0
   training_data: VoxCeleb2
   eer: 0.33
-  note: An EER of 0.276% is also reported.
+  note: An EER of 0.276% is also reported. No commit or hash is known, so this follows the repository's main branch.
   unconfirmed: [files, licence, training_data, eer]
 
 pyannote-resnet34:
@@ -203,9 +205,11 @@ redimnet2-b6-voxblink2:
   sha256: e0a7d340a92f798720d1208949aa6a6bd0cddcb0ba7d4cec33596a17a484e6a2
   megabytes: null
   parameters: 12.5
-  licence: MIT; VoxBlink2's terms may apply
+  licence: MIT; its training data is non-commercial (CC BY-NC-SA 4.0)
   training_data: VoxBlink2 and VoxCeleb2
-  eer: 0.17
+  eer: 0.23
+  note: An earlier README of the publisher gave an EER of 0.17%.
+  unconfirmed: [eer]
 
 kaldi-voxceleb:
   network: x-vector, PLDA

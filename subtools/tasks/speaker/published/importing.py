@@ -6,6 +6,8 @@ from pathlib import Path
 from subtools.errors import SubtoolsError
 from subtools.tasks.speaker.importers.source import Source
 from subtools.tasks.speaker.published import cache
+from subtools.tasks.speaker.published.names import resolve_model
+from subtools.tasks.speaker.published.recognition import import_known
 
 log = logging.getLogger(__name__)
 
@@ -20,12 +22,10 @@ def import_or_copy(source: Source, out: Path, name: str | None = None) -> str:
             raise SubtoolsError(f"{source.path} does not exist")
         if name or source.frontend or source.epoch:
             raise SubtoolsError("a copy of a published model takes no options")
-        cache.copy_model(cache.resolve_model(source.path), out)
+        cache.copy_model(resolve_model(source.path), out)
         return f"{out}: a copy of {source.path}"
     if (source.path / "config" / "model.json").is_file():
         raise SubtoolsError(f"{source.path} is a model directory of subtools already; use it as it is")
-
-    from subtools.tasks.speaker.published.recognition import import_known  # a mere copy needs no torch
 
     described, entry = import_known(source, out, name)
     if name:

@@ -1,6 +1,8 @@
 import multiprocessing
 import os
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -19,7 +21,7 @@ from subtools.kaldi.datadir import DataDir
 from subtools.tasks.speaker.model import network as speaker_model
 from subtools.tasks.speaker.model.description import ModelDescription
 from subtools.tasks.speaker.model.extraction import ExtractWorker
-from tests.support import arrays, audio_dir, lines, noise, refusal, run_tool, table, write_audio
+from tests.support import arrays, audio_dir, lines, noise, refusal, run_tool, table, write_audio, write_lines
 
 
 def extract(model, data, *options, nj=1):
@@ -50,6 +52,39 @@ def test_every_route_gives_one_embedding(tiny, model, data):
     np.testing.assert_allclose(extract(model, data), expected, atol=1e-5)
 
 
+def test_a_folder_or_one_file_gives_the_vectors_of_a_data_directory(model, data):
+    expected = extract(model, data, "--source", "audio")
+    Path("my calls/x").mkdir(parents=True)
+    for number, path in enumerate(table("data/wav.scp").values()):
+        shutil.copy(path, f"my calls/x/{number} $(a).wav")
+    write_lines("my calls/notes.txt", ["not audio"])
+    np.testing.assert_allclose(extract(model, "my calls"), expected, atol=1e-5)
+    assert table("out/xvector_data/wav.scp").keys() == table("out/xvector.scp").keys()
+    assert not Path("out/xvector.utt2spk").exists()
+    odd = shutil.copy("my calls/x/2 $(a).wav", "x;touch ran;|")
+    np.testing.assert_allclose(extract(model, odd), expected[2:3], atol=1e-5)
+    assert not Path("ran").exists()
+    assert "no audio files" in refusal("extract", model, write_lines("empty/a.txt", []).parent, "none")
+    assert not Path("none").exists()
+
+
+def test_using_a_model_loads_nothing_of_training(model, data):
+    script = """
+import re, sys, subtools
+from subtools.cli.main import main
+model, audio = sys.argv[1:]
+subtools.load_model(model).embed(audio)
+for call in (["extract", "--nj=1", model, audio, "out"], ["verify", model, audio, audio], ["info", model]):
+    main(call)
+import subtools.tasks.speaker.published.download, subtools.tasks.speaker.importers.wespeaker
+print("loaded:", *(name for name in sys.modules if re.match(r"subtools.*(training|experiment)", name)))
+"""
+    audio = min(table("data/wav.scp").values())
+    done = subprocess.run([sys.executable, "-c", script, model, audio], capture_output=True, text=True, check=True)
+    assert done.stdout.splitlines()[-1] == "loaded:"
+    assert Path("out/xvector.scp").is_file()
+
+
 def test_other_features_are_refused_with_both_named(tiny, model, data):
     run_tool("make-features", "--num-mel-bins", 24, "--nj", 1, data)
     assert "--window-type is povey, not hamming" in refusal("extract", model, data, "out")
@@ -78,7 +113,7 @@ def test_a_back_end_takes_only_its_own_models_vectors(model, data, tiny, kaldi):
         assert "belongs to the model" in refusal("score", "pairs", "near", "out", "-")
 
 
-def test_long_input_is_embedded_in_pieces(model, monkeypatch):
+def test_long_input_is_embedded_in_pieces(model):
     network = speaker_model.load_network(ModelDescription(model), model / "final.params")
     x = (
         np.random.default_rng(0).normal(size=(25_001, 24)).astype(np.float32)

@@ -100,11 +100,10 @@ def test_a_blueprint_is_exported_only_if_it_gives_the_same(model, offset):
     shutil.copy("mine.py", "model/config/blueprint.py")
     assert "--trust-blueprint" in refusal("export", "model", "onnx")
     said = run_tool("export", "--trust-blueprint", "true", "model", "onnx", fails=bool(offset)).err
-    assert (
-        "differs from PyTorch" in said and not Path("onnx").exists()
-        if offset
-        else subtools.load_model("onnx").dim == 192
-    )
+    assert ("differs from PyTorch" in said) == bool(offset)
+    assert Path("onnx").exists() != bool(offset)
+    if not offset:
+        assert subtools.load_model("onnx").dim == 192
 
 
 def test_a_missing_extra_names_the_command(model, monkeypatch):

@@ -14,14 +14,19 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import numpy as np
 import pytest
 
+from subtools.backend.backend import Backend
 from subtools.errors import SubtoolsError
+from subtools.tasks.speaker.experiment import load_experiment
 from subtools.tasks.speaker.importers import IMPORTERS
 from subtools.tasks.speaker.model.description import ModelDescription
-from subtools.tasks.speaker.published import resolve_model
-from subtools.tasks.speaker.published.catalogue import Entry, catalogue
-from tests.support import ROOT, refusal, run_tool
+from subtools.tasks.speaker.published import resolve_backend, resolve_model
+from subtools.tasks.speaker.published.catalogue import SEGMENTATION, Entry, catalogue
+from subtools.tasks.speaker.published.download import cached_file
+from subtools.tasks.speaker.published.recognition import CALIBRATIONS
+from tests.support import ROOT, refusal, run_tool, save_arrays, scores, sets, write_lines
 from tests.tasks.publishers import save_wespeaker, small_resnet
 
 COMMIT = "c0" * 20
@@ -49,6 +54,7 @@ class Hub(BaseHTTPRequestHandler):
         else:
             self.send_error(404)
             return
+        hub.agents.add(self.headers["User-Agent"])
         start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         if start and hub.breaks:
             self.send_error(503)
@@ -79,10 +85,12 @@ def hub(shared, monkeypatch, tmp_path):
     weights = save_wespeaker(small_resnet(shared), "ResNet34", {"embed_dim": 16})
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
         hub.url, hub.sent, hub.hashes, hub.breaks = f"http://127.0.0.1:{hub.server_port}", [], {}, False
+        hub.agents = set()
         hub.files = {path.name: path.read_bytes() for path in weights.parent.iterdir()}
         config = {"model": "ResNet34", "model_args": {"embed_dim": 16}}
         facts = {"licence": "Ours-1.0", "training_data": "none", "parameters": 0.1, "config": config}
-        entry = Entry("small", "ResNet34", "wespeaker", f"{hub.url}/v1", [weights.name], **facts)
+        facts |= {"network": "ResNet34", "toolkit": "wespeaker"}
+        entry = Entry(name="small", address=f"{hub.url}/v1", files=[weights.name], **facts)
         monkeypatch.setitem(catalogue(), "small", replace(entry, sha256=sha256(weights.read_bytes())))
         for name in ("SUBTOOLS_OFFLINE", "SUBTOOLS_MIRROR", "HF_HUB_OFFLINE"):
             monkeypatch.delenv(name, raising=False)
@@ -128,6 +136,12 @@ def test_the_catalogue_is_sound_and_is_listed():
         assert f"`{name}`" in manual
 
 
+def test_addresses_are_pinned():
+    pinned = re.compile(r"hf:.*@[0-9a-f]{40}|https://.*/v\d+\.\d+\.\d+")
+    loose = {one.name for one in (SEGMENTATION, *catalogue().values()) if not pinned.fullmatch(one.address)}
+    assert loose == {"wespeaker-redimnet2-b6", "kaldi-voxceleb", "kaldi-sre16"}  # no commit or tag is known
+
+
 def test_a_path_wins_and_a_mistyped_name_gets_a_suggestion():
     assert "did you mean campplus?" in failure("camplus")
     assert "write hf:owner/name" in failure("hf:name")
@@ -142,6 +156,7 @@ def test_a_name_is_downloaded_once_and_then_needs_no_network(hub, capsys, monkey
     with ThreadPoolExecutor(3) as pool:
         (directory,) = set(pool.map(resolve_model, ["small"] * 3))
     assert hub.sent == [("/v1/avg_model.pt", 0)]
+    assert hub.agents == {"subtools"}
     assert capsys.readouterr().err.count("licence: Ours-1.0") == 1
     before = {path: path.read_bytes() for path in Path("cache").rglob("*") if path.is_file()}
     assert not [path for path in before if path.name == "avg_model.pt"]
@@ -182,6 +197,41 @@ def test_a_download_resumes_is_checked_and_may_come_from_a_mirror(hub, monkeypat
     assert (resolve_model("small") / "final.params").is_file()
 
 
+def test_a_mirror_delivers_a_file_in_a_folder_such_as_the_segmentation_model(hub, monkeypatch):
+    monkeypatch.setenv("SUBTOOLS_MIRROR", hub.url)
+    hub.files["model.onnx"] = b"graph"
+    with pytest.raises(SubtoolsError, match=r"arrived with the checksum.* save it as .*onnx/model\.onnx"):
+        cached_file(SEGMENTATION)
+    hub.sent.clear()
+    release = replace(SEGMENTATION, sha256=sha256(b"graph"))
+    assert [cached_file(release).read_bytes() for _ in range(2)] == [b"graph"] * 2
+    assert hub.sent == [("/segmentation-3.0/onnx/model.onnx", 0)]
+
+
+def test_settings_that_name_a_model_fetch_it_only_for_work(hub, tiny):
+    changes = ["transfer.exist_model=small", "transfer.inherit=true"]
+    assert load_experiment(None, changes).transfer.exist_model == "small"
+    assert "not been downloaded" in run_tool("show-config", *sets(*changes)).err
+    assert not hub.sent
+    run_tool("subset-data", "--num-utts=2", tiny / "test", "data")
+    run_tool("make-features", "--nj=1", *sets(*changes), "data")
+    assert json.loads(Path("data/frontend.json").read_text())["features"]["window_type"] == "hamming"
+    experiment = load_experiment(None, changes)
+    assert (experiment.transfer.exist_model, experiment.model.encoder) == (str(resolve_model("small")), "resnet34")
+
+
+def test_a_models_name_stands_for_its_back_end(hub):
+    save_arrays("x", dict(zip("ab", np.random.default_rng(0).normal(size=(2, 192)), strict=True)))
+    write_lines("trials", ["a b"])
+    for backend, out in (("campplus", "named"), (CALIBRATIONS / "campplus", "given")):
+        run_tool("score", "--backend", backend, "--calibrated=false", "trials", "x.scp", "x.scp", out)
+    assert scores("named") == scores("given")
+    assert not hub.sent
+    assert "small has no back end" in refusal("score", "--backend=small", "trials", "x.scp", "x.scp", "-")
+    Backend().save(shutil.copytree(resolve_model("small"), Path("mine")) / "backend")
+    assert resolve_backend("mine") == Path("mine/backend")
+
+
 @pytest.mark.parametrize("hashed", [True, False])
 def test_a_failure_gives_the_command_after_which_the_name_works(hub, monkeypatch, hashed):
     if not hashed:
@@ -216,6 +266,7 @@ def test_hugging_face_gives_only_the_needed_files(hub, capsys):
     expected = identity("hf:owner/name")
     assert "licence: cc-by-4.0" in capsys.readouterr().err
     assert {path.rpartition("/")[2] for path, _ in hub.sent} == {"name", "avg_model.pt", "config.yaml"}
+    assert all(agent.startswith("subtools/") for agent in hub.agents)
     hub.sent.clear()
     assert identity("hf:owner/name") == expected
     assert not hub.sent

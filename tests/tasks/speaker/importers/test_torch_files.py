@@ -9,7 +9,7 @@ import torch
 
 import subtools
 from subtools.tasks.speaker.published import resolve_model
-from tests.support import arrays, missing, refusal, run_tool, sets, table, write_lines
+from tests.support import arrays, refusal, run_tool, sets, table, write_lines
 from tests.tasks.publishers import (
     HYPERPARAMS,
     Reference,
@@ -21,6 +21,7 @@ from tests.tasks.publishers import (
     save_wespeaker,
     slow,
     small_resnet,
+    trained,
 )
 
 NORM = "'bn': True, 'bn_params': {'momentum': 0.5, 'affine': False, 'track_running_stats': True}"
@@ -30,13 +31,6 @@ CREATION = (
     f"fc1=False,fc1_params={{'nonlinearity': 'relu', {NORM}}},fc2_params={{'nonlinearity': '', 'bn-relu': False, "
     f"'nonlinearity_params': {{'inplace': True}}, {NORM}}},margin_loss=True,step_params={{'T': None, 'gamma': 1e-4}})"
 )
-
-
-def trained(name):
-    path = Path(os.environ.get("SUBTOOLS_TEST_WEIGHTS", "/nonexistent"), name)
-    if not path.is_file():
-        missing(f"SUBTOOLS_TEST_WEIGHTS does not name a folder with {name}")
-    return path
 
 
 def recorded(model, name="model"):
