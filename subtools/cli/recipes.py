@@ -1,5 +1,6 @@
 """Tools that recipes and jobs are built from."""
 
+import logging
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,8 @@ from subtools.tasks import load_any_experiment, own_checks
 
 if TYPE_CHECKING:
     from subtools.training.experiment import BaseExperiment
+
+log = logging.getLogger(__name__)
 
 SKIP = 10  # the exit status of `stage` when there is nothing to do
 
@@ -35,7 +38,10 @@ def show_config(argv: list[str]) -> None:
     meaning = "print only this setting, or `systems` or `backends`, on one line; repeatable"
     parser.option("--get", meaning, default=[], action="append", metavar="A.B")
     args = parser.parse(argv)
-    experiment = load_any_experiment(args.config, args.set)
+    # A recipe asks for its `systems`, which depend on the network that it inherits.
+    experiment = load_any_experiment(args.config, args.set, fetch="systems" in args.get)
+    if awaited := getattr(experiment, "awaited_model", None):
+        log.info("%s has not been downloaded yet, so what is inherited from it is not shown", awaited)
     values = flattened(recorded(experiment))
     values |= experiment.derived()
     for name in args.get:
@@ -168,7 +174,7 @@ def stage(argv: list[str]) -> int:
         if args.run_record:
             RunRecord(args.run_record).amend(finished_stage=args.number)
         return 0
-    experiment = load_any_experiment(args.config, args.set)
+    experiment = load_any_experiment(args.config, args.set, fetch=True)
     described = Stage(**{field.name: getattr(args, field.name) for field in fields(Stage)})
     return 0 if begin_stage(described, experiment, partial(_begin_run, args, experiment)) else SKIP
 

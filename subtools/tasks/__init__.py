@@ -41,10 +41,8 @@ def load_any_experiment(
     if task and name != task:
         raise SubtoolsError(f"{source} is an experiment of the task {name}, and this tool is for {task}")
     experiment = importlib.import_module(f"subtools.tasks.{name}.experiment").Experiment.load(path, overrides)
-    if fetch and name == "speaker" and experiment.awaited_model:
-        from subtools.tasks.speaker.published.download import download_model
-
-        download_model(experiment.awaited_model)
+    if fetch and (awaited := getattr(experiment, "awaited_model", None)):  # of a task that has published models
+        importlib.import_module(f"subtools.tasks.{name}.published").resolve_model(awaited)
         return experiment.load(path, overrides)
     return experiment
 

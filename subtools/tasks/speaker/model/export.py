@@ -13,7 +13,6 @@ import numpy as np
 import soxr
 import torch
 
-from subtools import __version__
 from subtools.arrays import Array
 from subtools.backend.backend import Backend
 from subtools.backend.transforms import unit_length
@@ -27,7 +26,7 @@ from subtools.kaldi.datadir import FRONTEND, DataDir
 from subtools.models.directory import ModelDir
 from subtools.nnet.embedding import EmbeddingNet
 from subtools.nnet.quantization import quantize
-from subtools.system.installation import EXTRAS, require
+from subtools.system.installation import EXTRAS, __version__, require
 from subtools.tasks.speaker.model.description import GRAPH, ModelDescription
 from subtools.tasks.speaker.model.inputs import stored_frontend
 from subtools.tasks.speaker.model.network import load_network
