@@ -18,7 +18,7 @@ from subtools.features.conditions import Conditions
 from subtools.features.detectors.base import Detector, Utterance
 from subtools.features.extractors.base import FeatureOptions, Frames
 from subtools.features.frontend import Frontend, NoSpeechError
-from subtools.features.trimming import trimmed
+from subtools.features.trimming import frames_with_sound, trimmed
 from subtools.files.text import to_bytes
 from subtools.kaldi.archives import read_entry
 from subtools.kaldi.datadir import DataDir
@@ -110,8 +110,9 @@ class ClipFeatures:
 class AudioFeatures:
     """Computes features from a data directory's audio."""
 
-    def __init__(self, data: DataDir, options: FeatureOptions) -> None:
+    def __init__(self, data: DataDir, options: FeatureOptions, notes: Counter[str]) -> None:
         self.clips, self.reader = ClipTable(data, options.channel), AudioReader(options.rate)
+        self.reader.notes = notes
         self.of_clip, self._dithers = ClipFeatures(options, self.reader), bool(options.dither)
 
     def __call__(self, key: str, *, dither: bool = False) -> Frames:
@@ -158,9 +159,7 @@ class StoredFeatures:
     def _audio(self) -> AudioFeatures:
         if not self._data.has("wav.scp"):
             raise SubtoolsError("the VAD needs the log energy, which these features lack, and there is no wav.scp")
-        audio = AudioFeatures(self._data, self._frontend.options)
-        audio.reader.notes = self._notes
-        return audio
+        return AudioFeatures(self._data, self._frontend.options, self._notes)
 
     def _entry(self, name: str, key: str) -> Array:
         if key not in self._tables[name]:
@@ -172,27 +171,44 @@ class NetworkInput:
     """Brings an utterance to the `wanted` front end: from the audio, or from features that went through `given`."""
 
     def __init__(self, data: DataDir, wanted: Frontend, given: Frontend | None, notes: Counter[str]) -> None:
-        self._steps = wanted.lacking_in(given or Frontend())
-        self._source: AudioFeatures | StoredFeatures
-        if given is None:
-            self._source = AudioFeatures(data, wanted.options)
-            self._source.reader.notes = notes
-        else:
-            self._source = StoredFeatures(data, given.features or wanted.features, notes)
-        self._use_stored_vad = given is not None and data.has("vad.scp") and wanted.shares_vad(given)
+        self._data, self._given, self._notes = data, given or Frontend(), notes
+        self._wanted, self._steps = wanted, wanted.lacking_in(self._given)
+        self._stored = StoredFeatures(data, given.features or wanted.features, notes) if given else None
+        self._use_stored_vad = data.has("vad.scp") and wanted.shares_vad(self._given)
+
+    @cached_property
+    def _audio(self) -> AudioFeatures:
+        return AudioFeatures(self._data, self._wanted.options, self._notes)
 
     def __call__(self, key: str) -> Array:
-        source, steps = self._source, self._steps
-        if isinstance(source, AudioFeatures):
-            return source.of_clip.finished(source.clips[key], steps)
-        features = source.features(key)
-        if not steps.voiced_only:
-            return steps.normalize(features)
-        voiced = source.stored_vad(key) if self._use_stored_vad else source.computed_vad(key, features, steps.detector)
-        return steps.normalize(features, voiced)
+        if not self._stored:
+            return self._audio.of_clip.finished(self._audio.clips[key], self._wanted)
+        features = self._stored.features(key)
+        return self._steps.normalize(features, self._voiced(self._stored, key, features))
 
     def sections(self, key: str, *, trim: bool) -> Iterable[tuple[Array, Conditions | None]]:
         """What to embed; see `ClipFeatures.sections`. Stored features come whole, and their conditions are unknown."""
-        if isinstance(self._source, AudioFeatures):
-            return self._source.of_clip.sections(self._source.clips[key], self._steps, trim=trim)
-        return [(self(key), None)]
+        if not self._stored:
+            return self._audio.of_clip.sections(self._audio.clips[key], self._wanted, trim=trim)
+        features = self._stored.features(key)
+        if trim and self._given.is_raw and not (kept := frames_with_sound(features, self._steps.frame_seconds)).all():
+            return [(part, None) for part in self._without_zeros(self._stored, key, features, kept)]
+        return [(self._steps.normalize(features, self._voiced(self._stored, key, features)), None)]
+
+    def _without_zeros(self, stored: StoredFeatures, key: str, features: Array, kept: Array) -> list[Array]:
+        """Only the audio gives exactly the same embedding, as the zeros have also moved the frames' edges."""
+        if self._given.takes_audio and self._wanted.takes_audio and self._data.has("wav.scp"):
+            with suppress(DataError):  # the files may be gone
+                sections = self._audio.of_clip.sections(self._audio.clips[key], self._wanted, trim=True)
+                return [section.features for section in sections]
+        voiced = self._voiced(stored, key, features)
+        if voiced is not None and len(voiced) == len(kept):  # `normalize` refuses another length
+            voiced = voiced[kept]
+        return [self._steps.normalize(features[kept], voiced)]
+
+    def _voiced(self, stored: StoredFeatures, key: str, features: Array) -> Array | None:
+        if not self._steps.voiced_only:
+            return None
+        if self._use_stored_vad:
+            return stored.stored_vad(key)
+        return stored.computed_vad(key, features, self._steps.detector)

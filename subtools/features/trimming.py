@@ -15,6 +15,7 @@ from subtools.features.detectors.silero import (
 
 _LEAST_ZEROS = 0.05  # seconds in a row
 _HARMLESS_ZEROS = 0.25  # seconds in all, inside a recording; a noise gate leaves so much in many a clean utterance
+_OVERLAPPING = 2  # frames of 25 ms, one every 10 ms, that hold both zeros and sound
 _MARGIN = 0.25  # seconds that stay at each end of a long pause
 _LONG_PAUSE = (1.5, 4.0)  # seconds; between these, a pause is long if it is over half as long as all the speech
 # The detector misses much speech on a noisy line in a live room, but is less sure there than it is of noise.
@@ -47,6 +48,18 @@ def trimmed(samples: Array, rate: int) -> tuple[Array, float]:
         if _during(probability, [pause / FRAME_SECONDS]).mean() < _DOUBT or _during(sound, [pause * rate]).var() < quiet
     ]
     return _without(sound, np.rint(np.array(cuts) * rate).astype(int)), speech
+
+
+def frames_with_sound(features: Array, frame_seconds: float) -> Array:
+    """For each frame of raw features, whether it lies outside the digital silence that `trimmed` would cut.
+
+    Every extractor turns zeros into one frame, repeated exactly. The frames that overlap the zeros in part go too.
+    """
+    repeats = np.concatenate([[False], (features[1:] == features[:-1]).all(1), [False]])
+    silent, kept = repeats[1:] | repeats[:-1], np.ones(len(features), bool)
+    for first, stop in _digital_silence(np.float32(~silent), round(1 / frame_seconds)):
+        kept[max(first - _OVERLAPPING, 0) : stop + _OVERLAPPING] = False
+    return kept if kept.any() else ~kept
 
 
 def _speech(sound: Array, rate: int) -> tuple[Array, Array]:

@@ -21,8 +21,7 @@ class FeatureWorker(Worker):
     def __init__(self, data: DataDir, params: dict[str, Any]) -> None:
         super().__init__(data, params)
         self._frontend = Frontend.from_json(params["frontend"])
-        self._audio = AudioFeatures(data, self._frontend.options)
-        self.notes = self._audio.reader.notes
+        self._audio = AudioFeatures(data, self._frontend.options, self.notes)
 
     def __call__(self, key: str) -> Outputs:
         frames = self._audio(key, dither=True)
