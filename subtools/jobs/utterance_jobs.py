@@ -36,6 +36,7 @@ from subtools.system.progress import Notices, progress_bar
 log = logging.getLogger(__name__)
 
 _INPUTS = ("segments", "wav.scp", "utt2channel", "feats.scp", "vad.scp")
+_SCPS = ("wav.scp", "feats.scp", "vad.scp")
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ def map_utterances(
         report_skips(skip_list(out, worker.name), skipped | bad, len(keys) + len(skipped), options.max_bad)
         mapped = Mapped(work / "merged", [key for key in keys if key not in bad], skipped | bad)
         if flat:
-            with replacing_flat(out, reports, results, [data.path / name for name in inputs if name.endswith(".scp")]):
+            with replacing_flat(out, reports, results, [data.path / name for name in _SCPS]):
                 merge(work, reports, out, None)
                 yield mapped
         else:

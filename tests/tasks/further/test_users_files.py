@@ -43,7 +43,7 @@ def test_decoding_again_replaces_only_its_own_results():
     assert [path.name for path in Path("out/.backup").glob("*/*")] == ["ref"]
     assert backed_up("out/ref") == [["corrected"]]
 
-    shutil.copy("out/posteriors.scp", "data/test/feats.scp")
+    shutil.copy("out/posteriors.scp", "data/test/vad.scp")
     assert "also the source of entries" in refusal(*decode)
 
 
