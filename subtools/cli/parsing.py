@@ -87,7 +87,7 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, tool: Callable[..., object]) -> None:
         super().__init__(prog="subtools " + tool.__name__.replace("_", "-"), allow_abbrev=False, add_help=False)
         self.usage = "%(prog)s [options]"
-        self._doc = inspect.cleandoc(tool.__doc__ or "")
+        self._text, _, self._example = inspect.cleandoc(tool.__doc__ or "").partition("\n\nExample:\n")
         self._inputs: list[argparse.Action] = []
         self._outputs: list[argparse.Action] = []
         self._sections: dict[str, list[argparse.Action]] = {"arguments": [], "options": []}
@@ -130,8 +130,7 @@ class Parser(argparse.ArgumentParser):
         self._section = title
 
     def format_help(self) -> str:
-        text, _, example = self._doc.partition("\n\nExample:\n")
-        summary, *details = text.split("\n\n")
+        summary, *details = self._text.split("\n\n")
         width = min(shutil.get_terminal_size().columns, 100) - 1
         formatter = argparse.HelpFormatter(self.prog, max_help_position=28, width=width)
         for title in sorted(self._sections, key=lambda title: (title == RARE, title == RUNNING)):
@@ -143,7 +142,7 @@ class Parser(argparse.ArgumentParser):
             part if "\n  " in part else textwrap.fill(part, width, break_on_hyphens=False) for part in details
         ]
         usage = f"usage: {self.usage}".replace("%(prog)s", self.prog)
-        return "\n\n".join([summary, example, usage, *paragraphs, formatter.format_help()]).rstrip() + "\n"
+        return "\n\n".join([summary, self._example, usage, *paragraphs, formatter.format_help()]).rstrip() + "\n"
 
     def json_option(self) -> None:
         self.option("--json", "print JSON", boolean, False)
@@ -230,7 +229,9 @@ class Parser(argparse.ArgumentParser):
         return arguments
 
     def error(self, message: str) -> NoReturn:
-        print(f"{self.prog}: error: {message}\nSee `{self.prog} --help`.", file=sys.stderr)
+        example = self._example.partition("\n")[0].strip()
+        advice = f"For example: {example}\n" if example and message.startswith("the following arguments") else ""
+        print(f"{self.prog}: error: {message}\n{advice}See `{self.prog} --help`.", file=sys.stderr)
         raise SystemExit(2)
 
 
@@ -274,7 +275,7 @@ def task_experiment(arguments: Arguments, kind: "type[E]") -> "E":
     """The same for a tool of another task, whose extra must be installed."""
     from subtools.tasks import load_any_experiment, require_extra
 
-    require_extra(task := kind.model_fields["task"].default)
+    require_extra(task := kind.task)
     return cast("E", load_any_experiment(arguments.config, arguments.set, task))
 
 

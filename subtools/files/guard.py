@@ -8,7 +8,6 @@ the tool makes up, call `protect` first. For a folder that jobs fill, use `repla
 """
 
 import filecmp
-import json
 import logging
 import os
 import re
@@ -194,14 +193,6 @@ def _stamp(path: Path) -> bytes:
 
 def _tool() -> str:
     return call.tool if (call := _call.get()) else "subtools"
-
-
-def record_keys(path: Path) -> set[str]:
-    """The keys of a JSON record as subtools writes it. Any other file has none."""
-    with suppress(OSError, ValueError), open(path, "rb") as stream:
-        if stream.peek().startswith(b'{\n  "format_version"'):
-            return set(json.load(stream))
-    return set()
 
 
 def move_aside(paths: Sequence[Path], reason: str = "") -> Path | None:

@@ -157,6 +157,30 @@ def test_only_a_tools_own_untouched_output_is_replaced_without_a_word(inputs):
     assert "moved" in run_tool("make-trials", "d", "out").err
 
 
+def test_a_rerun_leaves_nothing_beside_its_output(inputs):
+    for options in ([], ["--plda=plda"], []):
+        run_tool("score", *options, "trials", "v.scp", "v.scp", "new/out")
+    assert os.listdir("new") == ["out"]
+
+
+def test_without_a_cache_to_write_in_a_rerun_makes_a_backup(inputs, monkeypatch):
+    monkeypatch.setenv("SUBTOOLS_CACHE", "trials/cache")
+    run_tool("score", "trials", "v.scp", "v.scp", "out")
+    first = lines("out")
+    run_tool("score", "--plda=plda", "trials", "v.scp", "v.scp", "out")
+    assert lines(".backup/1/out") == first
+
+
+def test_a_tools_own_output_is_refused_once_it_is_read(inputs):
+    run_tool("copy-archive", "v.scp", "ark,scp:own.ark,own.table")
+    assert "is also an input" in refusal("copy-archive", "scp:own.table", "ark:own.ark")
+
+
+def test_a_clash_is_refused_before_the_work(inputs):
+    write_lines("unreadable", ["no trial"])
+    assert "is also" in refusal("score", "unreadable", "v.scp", "v.scp", "v.ark")
+
+
 @pytest.mark.parametrize("template", FOLDER_TOOLS)
 def test_a_folder_loses_nothing(template, inputs, capsys):
     assert_folders_are_safe(template, FOLDER_TOOLS[template].split(), capsys)

@@ -60,10 +60,10 @@ def make_features(argv: list[str]) -> None:
     flags = given_options(args, *EXTRACTORS.values())
     if experiment:
         settings, detector = experiment.features, experiment.frontend().vad
-        options = EXTRACTORS[settings.type].load(overrides=settings.options | flags)
+        options = load_options(EXTRACTORS[settings.type], overrides=settings.options | flags)
     else:
         conf, detector = find_conf(args.config) if args.config else None, None
-        options = EXTRACTORS[args.type or _kind_of_options(conf, flags)].load(conf, flags)
+        options = load_options(EXTRACTORS[args.type or _kind_of_options(conf, flags)], conf, flags)
     needs_vad = args.normalized and not (experiment and experiment.features.vad is False)
     if args.with_vad is False:
         detector = None

@@ -184,7 +184,6 @@ def _recording_parser(tool: Callable[..., object]) -> Parser:
 
 def _write_each(args: Arguments, run: Callable[["Transcriber", Path], "Transcript"]) -> None:
     """Run the model on each recording. A bad one is named, and fails the tool once the others are written."""
-
     from subtools.corpora.recordings import named_recordings
     from subtools.inference.workers import ModelUse
     from subtools.tasks.asr.transcription import Transcriber, write_transcript

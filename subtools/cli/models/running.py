@@ -167,7 +167,6 @@ def check_labels(argv: list[str]) -> None:
     Example:
       subtools check-labels --clean data/train_clean campplus ~/recordings exp/labels
     """
-
     from subtools.backend.label_checks import Limits
 
     parser, usual = Parser(check_labels), Limits()

@@ -10,7 +10,6 @@ from subtools.arrays import Array
 from subtools.corpora.guards import require_classes, require_rivals
 from subtools.egs.tokenizer import TextEncoder
 from subtools.errors import DataError, SubtoolsError
-from subtools.inference.foreign_files import make_way
 from subtools.inference.workers import ModelUse, ModelWorker, apply_model
 from subtools.jobs.utterance_jobs import JobOptions
 from subtools.jobs.worker import Outputs
@@ -86,11 +85,9 @@ def embed(use: ModelUse, data: DataDir, out: Path, jobs: JobOptions, prompt: str
     """Write audio.scp, and text.scp and classes.scp if the data has captions and classes. Returns the clips done."""
     prompt = with_slot(prompt or use.experiment(Experiment).score.prompt)
     data.require("wav.scp", "sounds are embedded from their audio")
-    make_way(out, data, "audio.scp", "text.scp", "classes.scp")
-    with apply_model(EmbedWorker, use, data, out, jobs, from_audio=True, prompt=prompt) as result:
-        for name in ("text.scp", "classes.scp"):
-            (out / name).unlink(missing_ok=True)
-    return len(result.done)
+    names = ("text.scp", "classes.scp")
+    with apply_model(EmbedWorker, use, data, out, jobs, from_audio=True, results=names, prompt=prompt) as result:
+        return len(result.done)
 
 
 def score_sets(folder: Path) -> dict[str, dict[str, float]]:
