@@ -4,7 +4,7 @@
 does not list is refused. That leaves out each program's ways to write a file, open an address or run something:
 
     sox              an output file, `|command`, URLs, playlists, devices, --effects-file, effects that open files
-    ffmpeg           an output file, protocols, playlists, lavfi, -report, filter scripts, filters that open files
+    ffmpeg           an output file, protocols, playlists, lavfi, -report, two-pass logs, filters that open files
     flac, gunzip     without -c they write a file beside their input
     sph2pipe         a second file name is an output
     wav-reverberate  --config; and it hands an input `command |` to a shell, so we run that for it
@@ -12,7 +12,6 @@ does not list is refused. That leaves out each program's ways to write a file, o
 
 import os
 import re
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -72,7 +71,7 @@ DECODERS = {
         usage="((OPTION)* INPUT (FILE|PIPE))+ (OPTION)* PIPE (OPTION)*",
         roles={"INPUT": "-i", "PIPE": "-|pipe:[01]?", "OPTION": "-(y|[vsd]n|nostdin|nostats|hide_banner|bitexact)"},
         pairs=rf"-f ({_FFMPEG_TYPES.replace(',', '|')})|-(af|filter:a) {_FILTER}(,{_FILTER})*"
-        r"|-(v|loglevel|acodec|c:a|codec:a|sample_fmt|map|f?flags(:a)?) \+?\w[\w:+]*"
+        r"|-(v|loglevel|acodec|c:a|codec:a|sample_fmt|map) \w[\w:+]*|-f?flags(:a)? \+?bitexact"
         f"|-(ar|ac|ab|b:a|ss|t|to|threads|map_channel|map_metadata|ignore_length) {_NUMBER}",
         # FFmpeg knows a playlist by its content, whatever its name.
         guards={"INPUT": f"-nostdin -protocol_whitelist file,pipe,fd -format_whitelist {_FFMPEG_TYPES}"},
@@ -93,7 +92,8 @@ _EFFECT_VALUE = re.compile(rf"{_NUMBER}|-?[a-zA-Z]?|dB|amplitude|power")  # no e
 _NO_LOCAL_FILE = re.compile(r"(?i)^$|^[-|]|^[a-z][\w+,-]*:|\.(m3u8?|pls)(\?|$)")  # an option, an address or a playlist
 _SIGN = r"[|<]|2>\s*/dev/null(?![^\s|])"
 # A word in which a shell would expand nothing but ~/. Its parts are bare, in quotes, or after a backslash.
-_WORD = r"""(?!#|~(?!/)|\d[<>])(?:[^ \t\n|&;<>()$`*?'"\\]++|'[^']*'|"(?:[^"$`\\]|\\[^$`])*"|\\.)+"""
+_WORD = r"""(?!#|~(?!/)|\d[<>])(?:[^ \t\n|&;<>()$`*?'"\\]++|'[^']*'|"(?:[^"$`\\]++|\\[^$`])*"|\\.)+"""
+_QUOTED = re.compile(r"""'([^']*)'|"((?:[^"\\]++|\\.)*)"|\\(.)""")
 _TOKEN = re.compile(rf"({_SIGN})|({_WORD})|([^ \t])")
 
 
@@ -140,7 +140,8 @@ def parse_pipeline(command: str) -> list[Call]:
 
 
 def _unquoted(word: str) -> str:
-    text = shlex.split(word)[0] if "'" in word or '"' in word or "\\" in word else word  # shlex is slow
+    """As shlex would give it, which is too slow for a table of millions of lines."""
+    text = _QUOTED.sub(lambda part: part[1] or part[3] or re.sub(r'\\(["\\])', r"\1", part[2] or ""), word)
     return os.path.expanduser(text) if word.startswith("~") else text
 
 

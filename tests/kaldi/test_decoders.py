@@ -4,10 +4,13 @@ import gzip
 import os
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import subtools
 from subtools.audio.reader import AudioReader, Clip
@@ -15,6 +18,7 @@ from subtools.corpora.layouts import sound_clips
 from subtools.egs.shards import ShardList
 from subtools.egs.table import EgsTable
 from subtools.errors import DataError, SubtoolsError
+from subtools.kaldi.decoders import NotADecoder, parse_pipeline
 from subtools.kaldi.streams import absolute_location, file_location, open_input
 from subtools.kaldi.writer import Wave, open_writer
 from tests.support import audio_dir, missing, noise, refusal, run_tool, save_arrays, table, write_audio, write_lines
@@ -60,6 +64,7 @@ OTHERS = [
     *("ffmpeg -i http://localhost/a -f wav - |", "ffmpeg -i concat:a.wav -f wav - |", "ffmpeg -i a.wav -f tee - |"),
     *("ffmpeg -f concat -i list -f wav - |", "ffmpeg -f lavfi -i amovie=a.wav -f wav - |"),
     *("ffmpeg -i a.wav -af volume=1,ametadata=print:file=ran -f wav - |", "ffmpeg -i a.wav -progress ran -f wav - |"),
+    "ffmpeg -i a.mp4 -flags +pass1 -f matroska - |",
     *("wav-reverberate a.wav ran |", "wav-reverberate a.wav '| touch ran' |", "wav-reverberate 'touch ran |' - |"),
     *("wav-reverberate --config=options a.wav - |", "wav-reverberate --impulse-response='touch ran | ' a.wav - |"),
     *("wav-reverberate --additive-signals='a.wav,touch ran|' a.wav - |", "wav-copy scp:other.scp - |"),
@@ -109,6 +114,16 @@ def test_any_other_command_is_refused(command):
     with pytest.raises(SubtoolsError, match=r"refused to run.*--allow-pipes true"):
         output(command)
     assert not os.listdir()
+
+
+@given(st.text("ab '\"\\#~$|<", max_size=10))
+@settings(max_examples=300)
+def test_words_are_split_as_a_shell_splits_them(text):
+    with suppress(NotADecoder):
+        calls = parse_pipeline(f"cat x{text} |")
+        if len(calls) == 1 and not calls[0].stdin:
+            words = subprocess.check_output(f"printf './%s\\n' x{text} ", shell=True, text=True)
+            assert calls[0].arguments == words.splitlines()
 
 
 def test_a_playlist_is_not_followed_under_another_name(programs):
