@@ -25,55 +25,75 @@ option gpu-id "" text "the GPUs to use, as in 0,1 (default: the one with the mos
 option nproc "" count "training processes on each machine (default: one for each GPU named)"
 option multi-gpu-solution ddp text "ddp or horovod, for several processes"
 option benchmark false bool "let cuDNN time its algorithms"
+option allow-pipes "" bool "true runs any command in wav.scp, and false none (default: the usual decoders)"
 option sleep 0 seconds "seconds to wait before starting"
 
-# start_recipe ARGUMENT...: parses the options and installs if need be. Sets data, exp and model_dir, and the
-# arrays settings, cpu_jobs, training and extraction, which hold the tools' options, and training_contract.
+# start_recipe ARGUMENT...: parses the options and installs if need be. Sets the paths data, exp and model_dir.
 start_recipe() {
   parse_options "$@"
-  ((-1 <= stage && stage <= 5)) || fail "--stage must be from -1 to 5"
-  ((stage <= stop_stage)) || fail "--stop-stage $stop_stage comes before --stage $stage"
-  [[ $multi_gpu_solution =~ ^(ddp|horovod)$ ]] || fail "--multi-gpu-solution must be ddp or horovod"
-  [[ $gpu_id =~ ^[0-9,\ ]*$ ]] || fail "--gpu-id must be numbers with commas between, as in 0,1"
-  [[ -z $corpus || -e $corpus ]] || fail "the corpus $corpus does not exist. Give --corpus ${corpus_help:-your data}"
-  [[ $run_lr_finder == false ]] || ((stop_stage <= 3)) || stop_stage=3
-  ((stage <= stop_stage)) || fail "the LR finder is stage 3; give --stage 3 or an earlier one"
+  check_options
 
   work_dir=$(absolute "${work_dir:-$recipe}")
-  data=$work_dir/data exp=$work_dir/exp
+  data=$work_dir/data
+  exp=$work_dir/exp
   model_dir=$(absolute "${model_dir:-$exp/model}")
-  [[ -z $corpus ]] || corpus=$(absolute "$corpus")
+  if [[ $corpus ]]; then corpus=$(absolute "$corpus"); fi
   config=${config:-$recipe/conf/experiment.yaml}
-  [[ -e $config || ! -e $recipe/conf/$config ]] || config=$recipe/conf/$config
+  if [[ ! -e $config && -e $recipe/conf/$config ]]; then config=$recipe/conf/$config; fi
 
   # shellcheck source=path.sh
   . "$utils/../path.sh"
   # shellcheck source=egs/quickstart/cmd.sh
   . "$recipe/cmd.sh"
   export SUBTOOLS_RECIPE_PID=$$ # the tools end when this shell does, however it ends
+  if [[ $allow_pipes ]]; then export SUBTOOLS_ALLOW_PIPES=$allow_pipes; fi
+  sleep "$sleep"
+  gather_tool_options
+}
 
+check_options() {
+  ((-1 <= stage && stage <= 5)) || fail "--stage must be from -1 to 5"
+  ((stage <= stop_stage)) || fail "--stop-stage $stop_stage comes before --stage $stage"
+  [[ $multi_gpu_solution =~ ^(ddp|horovod)$ ]] || fail "--multi-gpu-solution must be ddp or horovod"
+  [[ $gpu_id =~ ^[0-9,\ ]*$ ]] || fail "--gpu-id must be numbers with commas between, as in 0,1"
+  [[ -z $corpus || -e $corpus ]] || fail "the corpus $corpus does not exist. Give --corpus ${corpus_help:-your data}"
+  if [[ $run_lr_finder == true ]]; then
+    ((stage <= 3)) || fail "the LR finder is stage 3; give --stage 3 or an earlier one"
+    if ((stop_stage > 3)); then stop_stage=3; fi
+  fi
+}
+
+# gather_tool_options: sets the arrays that a recipe hands to its tools.
+#   settings           the experiment, for any tool
+#   cpu_jobs           for tools that run jobs on CPUs
+#   training           for `train`
+#   extraction         for tools that run a model
+#   training_contract  for `stage 3`: what training usually reads and writes
+gather_tool_options() {
   local device=(${use_gpu:+"--use-gpu=$use_gpu"} "--gpu-id=$gpu_id")
   settings=("--config=$config" ${overrides[@]+"${overrides[@]}"})
   cpu_jobs=("--cmd=${cmd:-$cpu_cmd}" ${nj:+"--nj=$nj"})
   extraction=("--cmd=${cmd:-$extract_cmd}" ${nj:+"--nj=$nj"} "${device[@]}")
   training=("--cmd=${cmd:-$train_cmd}" "${device[@]}" "--benchmark=$benchmark")
   training+=("--multi-gpu-solution=$multi_gpu_solution" ${nproc:+"--nproc=$nproc"})
-  training_contract=(--settings seed loader model optimizer scheduler train transfer)
-  training_contract+=(--reads "$exp/egs/egs.json" --writes "$model_dir/final.params")
   if ((stage <= 3)); then
     training+=("--train-stage=$train_stage" "--force-clear=$force_clear" "--run-lr-finder=$run_lr_finder")
   fi
-  sleep "$sleep"
+  training_contract=(--settings seed loader model optimizer scheduler train transfer)
+  training_contract+=(--reads "$exp/egs/egs.json" --writes "$model_dir/final.params")
+
+  # From these, `subtools stage` checks and records the whole run.
   run_record=$exp/runs/$(date -u +%Y-%m-%d_%H%M%S)_$$.json
   run_plan=("--run-record=$run_record" "--last=$stop_stage" "--model-dir=$model_dir" ${corpus:+"--corpus=$corpus"})
   run_plan+=("--cmd=${cmd:-$train_cmd}" "${device[@]}" "${command_line[@]/#/--word=}")
 }
 
-running_record=
+running_record= # of the stage that has begun and not finished
 previous_record=
 stage_contract() { :; }
 
-# stage_record N: each model directory has its own records, so that going back to one repeats no work.
+# stage_record N: prints the path of a stage's record. Each model directory has its own for stages 3 and 4,
+# so that going back to a model repeats no work.
 stage_record() {
   local model=
   if (($1 == 3 || $1 == 4)); then model=.$(cksum <<<"$model_dir" | cut -d' ' -f1); fi
@@ -102,8 +122,11 @@ stage() {
     "--script=${BASH_SOURCE[1]}" "--line=${BASH_LINENO[0]}" ${previous_record:+"--after=$previous_record"} \
     "--number=$number" "${run_plan[@]}" ${contract[@]+"${contract[@]}"} "$@" || status=$?
   previous_record=$record
-  ((status == 0 || status == 10)) || exit "$status"
-  ((status == 0)) && running_record=$record running_number=$number
+  case $status in
+    0) running_record=$record running_number=$number ;;
+    10) return 1 ;; # nothing to do
+    *) exit "$status" ;;
+  esac
 }
 
 finish_stage() {

@@ -35,7 +35,7 @@ is_foreign() {
   [[ ! -e $record && ! -e ${record%.json}.running ]] && ! subtools was-trained-on "$exp/egs" "$model_dir"
 }
 
-# test_foreign_model: stages 4 and 5 for such a model, and the end of the recipe. Nothing is split, trained or fitted.
+# test_foreign_model: runs stages 4 and 5 for such a model, and exits. Nothing is split, trained or fitted.
 test_foreign_model() {
   local set sources=() out
   for set in "${tests[@]}"; do sources+=("$data/$set"); done
@@ -51,7 +51,8 @@ test_foreign_model() {
   exit
 }
 
-# find_sets: sets `dev` if there are development trials, `sets` to all that stage 4 embeds, and `prepared`.
+# find_sets: sets `dev` if there are development trials, `sets` to all that stage 4 embeds, and `prepared` to the
+# training set as stage 0 leaves it.
 find_sets() {
   dev=
   [[ ! -f $data/dev/trials ]] || dev=dev
@@ -71,7 +72,7 @@ front_end() {
   fi
 }
 
-# training_front_end SET OUT: the same. For feature egs, that pass also makes OUT, after CMN and without unvoiced frames.
+# training_front_end SET OUT: as front_end. For feature egs it also makes OUT, after CMN and without unvoiced frames.
 training_front_end() {
   if [[ $egs_type == feats && -f $data/$1/wav.scp ]]; then
     subtools make-features "${settings[@]}" "${cpu_jobs[@]}" "--normalized=$2" "$data/$1"
@@ -81,6 +82,7 @@ training_front_end() {
   fi
 }
 
+# stage_contract N: sets `contract` to the settings that stage N uses, and the files that it reads and writes.
 stage_contract() {
   local set system
   find_sets

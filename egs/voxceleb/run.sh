@@ -7,6 +7,7 @@ set -euo pipefail
 option musan "" text "MUSAN (default: musan/ in the corpus)"
 option rirs-noises "" text "RIRS_NOISES (default: that folder in the corpus)"
 start_speaker_recipe "$@"
+# Audio is augmented as it is loaded. Features cannot be, so for those stage 0 stores augmented copies.
 if [[ $egs_type != feats ]]; then
   sounds=("--set=augment.noise=$data/musan_sounds" "--set=augment.babble=$data/musan_speech" "--set=augment.rirs=$data/rirs")
   settings=("${sounds[@]}" "${settings[@]}")
@@ -20,6 +21,7 @@ if stage -1 "data and trials" --reads ${musan:+"$musan"} ${rirs_noises:+"$rirs_n
     subtools import-corpus voxceleb --part dev "$corpus/voxceleb2" "$data/train"
     subtools import-corpus voxceleb "$corpus/voxceleb1" "$data/test"
     [[ -n $(find "$data/test" -maxdepth 1 -name 'trials*') ]] || fail "put veri_test2.txt and the other lists in $corpus/voxceleb1"
+    subtools hold-out-dev "${settings[@]}" "$data/train" "$data"
   else
     subtools prepare-data "${settings[@]}" --ignore "$exp" "$corpus" "$data"
   fi
@@ -29,8 +31,6 @@ if stage -1 "data and trials" --reads ${musan:+"$musan"} ${rirs_noises:+"$rirs_n
   subtools combine-data "$data"/musan_{sounds,noise,music}
   subtools import-corpus rirs --part smallroom,mediumroom "${rirs_noises:-$corpus/RIRS_NOISES}" "$data/rirs"
 fi
-# A part of stage -1. It stands outside the block, whose text is fingerprinted, so that finished runs stay current.
-if [[ -n $running_record && -d $corpus/voxceleb2 ]]; then subtools hold-out-dev "${settings[@]}" "$data/train" "$data"; fi
 
 if stage 0 "augmentation, features, VAD and CMN"; then
   training_front_end train "$data/train_nosil"

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def can_fork() -> bool:
-    """Only a tool's own process, before any library has started threads or chosen how many."""
+    """Whether this is a tool's own process, in which no library has started threads or chosen their number."""
     if os.environ.get("OPENBLAS_NUM_THREADS") != "1" or "torch" in sys.modules or sys.stderr is not sys.__stderr__:
         return False
     # Python does not know of FFmpeg's threads, for which a fork would wait for ever.
@@ -26,7 +26,7 @@ def can_fork() -> bool:
 class Fork:
     """Runs `call` in a session of its own, with its output in the file `output`.
 
-    It is a process of `multiprocessing`, under the names of `Popen`, so that one loop can watch both kinds of job.
+    It has the methods of `Popen`, so that one loop can watch forks and commands.
     """
 
     def __init__(self, call: Callable[[], None], output: int, environment: dict[str, str]) -> None:

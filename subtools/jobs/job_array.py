@@ -29,7 +29,7 @@ class ArrayTask:
 
     @property
     def mark(self) -> str:
-        """Tells this command's record from that of another with the same log."""
+        """A digest of the command, which tells its record from that of another command with the same log."""
         return digest([self.command, os.getcwd()])
 
     def status(self) -> int | None:
@@ -65,7 +65,7 @@ def _kaldi_quoted(word: str) -> str:
 
 
 def inert(text: str) -> str:
-    """`text` as one shell word that survives run.pl and its kin: no white space, nothing to expand, and no JOB."""
+    """Quote `text` as one shell word that run.pl leaves alone: with no white space, expansions or JOB."""
     if re.fullmatch(r"[\w./+-]+", text, re.ASCII) and "JOB" not in text:
         return text
     data = text.encode("utf-8", "surrogateescape")

@@ -28,7 +28,7 @@ def _words(cmd: str) -> list[str]:
 
 
 def own_submission(cmd: str) -> Submission | None:
-    """What `slurm --mem 4G` or `subtools submit slurm --mem 4G` asks for. None for any other program."""
+    """Parse a --cmd such as `slurm --mem 4G` or `subtools submit slurm --mem 4G`. None for any other program."""
     words = _words(cmd)
     if os.path.basename(words[0]) == "subtools" and words[1:2] == ["submit"]:
         words = words[2:]
@@ -48,6 +48,7 @@ def requested_gpus(cmd: str) -> int:
     if submission := own_submission(cmd):
         return submission.gpus()
     words = [part for word in _words(cmd) for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    # Each word's successor: for an option, its value.
     following = {os.path.basename(word): after for word, after in zip(words, [*words[1:], ""], strict=True)}
     if "run.pl" in following or following.get("submit") == "local":
         return 0

@@ -27,7 +27,7 @@ _LIKE_A_PATH = re.compile(r"/|\.[A-Za-z0-9]*[A-Za-z]")
 
 
 class Snapshot(NamedTuple):
-    """The state of some files."""
+    """A digest of the files' paths, sizes and times, to notice that one has changed."""
 
     digest: str
     newest: int  # the latest time of change, in nanoseconds
@@ -42,7 +42,7 @@ def named_files_digest(tables: Iterable[Path]) -> str:
 
 
 def snapshot(names: Iterable[str], directory: str = "") -> Snapshot:
-    """The state of those names that are files. Relative ones start in `directory`."""
+    """A snapshot of the files among `names`. Relative names start in `directory`."""
     listing, newest, now = hashlib.sha256(), 0, time.time_ns()
     for name in names:
         try:
@@ -62,7 +62,7 @@ def names_files(table: Path) -> bool:
 
 
 def files_in_table(table: Path) -> Iterator[str]:
-    """What may be files in a table's rows. Each archive comes once."""
+    """The names in a table's rows that may be files. Each archive comes once."""
     if not names_files(table):
         return
     if table.name == "shards":
@@ -90,7 +90,7 @@ def _files_in_scp(table: Path) -> Iterator[str]:
 
 
 def files_at(text: str) -> list[str]:
-    """What may be files in one location of an scp."""
+    """The names in one value of an scp that may be files."""
     location = Location.parse(text)
     return _files_in_command(location.path) if location.is_pipe else [location.path]
 
@@ -110,10 +110,10 @@ def _files_in_command(command: str) -> list[str]:
     return [os.path.expanduser(os.path.expandvars(name)) for name in names]
 
 
-def files_in_manifest(manifest: Path, ignore: Iterable[Path] = ()) -> Iterator[str]:
-    """What may be files in a corpus's list, whatever its columns: from the current directory, or from the list's.
+def files_in_manifest(manifest: Path, ignore: Iterable[Path] = (), root: Path | None = None) -> Iterator[str]:
+    """The cells of a corpus's list that may be files, whatever its columns. A YAML task file names folders too.
 
-    A YAML task file names folders too.
+    Each is tried from the current directory and from `root`, which by default is the list's folder.
     """
     is_yaml, ignore = manifest.suffix in (".yml", ".yaml"), [path.resolve() for path in ignore]
     with suppress(SubtoolsError):  # not text; its importer will say so, or read it
@@ -124,7 +124,7 @@ def files_in_manifest(manifest: Path, ignore: Iterable[Path] = ()) -> Iterator[s
                 cells = [quoted or bare for quoted, bare in _CELL.findall(line)]
             for cell in filter(_LIKE_A_PATH.search, cells):
                 written = os.path.expanduser(cell.strip().replace("\\", "/"))
-                for name in dict.fromkeys((written, os.path.join(manifest.parent, written))):
+                for name in dict.fromkeys((written, os.path.join(root or manifest.parent, written))):
                     yield name
                     if is_yaml and Path(name).resolve() not in ignore:
                         yield from files_in_folder(Path(name), ignore)

@@ -16,10 +16,16 @@ log = logging.getLogger(__name__)
 
 ENGINES = ("local", "slurm", "sge")
 MAX_LAG = 20  # seconds
-_OURS = ("config", "resume", "max_lag")
+_OURS = ("config", "resume", "max_lag")  # options that never reach the scheduler
 _USUAL = ("gpu", "mem", "num_threads", "time", "nodes", "max_jobs_run")
-_LEAST = {"gpu": 0, "num_threads": 1, "nodes": 1, "max_jobs_run": 1, "max_lag": 0}
-_NATIVE_VALUES = {"-V": 0, "-cwd": 0, "-notify": 0, "-pe": 2}  # others take one
+_LEAST = {
+    "gpu": 0,
+    "num_threads": 1,
+    "nodes": 1,
+    "max_jobs_run": 1,
+    "max_lag": 0,
+}  # of those that are numbers
+_NATIVE_VALUES = {"-V": 0, "-cwd": 0, "-notify": 0, "-pe": 2}  # how many values follow these; others take one
 
 
 @dataclass
@@ -110,9 +116,9 @@ class Submission:
         if self.engine == "slurm":  # a conf file need not define it
             conf.rules.setdefault("clusters", {"*": ["--clusters=$0"]})
         options = {name: value for name, value in (conf.defaults | self.options).items() if name not in _OURS}
-        numbers = Submission(self.engine, options)
-        numbers._check()
-        at_once, threads = numbers.number("max_jobs_run"), numbers.number("num_threads", 1)
+        with_defaults = Submission(self.engine, options)
+        with_defaults._check()
+        at_once, threads = with_defaults.number("max_jobs_run"), with_defaults.number("num_threads", 1)
         throttled = bool(conf.rules.get("max_jobs_run", {}).get("*"))
         if not throttled:
             options.pop("max_jobs_run", None)

@@ -1,1 +1,1 @@
-"""What recipes are built from: stages and when they are stale, and the records of runs."""
+"""What recipes are built on: stages and their staleness, records of runs, `new-recipe` and `repeat-run`."""

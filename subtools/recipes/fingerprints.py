@@ -34,6 +34,8 @@ _SOURCE_TABLES = re.compile(r"a file that .*/(wav\.scp|utt2faces|utt2hdf5|shards
 _REWRITTEN = {
     "617b52bcb1861b62": "186180ab9c983e58",  # stage 0 of quickstart and librispeech
     "07d7e6180a246509": "ef349d67da313e60",  # the same, by `lines_before_fi`
+    "896790cda5fdff08": "29e9e75eaa7081cf",  # stage -1 of voxceleb
+    "0ef4509d87f4d8e2": "cc3cef7dffa3379a",  # the same, by `lines_before_fi`
     "71cdee4477cef259": "5e95a50a4fded729",  # stage 0 of voxceleb
     "75f287688616782b": "6472e742e200841d",  # the same, by `lines_before_fi`
 }
@@ -78,6 +80,8 @@ class Dependencies:
                 yield f"a file that {file} names", files_in_table(file)
             elif self.reads_corpus and (file == path or file.match("*tasks.y*ml")) and file.is_file():
                 yield f"a file that {file} names", files_in_manifest(file, self.ignore)
+                if (clips := file.with_name("clips")).is_dir():  # Common Voice's lists name files in there
+                    yield f"a clip that {file} names", files_in_manifest(file, self.ignore, clips)
 
 
 def input_digests(paths: Sequence[Path], ignore: Sequence[Path] = ()) -> dict[str, str]:

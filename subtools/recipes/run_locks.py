@@ -6,8 +6,9 @@ A run holds these locks:
   model.N  from stage 3 on, alone: there is one for each model directory
   results  from stage 5 on, alone: exp/results.json is shared
 
-A recipe is a shell script, and macOS has no flock program. So `subtools stage` takes each lock and leaves it with a
-small process, which ends when the recipe's shell has ended in any way.
+These locks must outlive `subtools stage`, and end with the recipe's shell even after `kill -9`. filelock's end with
+the process that took them, and a recipe's own copy of utils/recipe.sh cannot be made to hold one. So each is an flock,
+which is handed to `lock_keeper`.
 """
 
 import fcntl
@@ -20,6 +21,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
+
+from subtools.recipes import lock_keeper
 
 log = logging.getLogger(__name__)
 
@@ -37,16 +40,21 @@ def wait_for_turn(record: Path) -> None:
         if number < _TRAINING:
             _take(record, "data", "is preparing the data")
             return
-        with _open(record, "data") as data:
-            if data.read() == _owner():  # no one can begin to write between these two steps
-                with _open(record, "readers") as readers:
-                    _wait(readers, fcntl.LOCK_SH, "is writing the data", record)
-                    _keep(readers)
-                data.truncate(0)
+        _swap_data_for_readers(record)
         if model:
             _take(record, f"model.{model}", "has the same model directory")
         if number >= _SCORING:
             _take(record, "results", "is writing its results")
+
+
+def _swap_data_for_readers(record: Path) -> None:
+    """Become a reader before letting go of the data, so that no other run can begin to write in between."""
+    with _open(record, "data") as data:
+        if data.read() == _owner():
+            with _open(record, "readers") as readers:
+                _wait(readers, fcntl.LOCK_SH, "is writing the data", record)
+                _keep(readers)
+            data.truncate(0)  # its keeper lets go
 
 
 def wait_for_readers(record: Path) -> None:
@@ -58,14 +66,14 @@ def wait_for_readers(record: Path) -> None:
 
 
 def _stage_of(record: Path) -> tuple[int | None, str]:
-    """The number and model of a running recipe's `<stage>.json` or `<stage>.<model>.json`. Else no number."""
+    """The stage's number and model, from `<stage>.json` or `<stage>.<model>.json`. Outside a recipe, no number."""
     number, _, model = record.stem.partition(".")
     is_stage = _RECIPE_PID in os.environ and number.removeprefix("-").isdecimal()
     return int(number) if is_stage else None, model
 
 
 def _owner() -> str:
-    """Names this run. Containers may share a host name and a process id, but not its namespace."""
+    """A name for this run. It includes the namespace, as containers may share a host name and a process id."""
     namespace = os.stat("/proc/self/ns/pid").st_ino if os.path.exists("/proc/self/ns/pid") else 0
     return f"{socket.gethostname()} {namespace} {os.environ[_RECIPE_PID]}"
 
@@ -76,9 +84,10 @@ def _open(record: Path, name: str) -> IO[str]:
 
 
 def _take(record: Path, name: str, doing: str) -> None:
+    """Lock `name` for this run alone, and write the run's name in it. `doing` describes another holder."""
     with _open(record, name) as lock:
         if not _try(lock, fcntl.LOCK_EX):
-            if lock.read() == _owner():  # since an earlier stage
+            if lock.read() == _owner():  # this run has held it since an earlier stage
                 return
             _wait(lock, fcntl.LOCK_EX, doing, record)
         lock.seek(0)
@@ -106,22 +115,7 @@ def _wait(lock: IO[str], kind: int, doing: str, record: Path) -> None:
 
 
 def _keep(lock: IO[str]) -> None:
-    """Hand a lock to a keeper. flock belongs to the open file, which the keeper gets as its standard input."""
-    words = [sys.executable, "-I", "-S", __file__, os.environ[_RECIPE_PID], str(os.fstat(lock.fileno()).st_size)]
-    quiet = subprocess.DEVNULL
-    subprocess.Popen(words, stdin=lock, stdout=quiet, stderr=quiet, cwd="/", start_new_session=True)
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError:
-        return False
-    with suppress(OSError):  # it has ended, and its parent has not asked yet
-        return b"\nState:\tZ" not in Path(f"/proc/{pid}/status").read_bytes()
-    return True
-
-
-if __name__ == "__main__":  # the keeper; emptying a lock's file tells it to let go early
-    while _is_running(int(sys.argv[1])) and os.fstat(0).st_size >= int(sys.argv[2]):
-        time.sleep(0.1)
+    """Hand a lock to a keeper. An flock belongs to the open file, which the keeper gets as its standard input."""
+    size, quiet = os.fstat(lock.fileno()).st_size, subprocess.DEVNULL
+    command = [sys.executable, "-I", "-S", lock_keeper.__file__, os.environ[_RECIPE_PID], str(size)]
+    subprocess.Popen(command, stdin=lock, stdout=quiet, stderr=quiet, cwd="/", start_new_session=True)

@@ -1,1 +1,1 @@
-"""The operating system's side: processes, forking, memory, progress and the installation."""
+"""The operating system's side: processes, threads, forks, memory, progress and the installation."""

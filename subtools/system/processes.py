@@ -1,4 +1,4 @@
-"""What the operating system offers a process: cores, memory, and news of its parent."""
+"""A process's cores, its allocator, and ending it with its parent."""
 
 import ctypes
 import os

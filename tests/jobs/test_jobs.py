@@ -17,21 +17,8 @@ from tests.support import arrays, audio_dir, lines, refusal, run_tool, wait_unti
 
 
 def test_an_array_with_kaldis_conventions():
-    run_tool(
-        "submit",
-        "local",
-        "--mem",
-        "4G",
-        "JOB=2:3",
-        "log/a.JOB.log",
-        "echo",
-        "task  JOB",
-        "--flag",
-        "|",
-        "tr",
-        "a-z",
-        "A-Z",
-    )
+    command = ["echo", "task  JOB", "--flag", "|", "tr", "a-z", "A-Z"]
+    run_tool("submit", "local", "--mem", "4G", "JOB=2:3", "log/a.JOB.log", *command)
     log = lines("log/a.3.log")
     assert log[0] == '# echo "task  3" --flag | tr a-z A-Z'
     assert log[3] == "TASK  3 --FLAG"
@@ -79,20 +66,7 @@ def test_a_killed_tool_leaves_no_job_and_a_rerun_does_only_what_is_left(number, 
 
 
 def test_a_rerun_does_the_unfinished_tasks_and_a_finished_array_runs_anew():
-    call = (
-        "submit",
-        "local",
-        "JOB=1:3",
-        "--max-jobs-run=1",
-        "JOB.log",
-        "echo",
-        "JOB",
-        ">>",
-        "ran;",
-        "test",
-        "-e",
-        "okJOB",
-    )
+    call = ["submit", "local", "JOB=1:3", "--max-jobs-run=1", "JOB.log", "echo", "JOB", ">>ran;", "test", "-e", "okJOB"]
     Path("ok1").touch()
     assert "2 of 3 jobs failed" in refusal(*call)
     Path("ok2").touch(), Path("ok3").touch()
@@ -101,9 +75,8 @@ def test_a_rerun_does_the_unfinished_tasks_and_a_finished_array_runs_anew():
     assert "".join(lines("ran")) == "123" + "23" + "123"
     Path("ok3").unlink()
     refusal(*call)
-    assert "had finished" not in refusal(*call, "-a", "other") + refusal(
-        *call[:2], "--resume=false", *call[2:], "-a", "other"
-    )
+    assert "had finished" not in refusal(*call, "-a", "other")
+    assert "had finished" not in refusal(*call[:2], "--resume=false", *call[2:], "-a", "other")
 
 
 def test_kaldis_queue_conf():

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from subtools.cli.main import main
+from subtools.recipes.fingerprints import COMMANDS, Dependencies
 from tests.jobs.test_named_files import rewrite
 from tests.support import ROOT, lines, make_dir, run_tool, wait_until, write_lines
 
@@ -48,6 +49,7 @@ def test_a_stage_that_ran_again_makes_the_next_stale(stage):
     ("read", "rows", "file"),
     [
         ("list/m.csv", ["path,speaker", '"a, b.wav",ann'], "list/a, b.wav"),
+        ("cv/train.tsv", ["client_id\tpath", "ann\ta.mp3"], "cv/clips/a.mp3"),
         ("m.txt", ["audio/a.wav|Some words.|1"], "audio/a.wav"),
         ("m.jsonl", ['{"audio_filepath": "a.wav", "label": "ann"}'], "a.wav"),
         ("tasks.yml", ["TASK9:", "  features_h5path1: regions.lmdb  # detections"], "regions.lmdb/data.mdb"),
@@ -117,6 +119,23 @@ def test_a_one_line_stage_with_a_released_record_counts_by_its_scripts_time(stag
         record.write_text(json.dumps(released))
         os.utime(record, (2000, 2000)), os.utime(script, (written, written))
         assert said in stage(1, "--script=run.sh", "--line=1")
+
+
+@pytest.mark.parametrize(
+    ("recipe", "released"),
+    [
+        ("quickstart", "d9a086 186180 c33ec3 828c1d 23396e 84bd75 e8ae8d"),
+        ("librispeech", "8ee87e 186180 c33ec3 828c1d 23396e 84bd75 e8ae8d"),
+        ("voxceleb", "29e9e7 5e95a5 c33ec3 828c1d 23396e 84bd75 e8ae8d"),
+        ("finetune", "d6706a 8ce900 c33ec3 828c1d 762a0d f27511 e9d772"),
+    ],
+)
+def test_the_bundled_recipes_keep_the_fingerprints_of_their_released_commands(recipe, released):
+    """An edit inside a stage makes users' finished stages stale. If the results stay, add it to `_REWRITTEN`."""
+    script = ROOT / "egs" / recipe / "run.sh"
+    starts = [number for number, text in enumerate(lines(script), 1) if text.startswith("if stage")]
+    digests = [Dependencies({}, [], block=(script, line)).watched(".")[COMMANDS] for line in starts]
+    assert [digest[:6] for digest in digests] == released.split()
 
 
 @pytest.fixture
