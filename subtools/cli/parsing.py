@@ -8,7 +8,7 @@ import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
@@ -54,7 +54,7 @@ natural = _bounded(int, 0, 2**62, "a whole number from 0")
 share = _bounded(float, 0, 1, "a share from 0 to 1")
 probability = _bounded(float, 1e-12, 1 - 1e-12, "a probability between 0 and 1")
 _METAVARS: dict[Kind, str] = {
-    boolean: "BOOL",
+    boolean: "[BOOL]",
     Path: "PATH",
     positive: "N",
     natural: "N",
@@ -77,6 +77,11 @@ def specifier(text: str) -> str:
     return text
 
 
+class _Formatter(argparse.HelpFormatter):
+    def _split_lines(self, text: str, width: int) -> list[str]:
+        return textwrap.wrap(text, width, break_on_hyphens=False)  # names of tools and options stay whole
+
+
 class Parser(argparse.ArgumentParser):
     """The parser of one tool. The tool's docstring is its help: a short sentence, the details, and `Example:`.
 
@@ -94,7 +99,7 @@ class Parser(argparse.ArgumentParser):
         self._section = "options"
         self.add_argument("-h", "--help", action="help")
         pipes = "true runs any command that a table holds, false none (default: only the usual decoders, such as sox)"
-        self._pipes = self.add_argument("--allow-pipes", type=boolean, metavar="BOOL", help=pipes)
+        self._pipes = self.add_argument("--allow-pipes", type=boolean, metavar="[BOOL]", help=pipes)
 
     def input(self, name: str, meaning: str, kind: Kind = Path, **more: Any) -> None:
         """A file or folder that the tool reads. A name with two dashes makes it an option."""
@@ -132,7 +137,7 @@ class Parser(argparse.ArgumentParser):
     def format_help(self) -> str:
         summary, *details = self._text.split("\n\n")
         width = min(shutil.get_terminal_size().columns, 100) - 1
-        formatter = argparse.HelpFormatter(self.prog, max_help_position=28, width=width)
+        formatter = _Formatter(self.prog, max_help_position=28, width=width)
         for title in sorted(self._sections, key=lambda title: (title == RARE, title == RUNNING)):
             formatter.start_section(title)
             formatter.add_arguments(self._sections[title])
@@ -192,20 +197,31 @@ class Parser(argparse.ArgumentParser):
         self.output("--results", "save the figures in this JSON file, for show-results, and do not print them")
         self.json_option()
 
-    def kaldi_options(self, *kinds: type, common: Collection[str] = ()) -> None:
-        """An option for each field of the dataclasses. Those not named in `common` are shown among the rare ones.
+    def kaldi_options(self, kind: type, common: Collection[str] = ()) -> None:
+        """An option for each field of a dataclass. Those not named in `common` are shown among the rare ones.
 
         `given_options` collects those that were used.
         """
-        for kind in kinds:
+        for field in dataclasses.fields(kind):
+            self._field_option(kind, field, "options" if field.name in common else RARE)
+
+    def registry_options(self, kinds: Mapping[str, type], common: Collection[str] = ()) -> None:
+        """The same for all the choices of --type. Each option is shown under the names of those that take it."""
+        takers: dict[str, list[str]] = {}
+        for name, kind in kinds.items():
             for field in dataclasses.fields(kind):
-                flag, value = "--" + field.name.replace("_", "-"), option_types(kind)[field.name]
-                if flag not in self._option_string_actions:
-                    shown = "" if field.default is None else f" (default: {str(field.default).lower()})"
-                    section = "options" if field.name in common else RARE
-                    self.option(
-                        flag, field.metadata["help"] + shown, boolean if value is bool else value, None, section
-                    )
+                takers.setdefault(field.name, []).append(name)
+        for name, kind in kinds.items():
+            for field in dataclasses.fields(kind):
+                if takers[field.name][0] == name:
+                    section = "options" if field.name in common else f"for --type {', '.join(takers[field.name])}"
+                    self._field_option(kind, field, section)
+
+    def _field_option(self, kind: type, field: dataclasses.Field[Any], section: str) -> None:
+        flag, value = "--" + field.name.replace("_", "-"), option_types(kind)[field.name]
+        if flag not in self._option_string_actions:
+            shown = "" if field.default is None else f" (default: {str(field.default).lower()})"
+            self.option(flag, field.metadata["help"] + shown, boolean if value is bool else value, section=section)
 
     def parse(self, argv: Sequence[str]) -> Arguments:
         words = list(argv)

@@ -47,7 +47,7 @@ def make_features(argv: list[str]) -> None:
     normalized = "also make this data directory, as normalize-features would with the experiment or with its defaults"
     parser.output("--normalized", normalized, metavar="OUT")
     parser.job_options()
-    parser.kaldi_options(*EXTRACTORS.values(), common=["sample_frequency", "num_mel_bins", "num_ceps"])
+    parser.registry_options(EXTRACTORS, common=["sample_frequency", "num_mel_bins", "num_ceps"])
     args = parser.parse(argv)
 
     from subtools.features.cmn import CmnOptions
@@ -175,7 +175,7 @@ def compute_vad(argv: list[str]) -> None:
     parser.option("--type", f"the speech detector (default: {USUAL_DETECTOR})", choices=list(DETECTORS))
     parser.experiment_options(_CONFIG)
     parser.job_options()
-    parser.kaldi_options(*DETECTORS.values())
+    parser.registry_options(DETECTORS)
     args = parser.parse(argv)
 
     from subtools.features.tools import vad
@@ -241,7 +241,7 @@ def segment_speech(argv: list[str]) -> None:
     parser.option("--type", "the speech detector", default="silero", choices=list(DETECTORS))
     parser.option("--min-pause", "the seconds without speech that end a segment", float, segmentation.MIN_PAUSE)
     parser.job_options()
-    parser.kaldi_options(*DETECTORS.values())
+    parser.registry_options(DETECTORS)
     args = parser.parse(argv)
 
     from subtools.features.extractors.waveform import WaveformOptions

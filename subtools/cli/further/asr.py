@@ -1,21 +1,16 @@
 """The tools of the recognition recipe."""
 
-import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from subtools.cli.further.printing import print_counts, print_egs, print_results
 from subtools.cli.parsing import Arguments, Parser, jobs_of, model_use, task_experiment
-from subtools.errors import DataError, SubtoolsError, counted
 from subtools.files.text import printable, read_text
-from subtools.system.installation import require
 from subtools.tasks import require_extra
 
 if TYPE_CHECKING:
     from subtools.tasks.asr.transcription import Transcriber, Transcript
-
-log = logging.getLogger(__name__)
 
 
 def prepare_asr(argv: list[str]) -> None:
@@ -143,7 +138,7 @@ def transcribe(argv: list[str]) -> None:
       subtools transcribe exp/model interview.m4a out
     """
     args = _recording_parser(transcribe).parse(argv)
-    _write_each(args, lambda model, audio: model.transcribe(audio))
+    _print_each(args, lambda model, audio: model.transcribe(audio))
 
 
 def align(argv: list[str]) -> None:
@@ -169,7 +164,7 @@ def align(argv: list[str]) -> None:
     if text is not None and args.audio.is_dir():
         parser.error("for a folder, put each transcript in a .txt file beside its recording")
 
-    _write_each(args, lambda model, audio: model.align(audio, text_beside(audio) if text is None else text))
+    _print_each(args, lambda model, audio: model.align(audio, text_beside(audio) if text is None else text))
 
 
 def _recording_parser(tool: Callable[..., object]) -> Parser:
@@ -182,24 +177,11 @@ def _recording_parser(tool: Callable[..., object]) -> Parser:
     return parser
 
 
-def _write_each(args: Arguments, run: Callable[["Transcriber", Path], "Transcript"]) -> None:
-    """Run the model on each recording. A bad one is named, and fails the tool once the others are written."""
-    from subtools.corpora.recordings import named_recordings
+def _print_each(args: Arguments, run: Callable[["Transcriber", Path], "Transcript"]) -> None:
     from subtools.inference.workers import ModelUse
-    from subtools.tasks.asr.transcription import Transcriber, write_transcript
+    from subtools.tasks.asr.transcription import write_each
 
     require_extra("asr")
-    require("writing a TextGrid", "praatio")
-    recordings, failed = named_recordings(args.audio), 0
-    model = Transcriber(ModelUse(args.model, args.epoch, use_gpu=args.use_gpu, gpu_id=args.gpu_id))
-    for name, audio in recordings.items():
-        try:
-            transcript = run(model, audio)
-        except DataError as error:
-            log.warning("%s: %s", audio, str(error).removeprefix(f"{audio}: "))
-            failed += 1
-            continue
-        write_transcript(transcript, args.out, name, model.units)
+    use = ModelUse(args.model, args.epoch, use_gpu=args.use_gpu, gpu_id=args.gpu_id)
+    for name, transcript in write_each(use, args.audio, args.out, run):
         print(printable(" ".join([name, *(interval.label for interval in transcript.words or transcript.symbols)])))
-    if failed:
-        raise SubtoolsError(f"{failed:,} of {counted(len(recordings), 'recording')} failed, as told above")

@@ -16,7 +16,7 @@ def train(argv: list[str]) -> int:
     itself, and also runs under torchrun, torch.distributed.launch, horovodrun and srun.
 
     Example:
-      subtools train --config egs/quickstart/conf/experiment.yaml --set train.epochs=4 exp/egs exp/model
+      subtools train --set train.epochs=4 exp/egs exp/model
       subtools train --config experiment.yaml --gpu-id 0,1 exp/egs exp/model
     """
     parser = Parser(train)

@@ -1,7 +1,7 @@
 """Transcribing or aligning a whole recording, and writing its times as CTM and as a Praat TextGrid."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, pairwise
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -11,12 +11,14 @@ import numpy as np
 
 from subtools.arrays import Array
 from subtools.audio.reader import AudioReader, Clip
-from subtools.errors import DataError, SubtoolsError, first_few
+from subtools.corpora.recordings import named_recordings
+from subtools.errors import DataError, SubtoolsError, counted, first_few
 from subtools.features.frontend import Frontend
 from subtools.files.atomic import atomic_write, write_text
 from subtools.files.guard import note_input, protect
 from subtools.files.text import read_text
 from subtools.inference.workers import ModelUse
+from subtools.system.installation import require
 from subtools.tasks.asr import ctc
 from subtools.tasks.asr.egs import fitted, speller_of
 from subtools.tasks.asr.experiment import Experiment
@@ -164,3 +166,26 @@ def write_transcript(transcript: Transcript, out: Path, name: str, units: str) -
     with NamedTemporaryFile() as saved, atomic_write(path, binary=True) as stream:
         grid.save(saved.name, "long_textgrid", includeBlankSpaces=True)
         stream.write(saved.read())
+
+
+def write_each(
+    use: ModelUse, audio: Path, out: Path, run: Callable[[Transcriber, Path], Transcript]
+) -> Iterator[tuple[str, Transcript]]:
+    """Write and yield the transcript that `run` gives of a recording, or of each in a folder.
+
+    A bad recording is named, and is an error once the others are written.
+    """
+    require("writing a TextGrid", "praatio")
+    recordings, failed = named_recordings(audio), 0
+    model = Transcriber(use)
+    for name, path in recordings.items():
+        try:
+            transcript = run(model, path)
+        except DataError as error:
+            log.warning("%s: %s", path, str(error).removeprefix(f"{path}: "))
+            failed += 1
+            continue
+        write_transcript(transcript, out, name, model.units)
+        yield name, transcript
+    if failed:
+        raise SubtoolsError(f"{failed:,} of {counted(len(recordings), 'recording')} failed, as told above")
