@@ -12,7 +12,7 @@ import numpy as np
 from subtools.arrays import Array
 from subtools.backend.backend import Backend
 from subtools.backend.scoring import Scorer
-from subtools.backend.transforms import apply_steps, unit_length
+from subtools.backend.transforms import Step, apply_steps, unit_length
 from subtools.backend.vectors import Vectors
 from subtools.errors import SubtoolsError
 from subtools.tasks.speaker.model.loaded import LoadedModel
@@ -38,17 +38,22 @@ class Gallery:
     def means(self, groups: list[list[int]], keys: list[str]) -> Vectors:
         """For each group of the store's rows, the mean embedding, with the group's speech and conditions."""
         counts = np.fromiter(map(len, groups), int)
-        rows, starts = np.fromiter(chain.from_iterable(groups), int), np.cumsum(counts) - counts
-        matrix = self.contents.matrix[rows[starts]]
-        for group in np.flatnonzero(counts > 1).tolist():
-            matrix[group] = self.contents.matrix[groups[group]].mean(0)
-        seconds = np.array([self.contents.entries[row].seconds or _TYPICAL_SECONDS for row in rows.tolist()])
-        measured = self.contents.conditions[rows]
+        rows, starts = list(chain.from_iterable(groups)), np.cumsum(counts) - counts
+        matrix, measured = self._mean_embeddings(groups), self.contents.conditions(rows)
+        seconds = np.array([self.contents.entries[row].seconds or _TYPICAL_SECONDS for row in rows])
         speech = measured[:, :1] + 1e-9
         pooled = np.add.reduceat(np.column_stack([speech, speech * measured[:, 1:]]), starts)
         pooled[:, 1:] /= pooled[:, :1]  # as in Conditions.pooled
         seconds = np.add.reduceat(seconds, starts)
         return Vectors("the store", keys, matrix, self.contents.model, counts=counts, speech=seconds, conditions=pooled)
+
+    def _mean_embeddings(self, groups: list[list[int]]) -> Array:
+        counts, matrix = np.fromiter(map(len, groups), int), self.contents.matrix
+        means = matrix[[group[0] for group in groups]]
+        for count in np.unique(counts[counts > 1]).tolist():  # all groups of one size at once
+            alike = np.flatnonzero(counts == count)
+            means[alike] = matrix[np.array([groups[at] for at in alike.tolist()])].mean(1)
+        return means
 
     def speakers(self, names: list[str]) -> Vectors:
         return self.means([self.contents.speakers[name] for name in names], names)
@@ -78,7 +83,11 @@ class Gallery:
 
     @cached_property
     def _directions(self) -> Array:
-        return unit_length(apply_steps(self.backend.steps, self.speakers(self.names).matrix))
+        """The speakers' means after the back end's transforms, in float32 for speed, and of length 1."""
+        means = self._mean_embeddings(list(self.contents.speakers.values()))
+        for step in self.backend.steps:
+            means = (step if step.array is None else Step(step.kind, step.array.astype(np.float32)))(means)
+        return unit_length(means)
 
     @cached_property
     def stranger_scores(self) -> Array:

@@ -4,6 +4,7 @@ store.json and the archive that it names are the store. Renaming store.json is t
 Kaldi tables beside it are written from those, for other tools.
 """
 
+import gc
 import hashlib
 import json
 import logging
@@ -12,8 +13,8 @@ import re
 import shutil
 import stat
 import unicodedata
-from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -45,6 +46,18 @@ _STAGING = ".update"
 _VECTOR_HEADER = len(b" \0BFV \4size")  # between a key and its floats
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python's cycle collector would scan a large store's new objects again and again, which doubles the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Entry(NamedTuple):
     """One enrolled recording."""
 
@@ -74,6 +87,7 @@ class Contents:
     matrix: Array  # [entries, dim]
 
     @cached_property
+    @_collector_paused()
     def speakers(self) -> dict[str, list[int]]:
         """Each speaker's rows."""
         rows: dict[str, list[int]] = {}
@@ -81,14 +95,13 @@ class Contents:
             rows.setdefault(entry.speaker, []).append(row)
         return rows
 
-    @cached_property
-    def conditions(self) -> Array:
-        """[entries, 3], as in `features.conditions`."""
-        return np.array(" ".join(entry.measured for entry in self.entries).split(), np.float64).reshape(-1, 3)
+    def conditions(self, rows: Iterable[int]) -> Array:
+        """[rows, 3], as in `features.conditions`."""
+        return np.array([self.entries[row].measured.split() for row in rows], np.float64).reshape(-1, 3)
 
     def speech(self, rows: list[int]) -> float:
         """The seconds of speech in these entries, as far as they are known."""
-        return round(float(np.nansum(self.conditions[rows, 0])), 2)
+        return round(float(np.nansum(self.conditions(rows)[:, 0])), 2)
 
     def take(self, rows: Collection[int]) -> "Contents":
         return Contents(self.model, [self.entries[row] for row in rows], self.matrix[list(rows)])
@@ -154,6 +167,7 @@ def version(path: Path) -> object:
         return None
 
 
+@_collector_paused()
 def read_store(path: Path, model: str | None = None) -> Contents:
     """Read a store. With `model`, an identity, refuse one that another model made."""
     if (before := version(path)) is None:
