@@ -12,6 +12,7 @@ from subtools.backend.scoring import Scorer
 from subtools.backend.vectors import Vectors
 from subtools.errors import SubtoolsError
 from subtools.files.text import LEGACY
+from subtools.system.threads import one_blas_thread
 from subtools.tasks.speaker.diarizing.result import Diarization
 from subtools.tasks.speaker.model import recordings
 from subtools.tasks.speaker.model.embedding import speech_seconds
@@ -48,6 +49,7 @@ class SpeakerModel:
         """Whether decisions are made on log-likelihood ratios, and not on plain scores."""
         return self._model.backend.calibration is not None
 
+    @one_blas_thread()
     def embed(
         self, audio: Audio | Sequence[Audio], sample_rate: int | None = None, *, channel: int | None = None
     ) -> NDArray[np.float32]:
@@ -69,12 +71,14 @@ class SpeakerModel:
                 log.warning("no speech was found in %s, so its embedding means little", name)
         return found.matrix if recordings.is_list(audio) else found.matrix[0]
 
+    @one_blas_thread()
     def features(
         self, audio: Audio, sample_rate: int | None = None, *, channel: int | None = None
     ) -> NDArray[np.float32]:
         """The [frames, bins] that the network gets for a recording, after every step of the front end."""
         return self._model.embed.features(audio, sample_rate, channel)
 
+    @one_blas_thread()
     def score(self, a: ArrayLike, b: ArrayLike) -> NDArray[np.float64]:
         """The back end's score, as in `Comparison.score`, of each embedding of `a` against each of `b`.
 
@@ -88,6 +92,7 @@ class SpeakerModel:
         scores = Scorer(self._model.backend, first, second).scores(rows, columns, calibrated=False)
         return scores.reshape(np.shape(a)[:-1] + np.shape(b)[:-1])
 
+    @one_blas_thread()
     def compare(
         self,
         a: Audio,
@@ -109,6 +114,7 @@ class SpeakerModel:
         """
         return verification.compare(self._model, [(a, b)], sample_rate, channel, threshold, far, strict=True)[0]
 
+    @one_blas_thread()
     def compare_pairs(
         self,
         pairs: Iterable[tuple[Audio, Audio]],
@@ -128,6 +134,7 @@ class SpeakerModel:
             raise SubtoolsError("compare_pairs takes a list of pairs, such as [('a.wav', 'b.wav')]")
         return verification.compare(self._model, listed, sample_rate, channel, threshold, far, strict=False)
 
+    @one_blas_thread()
     def diarize(
         self,
         audio: Audio,
@@ -174,6 +181,7 @@ class SpeakerStore:
     def __contains__(self, speaker: str) -> bool:
         return store.speaker_name(speaker) in self._store.contents().speakers
 
+    @one_blas_thread()
     def enroll(
         self,
         speaker: str,
@@ -189,6 +197,7 @@ class SpeakerStore:
         """
         enrollment.enroll(self._store, speaker, recordings.listed(audio), sample_rate, channel, replace)
 
+    @one_blas_thread()
     def enroll_corpus(
         self,
         corpus: str | os.PathLike[str],
@@ -204,6 +213,7 @@ class SpeakerStore:
         """
         return enrollment.enroll_corpus(self._store, Path(corpus), channel, encoding, replace)
 
+    @one_blas_thread()
     def enroll_embeddings(self, speaker: str | Sequence[str], embeddings: ArrayLike, *, replace: bool = False) -> None:
         """Add this model's embeddings, [dim] or [embeddings, dim]: all to one speaker, or each to its own in a list.
 
@@ -230,6 +240,7 @@ class SpeakerStore:
         store.known_name(self._store.contents(), speaker)  # so that no directory is made for a refusal
         self._store.update(lambda contents: store.without_speaker(contents, speaker))
 
+    @one_blas_thread()
     def verify(
         self,
         speaker: str,
@@ -260,6 +271,7 @@ class SpeakerStore:
         """
         return self.identify_each([audio], sample_rate, channel=channel, threshold=threshold, far=far, top_k=top_k)[0]
 
+    @one_blas_thread()
     def identify_each(
         self,
         audio: Sequence[Audio],
@@ -284,6 +296,7 @@ def _vectors(model: LoadedModel, name: str, embeddings: ArrayLike) -> Vectors:
     return Vectors(name, [str(at) for at in range(len(matrix))], matrix, model.identity)
 
 
+@one_blas_thread()
 def load_model(
     path: str | os.PathLike[str],
     *,

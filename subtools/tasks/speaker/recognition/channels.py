@@ -45,7 +45,7 @@ def choose_channel(model: LoadedModel, reader: AudioReader, clip: Clip) -> tuple
     chosen = next(channel for channel in used if peaks[channel] >= peaks[used].max() - _FAINT)
     if _move_together(levels[used]):
         return chosen, False
-    own = [frames[channel, levels[channel] >= levels[used].max(0) - _ANOTHERS].ravel() for channel in used]
+    own = [frames[channel, _without_leaks(levels[used], at)].ravel() for at, channel in enumerate(used)]
     return chosen, not _is_one_voice(model, own)
 
 
@@ -56,6 +56,14 @@ def _move_together(levels: Array) -> bool:
         if np.mean(np.abs(difference - np.median(difference)) > _APART) > _MOST_APART:
             return False
     return True
+
+
+def _without_leaks(levels: Array, channel: int) -> Array:
+    """Which frames of a channel are not another's party, heard through a leak or an echo."""
+    lead = levels[channel] - np.delete(levels, channel, 0).max(0)
+    # Halfway between its lead when its own party speaks and when another does, whichever of them is the louder.
+    middle = np.percentile(lead[levels.max(0) > _LOUD], [5, 95]).mean()
+    return lead >= middle - _ANOTHERS
 
 
 def _is_one_voice(model: LoadedModel, channels: list[Array]) -> bool:

@@ -1,9 +1,9 @@
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
-import soundfile
 
 import subtools
 from subtools.backend.backend import Backend
@@ -103,6 +103,7 @@ def test_telephone_strangers_get_no_name_from_identify_or_diarize(trained, calle
     found = speakers.identify_each([clips[1] for clips in enrolled])
     assert sum(answer.speaker == str(number) for number, answer in enumerate(found)) >= 14
     for clip in (enrolled[0][1], enrolled[1][1], strangers[0][0], strangers[1][0]):
-        samples, rate = soundfile.read(clip)
-        diarized = trained.diarize(samples, rate, store=speakers, segmentation="windows", num_speakers=1)
-        assert diarized.speakers == [speakers.identify(clip).speaker or "speaker1"]
+        diarize = partial(trained.diarize, clip, store=speakers, segmentation="windows", num_speakers=1)
+        name, score = speakers.identify(clip).top[0]
+        assert diarize(name_threshold=-100).enrolled == pytest.approx({name: score}, abs=1.5)
+    assert not diarize().enrolled
