@@ -2,22 +2,13 @@
 
 import json
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from subtools.backend.backend import Backend
-from subtools.backend.plda import Plda
-from subtools.backend.transforms import LENGTH_NORMS, Step
-from subtools.backend.vectors import read_vectors
 from subtools.cli.parsing import MODEL, Arguments, Parser, boolean, given_options, jobs_of, natural, positive, specifier
 from subtools.errors import SubtoolsError, counted
 from subtools.files import absolute
 from subtools.files.atomic import atomic_write, write_text
-from subtools.kaldi.datadir import SYNTHETIC, check_output
-from subtools.kaldi.objects import read_object, read_plda
 from subtools.kaldi.options import find_conf, load_options
-from subtools.reports import task_results
-from subtools.tasks.speaker.published import resolve_model
 
 if TYPE_CHECKING:
     from subtools.tasks.speaker.diarizing.batch import ModelChoice
@@ -30,15 +21,18 @@ _PICTURES = (".png", ".svg", ".pdf", ".jpg")
 
 
 def _model_options(parser: Parser) -> None:
-    parser.input("--backend", "a directory from train-backend, or none (default: the model's own)", str)
+    parser.input("--backend", "a back end's directory, a model with one, or none (default: the model's own)", str)
     parser.option("--trust-blueprint", "run the Python code in someone else's model", boolean, False)
     parser.device_options("the GPUs that the jobs take in turn")
 
 
 def _model_choice(args: Arguments) -> "ModelChoice":
     from subtools.tasks.speaker.diarizing.batch import ModelChoice
+    from subtools.tasks.speaker.published import resolve_backend, resolve_model
 
-    backend = str(absolute(args.backend)) if args.backend not in (None, "none") else args.backend is None
+    backend: str | bool = args.backend != "none"
+    if args.backend and backend:
+        backend = str(absolute(resolve_backend(args.backend)))
     return ModelChoice(str(resolve_model(args.model)), backend, args.trust_blueprint, args.use_gpu, args.gpu_id)
 
 
@@ -46,7 +40,8 @@ def _diarize_options(parser: Parser) -> None:
     from subtools.tasks.speaker.diarizing.diarizer import DiarizeOptions
 
     parser.kaldi_options(DiarizeOptions, common=["num_speakers", "max_speakers", "per_channel"])
-    parser.input("--config", "a file of those options, as --name=value lines")
+    parser.section()
+    parser.input("--config", "a file of these options, as --name=value lines")
     _model_options(parser)
 
 
@@ -70,34 +65,46 @@ def diarize(argv: list[str]) -> None:
 
     Example:
       subtools diarize campplus meeting.m4a meeting.rttm
-      subtools diarize --store speakers --per-channel true --data-dir data/turns campplus calls calls.rttm
+      subtools diarize --store speakers --link campplus meetings meetings.rttm
     """
-    from subtools.diarization.rttm import write_rttm
-    from subtools.diarization.tables import read_counts
-    from subtools.tasks.speaker.diarizing import batch, turn_tables
-
     parser = Parser(diarize)
     parser.input("model", MODEL)
     parser.input("audio", _AUDIO)
     parser.output("rttm", "the file to write, or -")
+    parser.input("--store", "name the speakers who are enrolled here")
+    parser.option("--link", "give a voice one label in all recordings, and print the talk times", boolean, False)
+    parser.output("--talk-times", "also write each person's talk time, as CSV")
+    parser.output("--picture", f"also draw the time line, as {', '.join(_PICTURES)}")
+    parser.json_option()
     _diarize_options(parser)
     parser.input("--reco2num-spk", _COUNTS)
     parser.option("--use-segments", "take a data directory's segments as its speech", boolean, True)
-    parser.input("--store", "name the speakers who are enrolled here")
     parser.option("--exclusive", "write one speaker at a time, as for a transcript", boolean, False)
     parser.output("--data-dir", "also write the turns as a data directory")
-    parser.output("--picture", f"also draw the time line, as {', '.join(_PICTURES)}")
-    parser.json_option()
     parser.job_options()
     args = parser.parse(argv)
+
+    from subtools.diarization.rttm import write_rttm
+    from subtools.diarization.tables import read_counts
+    from subtools.files.sheets import write_sheet
+    from subtools.tasks.speaker.diarizing import batch, turn_tables
+    from subtools.tasks.speaker.diarizing.linking import Linker
+    from subtools.tasks.speaker.diarizing.talk_times import TalkTime, talk_table, talk_times
+
     _check_outputs(parser, args)
     options, source = _given(args), batch.read_source(args.audio, use_segments=args.use_segments)
     counts, work = read_counts(args.reco2num_spk, source.clips), batch.work_folder(args.rttm, "diarize")
-    results = batch.diarize_source(_model_choice(args), source, options, counts, args.store, work, jobs_of(args))
+    choice = _model_choice(args)
+    link = Linker(choice.load(), options.name_threshold) if args.link else None
+    results = batch.diarize_source(choice, source, options, counts, args.store, work, jobs_of(args))
+    if link:
+        results = link(results, source.clips)
     if args.exclusive:
         results = {key: replace(result, turns=result.exclusive()) for key, result in results.items()}
     turns = {key: result.turns for key, result in results.items()}
     write_rttm(args.rttm, turns)
+    if args.talk_times:
+        write_sheet(args.talk_times, TalkTime._fields, talk_times(results, linked=args.link))
     if args.data_dir:
         turn_tables.write_turns(args.data_dir, source, results)
     if args.picture:
@@ -110,10 +117,14 @@ def diarize(argv: list[str]) -> None:
             print(json.dumps({"recording": key} | result.to_json()))
         elif str(args.rttm) != "-":
             print(f"{key}: {counted(len(result.speakers), 'speaker')}, {counted(len(result.turns), 'turn')}")
+    if args.link and not args.json and str(args.rttm) != "-":
+        print("", talk_table(talk_times(results, linked=True)), sep="\n")
 
 
 def _check_outputs(parser: Parser, args: Arguments) -> None:
     """Refuse before the work what could not be written after it."""
+    from subtools.kaldi.datadir import check_output
+
     if args.rttm.is_dir():
         parser.error(f"{args.rttm} is a directory; give the name of the RTTM file")
     if args.picture and args.picture.suffix.lower() not in _PICTURES:
@@ -131,10 +142,6 @@ def score_diarization(argv: list[str]) -> None:
     Example:
       subtools score-diarization --uem all.uem --collar 0.25 --report report.html reference.rttm system.rttm
     """
-    from subtools.diarization import scoring
-    from subtools.diarization.alignment import Convention
-    from subtools.diarization.reference import read_both
-    from subtools.reports.diarization_tables import score_text
 
     parser = Parser(score_diarization)
     parser.input("ref", f"the reference: {_RTTM}")
@@ -144,6 +151,14 @@ def score_diarization(argv: list[str]) -> None:
     parser.output("--results", "also save the three conventions' figures in this JSON file, for show-results")
     parser.json_option()
     args = parser.parse(argv)
+
+    from subtools.diarization import scoring
+    from subtools.diarization.alignment import Convention
+    from subtools.diarization.reference import read_both
+    from subtools.kaldi.datadir import SYNTHETIC
+    from subtools.reports import task_results
+    from subtools.reports.diarization_tables import score_text
+
     convention = Convention(args.collar, args.skip_overlap)
     reference, system = read_both(args.ref, args.sys, args.uem)
     scoring.check_names(reference, system)
@@ -171,9 +186,9 @@ def cluster_segments(argv: list[str]) -> None:
     Example:
       subtools cluster-segments --method vbx --backend exp/backend xvector.scp data/windows/segments out.rttm
     """
-    from subtools.diarization import tables
+
+    from subtools.backend.transforms import LENGTH_NORMS
     from subtools.diarization.clustering import ClusterOptions
-    from subtools.diarization.rttm import write_rttm
 
     parser = Parser(cluster_segments)
     parser.input("xvectors", "an scp, an archive, or a directory that `extract` wrote", specifier)
@@ -188,19 +203,25 @@ def cluster_segments(argv: list[str]) -> None:
     parser.option("--length-norm", "then scale to length 1, or to sqrt(dim) as Kaldi does", choices=LENGTH_NORMS)
     parser.pipes_option()
     args = parser.parse(argv)
+
+    from subtools.backend.backend import Backend
+    from subtools.backend.kaldi_files import backend_of_files
+    from subtools.backend.transforms import Step
+    from subtools.backend.vectors import read_vectors
+    from subtools.diarization import tables
+    from subtools.diarization.rttm import write_rttm
+    from subtools.tasks.speaker.published import resolve_backend
+
     options, vectors = (
         load_options(ClusterOptions, None, given_options(args, ClusterOptions)),
         read_vectors(args.xvectors),
     )
-    files = (("submean", args.mean, 1), ("transform", args.transform, 2))
-    steps = [Step(kind, read_object(path, ndim)) for kind, path, ndim in files if path]
-    steps += [Step(args.length_norm)] if args.length_norm else []
-    if steps or args.plda:
+    if args.mean or args.transform or args.length_norm or args.plda:
         if args.backend:
             parser.error("a --backend has its own PLDA and transforms; give either it or those files")
-        backend = Backend(steps, args.plda and Plda(*read_plda(args.plda)))
+        backend = backend_of_files(args.mean, args.transform, args.length_norm, args.plda)
     elif args.backend:
-        backend = Backend() if args.backend == "none" else Backend.load(Path(args.backend))
+        backend = Backend() if args.backend == "none" else Backend.load(resolve_backend(args.backend))
     else:
         backend = Backend([Step("submean", vectors.matrix.mean(0))])
     write_rttm(args.rttm, tables.cluster_segments(vectors, args.segments, backend, options, args.reco2num_spk))
@@ -214,8 +235,6 @@ def cluster_speakers(argv: list[str]) -> None:
     Example:
       subtools cluster-speakers campplus recordings data/clustered
     """
-    from subtools.diarization.clustering import ClusterOptions
-    from subtools.tasks.speaker.diarizing import grouping
 
     parser = Parser(cluster_speakers)
     parser.input("model", MODEL)
@@ -230,6 +249,10 @@ def cluster_speakers(argv: list[str]) -> None:
     args = parser.parse(argv)
     if args.cosine is not None and not -1 <= args.cosine <= 1:
         parser.error("--cosine must be from -1 to 1")
+
+    from subtools.diarization.clustering import ClusterOptions
+    from subtools.tasks.speaker.diarizing import grouping
+
     bounds = ClusterOptions(args.num_speakers, args.min_speakers, args.max_speakers)
     choice, jobs = _model_choice(args), jobs_of(args)
     utt2spk = grouping.cluster_speakers(choice, args.audio, args.out, jobs, args.cosine, bounds.least, bounds.most)
@@ -244,9 +267,6 @@ def tune_diarization(argv: list[str]) -> None:
     Example:
       subtools tune-diarization campplus dev dev/reference.rttm tuned.conf
     """
-    from subtools.diarization.alignment import Convention
-    from subtools.diarization.reference import read_reference
-    from subtools.tasks.speaker.diarizing import batch, tuning
 
     parser = Parser(tune_diarization)
     parser.input("model", MODEL)
@@ -257,6 +277,11 @@ def tune_diarization(argv: list[str]) -> None:
     _convention_options(parser)
     parser.pipes_option()
     args = parser.parse(argv)
+
+    from subtools.diarization.alignment import Convention
+    from subtools.diarization.reference import read_reference
+    from subtools.tasks.speaker.diarizing import batch, tuning
+
     options, convention = _given(args), Convention(args.collar, args.skip_overlap)
     source, reference = batch.read_source(args.audio, use_segments=False), read_reference(args.ref, args.uem)
     rates = tuning.try_thresholds(_model_choice(args).load(), source, reference, options, convention)
@@ -274,13 +299,15 @@ def prepare_conversations(argv: list[str]) -> None:
     Example:
       subtools prepare-conversations --corpus meetings data/conversations
     """
-    from subtools.tasks.speaker.diarizing import conversations
 
     parser = Parser(prepare_conversations)
     parser.output("root", "the folder for the data directories")
     parser.input("--corpus", "audio with .rttm and .uem files, perhaps in dev/ and test/ (default: synthetic)")
     parser.option("--seed", "of the synthetic conversations", natural, 1024)
     args = parser.parse(argv)
+
+    from subtools.tasks.speaker.diarizing import conversations
+
     if args.corpus:
         conversations.import_conversations(args.corpus, args.root)
     else:

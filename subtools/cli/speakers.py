@@ -125,6 +125,7 @@ def enroll(argv: list[str]) -> None:
     Example:
       subtools enroll campplus speakers Ann ann1.wav ann2.wav
       subtools enroll --corpus staff.csv campplus speakers
+      subtools enroll --turns meeting.rttm --label speaker2 campplus speakers Bob meeting.m4a
       subtools enroll --remove true campplus speakers Ann
     """
     parser = Parser(enroll)
@@ -133,6 +134,8 @@ def enroll(argv: list[str]) -> None:
     parser.positional("speaker", "any name", str, nargs="?")
     parser.input("audio", _AUDIO, nargs="*")
     parser.input("--corpus", "a folder of <speaker>/<audio>, a manifest, a data or x-vector directory, or a store")
+    parser.input("--turns", "with --label: who spoke when in the one AUDIO, such as the RTTM file of `diarize`")
+    parser.option("--label", "enrol only the speaker who has this label in --turns")
     parser.option("--replace", "drop the speaker's earlier recordings", boolean, False)
     parser.option("--remove", "take the speaker out of the store", boolean, False)
     _options(parser, decides=False)
@@ -142,8 +145,11 @@ def enroll(argv: list[str]) -> None:
         parser.error("--corpus names the speakers and their audio, so give only the model and the store")
     if not args.corpus and (args.speaker is None or args.remove == bool(args.audio)):
         parser.error("give a speaker's name and then audio files, the name alone with --remove true, or --corpus")
+    if (args.turns or args.label) and not (args.turns and args.label and len(args.audio) == 1):
+        parser.error("--turns and --label go together, with one audio file")
     from subtools.kaldi.datadir import AUDIO_SUFFIXES
     from subtools.tasks.speaker.api import SpeakerStore
+    from subtools.tasks.speaker.diarizing.by_label import turns_of_file
     from subtools.tasks.speaker.recognition import store
 
     name = None if args.corpus else store.speaker_name(args.speaker)
@@ -154,6 +160,11 @@ def enroll(argv: list[str]) -> None:
         store.remove(args.store, args.speaker)
     elif Path(args.speaker).suffix.lower() in {*AUDIO_SUFFIXES, args.audio[0].suffix} and Path(args.speaker).is_file():
         parser.error(f"{args.speaker} is a file; the speaker's name comes before the audio")
+    elif args.turns:
+        turns, speakers = turns_of_file(args.turns, args.audio[0]), SpeakerStore(args.store, _load(args))
+        speakers.enroll_label(
+            args.speaker, args.audio[0], turns=turns, label=args.label, channel=args.channel, replace=args.replace
+        )
     else:
         speakers = SpeakerStore(args.store, _load(args))
         speakers.enroll(args.speaker, _files(args.audio), channel=args.channel, replace=args.replace)

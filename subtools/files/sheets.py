@@ -1,13 +1,14 @@
-"""Rows of cells from a list that a program, a person or a spreadsheet saved."""
+"""Reading rows of cells as a program, a person or a spreadsheet saved them, and writing CSV."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
 from subtools.errors import SubtoolsError
+from subtools.files.atomic import atomic_write
 from subtools.files.guard import note_input
 from subtools.files.text import fields, read_lines
 
@@ -66,6 +67,20 @@ def _csv_rows(path: Path, lines: Iterator[tuple[int, str]], separator: str) -> I
                 f"{path}:{number}: a cell opens a quote and does not end with one; close its quote, and write a quote "
                 "inside it twice"
             ) from error
+
+
+def write_sheet(path: Path, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write CSV that is safe to open in a spreadsheet."""
+    with atomic_write(path) as stream:
+        csv.writer(stream).writerows(map(_written, row) for row in chain([headings], rows))
+
+
+def _written(value: object) -> object:
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"  # which a spreadsheet would otherwise run as a formula
+    if isinstance(value, bool):
+        return str(value).lower()
+    return round(value, 4) if isinstance(value, float) else value
 
 
 def column_name(cell: str) -> str:

@@ -10,9 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from subtools.backend.scoring import Scorer
 from subtools.backend.vectors import Vectors
+from subtools.diarization.turns import Turn
 from subtools.errors import SubtoolsError
 from subtools.files.text import LEGACY
 from subtools.system.threads import one_blas_thread
+from subtools.tasks.speaker.diarizing.by_label import enroll_label
 from subtools.tasks.speaker.diarizing.result import Diarization
 from subtools.tasks.speaker.model import recordings
 from subtools.tasks.speaker.model.embedding import speech_seconds
@@ -198,6 +200,29 @@ class SpeakerStore:
         enrollment.enroll(self._store, speaker, recordings.listed(audio), sample_rate, channel, replace)
 
     @one_blas_thread()
+    def enroll_label(
+        self,
+        speaker: str,
+        audio: Audio,
+        sample_rate: int | None = None,
+        *,
+        turns: Diarization | Sequence[tuple[float, float, str]],
+        label: str,
+        channel: int | None = None,
+        replace: bool = False,
+    ) -> None:
+        """Add whoever has `label` in a diarized recording, from the longest turns in which nobody else talks.
+
+        `turns` is the result of `SpeakerModel.diarize`, or a list of (start, end, label).
+
+        >>> speakers = SpeakerStore(None, model)
+        >>> speakers.enroll_label("Ann", "ann1.wav", turns=[(0.0, 1.5, "speaker1")], label="speaker1")
+        """
+        if isinstance(turns, Diarization):
+            turns, channel = turns.turns, turns.channels.get(label, channel)
+        listed = [Turn(*turn) for turn in turns]
+        enroll_label(self._store, speaker, audio, sample_rate, listed, label, channel, replace)
+
     def enroll_corpus(
         self,
         corpus: str | os.PathLike[str],

@@ -51,6 +51,16 @@ def enroll(
     _add(speakers, _of_recordings([name] * len(items), items, found, results), replace)
 
 
+def enroll_usable(
+    speakers: OpenStore, speaker: str, items: Sequence[Audio | Clip], sample_rate: int | None, replace: bool
+) -> None:
+    """Add those of one speaker's recordings that are usable, of which there must be one."""
+    found, results = screen(speakers.model, items, sample_rate, None)
+    if all(result.reason for result in results):
+        raise DataError(f"nothing is enrolled: {'; '.join(str(result.reason) for result in results)}")
+    _add(speakers, _of_recordings([speaker_name(speaker)] * len(items), items, found, results), replace)
+
+
 def enroll_vectors(speakers: OpenStore, names: Sequence[str], vectors: Vectors, replace: bool) -> None:
     """Add embeddings, each to the speaker of its place in `names`."""
     _add(speakers, _of_vectors(speakers, names, vectors), replace)

@@ -1,6 +1,5 @@
 """A list of pairs of recordings to verify, and the sheet of their results."""
 
-import csv
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -8,8 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from subtools.errors import SubtoolsError
-from subtools.files.atomic import atomic_write
-from subtools.files.sheets import read_sheet
+from subtools.files.sheets import read_sheet, write_sheet
 from subtools.kaldi.datadir import AUDIO_SUFFIXES
 from subtools.tasks.speaker.recognition.verification import Comparison
 
@@ -55,17 +53,8 @@ def _locate(sheet: Path, cell: str) -> str:
 
 
 def write_results(path: Path, pairs: Sequence[Pair], results: Sequence[Comparison]) -> None:
-    with atomic_write(path) as stream:
-        writer = csv.writer(stream)
-        writer.writerow(["a", "b", *_COLUMNS])
-        for pair, result in zip(pairs, results, strict=True):
-            writer.writerow(map(_cell, [*pair.written, *(getattr(result, name) for name in _COLUMNS)]))
-
-
-def _cell(value: str | float | bool | None) -> str:
-    """A spreadsheet would run text that starts like a formula, so such text gets an apostrophe."""
-    if isinstance(value, str):
-        return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
-    if isinstance(value, bool):
-        return str(value).lower()
-    return "" if value is None else f"{value:.4f}"
+    rows = (
+        [*pair.written, *(getattr(result, name) for name in _COLUMNS)]
+        for pair, result in zip(pairs, results, strict=True)
+    )
+    write_sheet(path, ["a", "b", *_COLUMNS], rows)
