@@ -43,10 +43,18 @@ class Repetition:
     def run(self) -> int:
         log.info("%s", self)
         words = [*TOOL, *self.command[1:]] if self.command[0] == "subtools" else self.command
-        environment = os.environ | self.environment | {"PWD": str(self.directory)}
+        environment = os.environ | _anchored_search_paths() | self.environment | {"PWD": str(self.directory)}
+        if not self.risks:
+            environment["PYTHONSAFEPATH"] = "1"  # or the workers of `multiprocessing` would import from that directory
         return subprocess.call(
             words, cwd=self.directory, env=environment, preexec_fn=lambda: end_with_parent(signal.SIGTERM)
         )
+
+
+def _anchored_search_paths() -> dict[str, str]:
+    """Search paths with absolute entries. A relative or empty one would lead into the record's directory."""
+    paths = {name: os.environ.get(name) for name in ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")}
+    return {name: ":".join(map(os.path.abspath, path.split(":"))) for name, path in paths.items() if path}
 
 
 def _shown(word: str) -> str:

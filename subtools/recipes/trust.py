@@ -40,7 +40,7 @@ def risks(command: Sequence[str], directory: Path, environment: Mapping[str, str
     """A phrase for each part of a recorded run that is not known to run only our code."""
     program, target, *words = command
     if not (our_recipe(directory / target) if program == "bash" else program == "subtools" and target in _TOOLS):
-        yield f"{program} {target} is neither train, test-model nor an unedited recipe of subtools"
+        yield f"`{program} {target}` is not train, test-model or an unedited recipe of subtools"
     for name, value in environment.items():
         if name not in _VARIABLES and os.environ.get(name) != value:
             yield f"it sets {name}={value}"

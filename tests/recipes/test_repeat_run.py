@@ -2,6 +2,7 @@ import json
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy
@@ -62,7 +63,7 @@ def test_a_stored_record_is_read_and_what_differs_is_said():
 
 def test_another_script_is_shown_and_runs_only_if_asked():
     write_lines("other.sh", ["touch ran"])
-    assert "bash other.sh is neither" in refusal("repeat-run", record(["bash", "other.sh"]), "out")
+    assert "`bash other.sh` is not" in refusal("repeat-run", record(["bash", "other.sh"]), "out")
     assert not Path("ran").exists()
     run_tool("repeat-run", "--trust", "true", "runs", "out")
     assert Path("ran").exists()
@@ -71,8 +72,8 @@ def test_another_script_is_shown_and_runs_only_if_asked():
 @pytest.mark.parametrize(
     ("command", "facts", "reason"),
     [
-        (["subtools", "submit", "local", "model", "touch", "ran"], {}, "subtools submit is neither"),
-        (["python", "mine.py"], {}, "python mine.py is neither"),
+        (["subtools", "submit", "local", "model", "touch", "ran"], {}, "`subtools submit` is not"),
+        (["python", "mine.py"], {}, "`python mine.py` is not"),
         ([*TRAIN, "--cmd", "./mine.pl"], {}, "--cmd ./mine.pl"),
         ([*QUICKSTART, "--cmd=slurm --config theirs.conf"], {}, "--cmd slurm"),
         ([*TRAIN, "--allow_pipes"], {}, "--allow-pipes"),
@@ -136,6 +137,13 @@ def test_a_recipes_git_checkout_runs_none_of_its_programs():
     run.begin(["bash", str(script)], load_any_experiment(None, []), Path("work"))
     run_tool("repeat-run", "--dry-run", "runs", "out")
     assert len(run.read()["recipe"]["commit"]) == 40
+    assert not Path("theirs/ran").exists()
+
+
+def test_no_module_is_imported_from_the_directory_of_the_record(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", f"{ROOT}:")
+    write_lines("theirs/shlex.py", ["open('ran', 'w')"])
+    assert Repetition([sys.executable, "-c", "import shlex"], Path("theirs").absolute(), {}, []).run() == 0
     assert not Path("theirs/ran").exists()
 
 
