@@ -20,7 +20,7 @@ from subtools.files import digest
 from subtools.files.atomic import atomic_write
 from subtools.files.records import read_json
 from subtools.files.text import read_lines, to_bytes
-from subtools.kaldi.streams import check_commands, file_location, open_input
+from subtools.kaldi.streams import check_commands, open_input
 
 SIZES = "sizes.json"
 MAX_MEMBER = 2**30  # bytes
@@ -66,7 +66,7 @@ def write_shard(path: Path, samples: Iterable[Sample]) -> None:
 def read_shard(location: str, skip: int = 0) -> Generator[Sample, None, None]:
     """The samples of a file or of `command |`, after the first `skip`, whose data is passed over where possible."""
     with ExitStack() as stack:
-        stream = stack.enter_context(open_input(location if location.endswith("|") else file_location(location)))
+        stream = stack.enter_context(open_input(location))
         try:
             archive = stack.enter_context(tarfile.open(fileobj=stream, mode="r:*" if stream.seekable() else "r|*"))
             sample, number = Sample("", {}), -1

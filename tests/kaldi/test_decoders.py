@@ -1,6 +1,7 @@
 """Commands in tables: the usual decoders run as a shell runs them, and nothing else runs unasked."""
 
 import gzip
+import json
 import os
 import shutil
 import subprocess
@@ -213,4 +214,12 @@ def test_an_archives_name_is_never_a_command(name, any_command):
     Path(name).unlink()
     with pytest.raises(SubtoolsError, match="No such file"):
         list(subtools.read_archive(Path(name)))
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("name", ["x;touch ran;|", "x\ntouch ran |\t1\ny"])
+def test_a_shards_name_is_never_a_command(name, any_command):
+    for part in ("train", "test"):
+        write_lines(f"corpus/{part}/sizes.json", [json.dumps({name: 1})]).with_name(name).touch()
+    assert "would misread the name" in refusal("prepare-audio-text", "--corpus", "corpus", "data")
     assert not Path("ran").exists()

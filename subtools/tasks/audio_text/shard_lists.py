@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
@@ -107,6 +108,8 @@ def _counted(paths: Iterable[Path], root: Path, settings: CorpusSettings) -> dic
             size = known.get(name, known.get(path.name)) or 0
             if not isinstance(size, int) or size < 0:
                 raise SubtoolsError(f"{file}: the count of {path.name} is {excerpt(str(size))}, not a whole number")
+            if re.search(r"[\r\n]|\|\s*$", name):
+                raise SubtoolsError(f"a list of shards would misread the name {excerpt(name)}; rename it")
             location = settings.fetch.replace("{}", shlex.quote(name)) + " |" if settings.fetch else str(path)
             sizes[location] = size
         if not any(sizes.values()):
