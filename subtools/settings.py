@@ -67,7 +67,6 @@ class Settings:
 
     def __init_subclass__(cls) -> None:
         dataclass(cls, frozen=True, init=False, kw_only=True)  # type: ignore[call-overload]
-        cls.model_fields = cls.__dataclass_fields__  # type: ignore[attr-defined]
 
     def __init__(self, **given: Any) -> None:
         Checker(type(self)).fill(self, given, "")
@@ -80,9 +79,6 @@ class Settings:
     def always_recorded(self) -> dict[str, Any]:
         """Values that `recorded` must not leave out."""
         return {}
-
-    def model_dump(self, mode: str = "json", include: Any = None) -> dict[str, Any]:  # until its callers use `recorded`
-        return {name: value for name, value in recorded(self).items() if include is None or name in include}
 
 
 def validated(kind: type[S], tree: Mapping[str, Any], source: str) -> S:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from subtools.errors import SubtoolsError, suggestion
 from subtools.files import guard
-from subtools.kaldi.options import option_types
+from subtools.settings import alternatives, setting_types
 
 if TYPE_CHECKING:
     from subtools.inference.workers import ModelUse
@@ -218,7 +218,7 @@ class Parser(argparse.ArgumentParser):
                     self._field_option(kind, field, section)
 
     def _field_option(self, kind: type, field: dataclasses.Field[Any], section: str) -> None:
-        flag, value = "--" + field.name.replace("_", "-"), option_types(kind)[field.name]
+        flag, value = "--" + field.name.replace("_", "-"), alternatives(setting_types(kind)[field.name])[0]
         if flag not in self._option_string_actions:
             shown = "" if field.default is None else f" (default: {str(field.default).lower()})"
             self.option(flag, field.metadata["help"] + shown, boolean if value is bool else value, section=section)

@@ -33,7 +33,7 @@ class Batch(NamedTuple):
     tensors: dict[str, torch.Tensor]
     others: int = 0  # the examples that the other ranks have at this step
     replaced: Sequence[tuple[str, str]] = ()  # for each example that stands in for a bad one: what was bad, and why
-    part: str = ""  # which of several tasks it is of
+    part: str = ""  # in a multi-task run, the name of its task
     texts: Mapping[str, list[Any]] = {}  # what the examples have that is no number, such as captions
     computing: float = 0.0  # the seconds that `Loader`'s `compute` took, which were no wait for data
 
@@ -60,7 +60,7 @@ class Loader:
     and stay until `close`, or until the loader is dropped.
     """
 
-    # Whether another example takes the place of an unreadable one in a table. Who sets it must count `Batch.replaced`.
+    # Whether to replace a table's unreadable examples. A caller that sets it must count `Batch.replaced`.
     stand_ins = False
 
     def __init__(
@@ -167,7 +167,7 @@ class _WorkerReader:
 
 
 def _read_batch(read: Reader, plan: Plan, step: int) -> tuple[Batch, dict[str, Array]]:
-    """The batch without its tensors, and the arrays that will be those."""
+    """Read a step's batch. Its arrays come separately, still to be made into tensors."""
     keys, arrays, replaced = read(step)
     texts = {name: array.tolist() for name, array in arrays.items() if array.dtype == object}
     others = int(plan.edges[step + 1] - plan.edges[step]) - len(keys)

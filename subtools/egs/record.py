@@ -1,4 +1,4 @@
-"""egs.json and config/, which head the egs of every task but the speaker's."""
+"""egs.json, the record that marks finished egs in every task but the speaker's."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

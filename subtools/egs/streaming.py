@@ -23,7 +23,7 @@ _MOST_LOST_WINDOWS = 1000  # to look through for stand-ins
 
 
 class Decoder(Protocol):
-    """What a task makes of samples."""
+    """Turns a shard's samples into a task's examples and batches."""
 
     def example(self, sample: Sample, rng: np.random.Generator, neighbours: Sequence[Sample]) -> Any:
         """One training example. If this raises a DataError, another sample takes the place of this one."""
@@ -53,7 +53,7 @@ class ShardSource(BatchSource):
         return _EpochReader(self, plan)
 
     def fitting_workers(self, most: int) -> int:
-        """A command would run again for each worker that shares its lane. A number that divides LANES shares none."""
+        """With commands for shards, use a number that divides LANES; workers that share a lane would each run them."""
         if not any(location.endswith("|") for location in self.shards.locations):
             return most
         return max((count for count in range(1, most + 1) if LANES % count == 0), default=0)

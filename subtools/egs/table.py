@@ -38,7 +38,7 @@ def quoted(text: str) -> str:
 
 
 class EgsTable:
-    """Space-separated, with a header and inclusive ends. Only the path and the label are required."""
+    """A table of chunks: space-separated, with a header and inclusive ends. Only path and label are required."""
 
     def __init__(self, path: Path, num_targets: int) -> None:
         self.path, self._num_targets = path, num_targets
@@ -100,7 +100,7 @@ class EgsTable:
         return f"{self.path}:{self._map[:offset].count(10) + 1}"
 
     def fingerprint(self) -> str:
-        """Of the row count and a thousand rows, less their paths: egs may move without being other egs."""
+        """A digest of the row count and a thousand rows. Paths are left out, so that egs may move."""
         rows = (self[index] for index in range(0, len(self), max(1, len(self) // 1000)))
         return digest([len(self), [(eg.key, str(eg.span), eg.label) for eg in rows]])
 
@@ -149,7 +149,7 @@ class EgsDir:
         return int(text)
 
     def class_names(self) -> list[str]:
-        """By label. Egs from elsewhere have only numbers."""
+        """The speakers' names, by label. Egs from other toolkits have only numbers."""
         listing = self.path / "info" / "classes"
         return (
             [key for _, key, _ in read_rows(listing)] if listing.is_file() else list(map(str, range(self.num_targets)))
@@ -170,6 +170,6 @@ class EgsDir:
         return digest(facts)
 
     def _frontend_record(self) -> dict[str, object]:
-        """As it was saved: options that a later release adds must not make these other egs."""
+        """frontend.json as it was saved, so that options of a later release do not change the fingerprint."""
         path = self.path / FRONTEND
         return read_json(path) if path.is_file() else Frontend().to_json()

@@ -97,7 +97,7 @@ def _kill(processes: list[BaseProcess], receiver: ThreadPoolExecutor) -> None:
 
 @contextmanager
 def _stop_signals_blocked() -> Iterator[None]:
-    """A new process inherits the block, which shields it until it can ignore the signals."""
+    """Block SIGINT and SIGTERM while a worker starts; it inherits the mask."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
     try:
         yield
@@ -106,7 +106,7 @@ def _stop_signals_blocked() -> Iterator[None]:
 
 
 def _serve(connection: Connection, load: Callable[..., Any] | None) -> None:
-    """The life of a worker: it answers each request with a result or an exception, until the trainer has gone."""
+    """A worker's main loop: answer each request with a result or an exception, until the trainer has gone."""
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)

@@ -1,4 +1,4 @@
-"""The slow part of validation: what a data directory's tables point at."""
+"""The slow part of validate-data: reading the audio and archives that the tables point at."""
 
 import numpy as np
 from tqdm import tqdm

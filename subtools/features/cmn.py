@@ -59,7 +59,7 @@ def sliding_cmn(features: Array, options: CmnOptions) -> Array:
 
 
 def _less_moving_mean(features: Array, window: int) -> Array:
-    """The usual case, several times as fast. From frame to frame, one row enters the sum and one leaves."""
+    """Subtract a centred moving mean, by a running sum: several times as fast as the general case."""
     result, half, moves = np.empty(features.shape, np.float32), window // 2, len(features) - window
     mean = features[:window].mean(0, dtype=np.float64)
     np.subtract(features[: half + 1], mean.astype(np.float32), out=result[: half + 1])

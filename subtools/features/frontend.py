@@ -111,7 +111,7 @@ class Frontend:
         return self.detector.detect(utterance)
 
     def finish(self, frames: Frames, audio: Audio = tuple) -> Array:
-        """All the steps after `extract`. The energy detector can do without the `audio`."""
+        """Apply the steps after `extract`. The energy detector needs no `audio`."""
         return self.normalize(frames.features, self.detect(frames, audio) if self.voiced_only else None)
 
     def normalize(self, features: Array, voiced: Array | None = None) -> Array:

@@ -28,7 +28,7 @@ _BLOCK = 2**20  # samples
 
 
 def seeded_by(key: str, seed: int = 0) -> np.random.Generator:
-    """Randomness that depends on the utterance, not on the job that happens to get it."""
+    """A generator seeded by the utterance id, so that results do not depend on the number of jobs."""
     return np.random.default_rng([seed, int.from_bytes(hashlib.sha256(to_bytes(key)).digest()[:8])])
 
 

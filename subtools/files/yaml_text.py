@@ -19,7 +19,7 @@ class Loader(yaml.SafeLoader):
                 waiting += [part for item in values for part in (item if isinstance(item, tuple) else [item])]
                 count += len(values)
             if count > MAX_VALUES:
-                raise ValueError(f"it has more than {MAX_VALUES:,} values once its aliases are written out")
+                raise yaml.YAMLError(f"it has more than {MAX_VALUES:,} values once its aliases are written out")
         return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:

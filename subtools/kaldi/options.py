@@ -33,11 +33,6 @@ def find_conf(name: str | Path, *folders: Path) -> Path:
     raise SubtoolsError(f"the settings file {name} does not exist{hint}")
 
 
-def option_types(kind: type) -> dict[str, type]:
-    """The type of each field of an options dataclass, with `| None` taken off."""
-    return {name: alternatives(annotation)[0] for name, annotation in setting_types(kind).items()}
-
-
 def load_options(kind: type[T], path: Path | None = None, overrides: Mapping[str, object] | None = None) -> T:
     """Fill a dataclass of settings from its defaults, the file and `overrides`. A later one wins, as in Kaldi."""
     values: dict[str, Any] = {}

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import torch
 
+from subtools.arrays import Array
 from subtools.errors import SubtoolsError
 from subtools.system.installation import install_command
 from subtools.system.processes import core_count
@@ -15,6 +16,12 @@ from subtools.system.ranks import Place
 log = logging.getLogger(__name__)
 
 _OLDEST_DRIVER = {11: 450, 12: 525, 13: 580}  # by CUDA's major version, from NVIDIA's table of compatibility
+
+
+def tensors_for(model: torch.nn.Module, *arrays: Array) -> list[torch.Tensor]:
+    """The arrays as tensors on the model's device."""
+    device = next(model.parameters()).device
+    return [torch.from_numpy(array).to(device) for array in arrays]
 
 
 def choose_device(use_gpu: bool | None = None, gpu_id: int | None = None) -> torch.device:

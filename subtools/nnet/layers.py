@@ -154,7 +154,7 @@ def scale_and_shift(norm: Any) -> tuple[Tensor, Tensor]:
 
 
 class Product(nn.Module):
-    """A TimeConv, and perhaps the batch norm after it, as one constant matrix. Only such can be exported as int8."""
+    """A TimeConv, and perhaps the batch norm after it, as one constant matrix. Only these can be exported as int8."""
 
     weight: Tensor
     bias: Tensor | None

@@ -59,7 +59,7 @@ class Group:
         return Replica(module)
 
     def synchronize_norms(self, model: nn.Module) -> None:
-        """Make batch norm use the joined batch. Only GPUs can."""
+        """Make batch norm use the batches of all processes. This works only on GPUs."""
 
     def join_rows(self, rows: Tensor) -> Tensor:
         """The rows of all processes, for a loss that every process takes over all of them.
@@ -90,7 +90,7 @@ class Group:
         self.end_if_failed(failure)
 
     def end_if_failed(self, failure: Exception | None) -> None:
-        """End all processes if any has a `failure`. The first that has one tells it."""
+        """End all processes if any has a `failure`. Rank 0 logs the first one."""
         if failure and self.size == 1:
             raise failure
         if self.any(failure is not None)[0]:

@@ -90,7 +90,7 @@ def _exists(section: str, name: str) -> Callable[[BaseExperiment, RunPlan], None
 
 
 def is_resumed(plan: RunPlan) -> bool:
-    """Then the model that it started from is no longer needed."""
+    """Whether training has begun, after which transfer.exist_model is no longer needed."""
     directory = ModelDir(plan.model_dir)
     return directory.has_weights() or directory.latest_state.exists()
 

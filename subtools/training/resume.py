@@ -23,7 +23,7 @@ _REMEDY = "Give a new --model-dir, or restart with --train-stage 0, which moves 
 
 @contextmanager
 def opened(directory: ModelDir, train_stage: int) -> Iterator[int]:
-    """Tidy a locked directory, and move its model aside for a restart. Gives the `train_stage` to go by."""
+    """Tidy a locked directory, and move its model aside for a restart. Yields the effective `train_stage`."""
     remove_leftovers(directory.path)
     remove_leftovers(directory.states)
     (job, again), note = job_identity(), directory.path / ".started-by"

@@ -49,7 +49,7 @@ class Run(ABC):
         """A new model with its loaders. For a large model, it is also called with torch's meta device."""
 
     def identity(self) -> dict[str, Any]:
-        """What makes it the same run, for the model's manifest. Files count by what they hold, so they may move."""
+        """The settings and input digests that a resumed run must match. Files count by content, so they may move."""
         experiment = self.experiment
         inputs = {"the egs": read_record(self.path, experiment.task)["content"]}
         for name, paths in experiment.training_inputs().items():
@@ -131,11 +131,11 @@ def train(
                 RunRecord.new_in(directory.log).begin(command, experiment, path, **facts)
 
         group.on_first(prepare)
-        log.info("%s on %s%s", run.summary(task), device, _team(group, experiment))
+        log.info("%s on %s%s", run.summary(task), device, _describe_ranks(group, experiment))
         trainer.run()
 
 
-def _team(group: Group, experiment: BaseExperiment) -> str:
+def _describe_ranks(group: Group, experiment: BaseExperiment) -> str:
     if group.size == 1:
         return ""
     solution = "Horovod" if group.place.launcher == "horovod" else "DDP"

@@ -66,7 +66,7 @@ class Task(ABC):
         """The batch's mean loss and mean metrics, in the model's current mode. Those of other tasks are left out."""
 
     def rate_factor(self, batch: Batch) -> float:
-        """For the learning rate of a step that starts with this batch."""
+        """A factor on the learning rate of the step that starts with this batch."""
         return 1.0
 
     def start_step(self, progress: Progress) -> None:

@@ -12,7 +12,7 @@ import pytest
 from subtools.cli.main import main
 from subtools.kaldi.objects import write_plda
 from tests.support import ROOT, arrays, lines, refusal, run_tool, save_arrays, write_audio, write_lines
-from tests.tasks.further import stages
+from tests.tasks import stages
 
 FIXTURES = ROOT / "tests/fixtures/format1"
 CONFIG = f"--config={ROOT}/tests/tiny.yaml"

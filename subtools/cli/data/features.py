@@ -147,14 +147,14 @@ def make_spectrograms(argv: list[str]) -> None:
     parser.job_options()
     args = parser.parse(argv)
 
-    from subtools.features import spectrogram
+    from subtools.features.extractors.spectrogram import SpectrogramOptions
     from subtools.features.tools import features
     from subtools.kaldi.datadir import DataDir
 
     experiment = load_any_experiment(args.config, args.set, None if args.config else "asr")
-    if not isinstance(settings := getattr(experiment, "features", None), spectrogram.SpectrogramSettings):
+    if not isinstance(settings := getattr(experiment, "features", None), SpectrogramOptions):
         parser.error(f"the task {experiment.task} has no spectrograms to store")
-    done = features.make_spectrograms(DataDir(args.data), settings, jobs_of(args, experiment))
+    done = features.make_features(DataDir(args.data), settings, jobs_of(args, experiment))
     print(f"{args.data / 'feats.scp'}: {counted(done, 'utterance')}, {settings.bins} columns")
 
 

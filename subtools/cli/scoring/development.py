@@ -50,7 +50,7 @@ def degrade_data(argv: list[str]) -> None:
     parser.job_options()
     args = parser.parse(argv)
 
-    from subtools.egs import degradation
+    from subtools.egs.augmentation import degraded_data
     from subtools.kaldi.datadir import DataDir
     from subtools.kaldi.enrollment import read_enrollment
     from subtools.kaldi.trials import read_trials
@@ -59,6 +59,6 @@ def degrade_data(argv: list[str]) -> None:
     data.require("trials", f"run `subtools make-trials {args.data} {args.data}/trials`")
     models = read_enrollment(args.data / "enroll.map") if data.has("enroll.map") else {}
     noise, rirs = ([str(absolute(path))] if path else [] for path in (args.noise, args.rirs))
-    plan = degradation.Degradation(args.copies, noise, rirs, args.sample_frequency, args.seed)
-    degradation.degrade_data(data, read_trials(args.data / "trials"), models, args.out, plan, jobs_of(args))
+    plan = degraded_data.Degradation(args.copies, noise, rirs, args.sample_frequency, args.seed)
+    degraded_data.degrade_data(data, read_trials(args.data / "trials"), models, args.out, plan, jobs_of(args))
     print(describe(DataDir(args.out)))

@@ -21,14 +21,14 @@ def cut_pieces(argv: list[str]) -> None:
     parser.job_options()
     args = parser.parse(argv)
 
-    from subtools.egs import pieces
+    from subtools.egs.augmentation import backend_chunks
     from subtools.kaldi.datadir import DataDir
 
     experiment = experiment_of(args, fetch=True)
     frontend, jobs = experiment.frontend(), jobs_of(args, experiment)
     seconds = frontend.num_samples(experiment.egs.chunk_size) / frontend.rate
     options = {"count": args.count, "rate": frontend.rate, "seed": experiment.seed}
-    pieces.cut_pieces(DataDir(args.data), args.out, experiment.augment, jobs, seconds=seconds, **options)
+    backend_chunks.cut_pieces(DataDir(args.data), args.out, experiment.augment, jobs, seconds=seconds, **options)
     print(describe(DataDir(args.out)))
 
 

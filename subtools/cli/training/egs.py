@@ -113,7 +113,7 @@ def augment_data(argv: list[str]) -> None:
     parser.job_options()
     args = parser.parse(argv)
 
-    from subtools.egs import copies
+    from subtools.egs.augmentation import augmented_data
     from subtools.egs.settings import AugmentSettings
     from subtools.kaldi.datadir import DataDir
     from subtools.settings import validated
@@ -123,5 +123,5 @@ def augment_data(argv: list[str]) -> None:
     always = {"speeds": args.speed, "reverb_prob": 1, "noise_prob": 1, "babble_prob": int(bool(args.babble))}
     settings = validated(AugmentSettings, tree | ranges | always, "options")
     options = {"rate": args.sample_frequency, "prefix": args.prefix, "seed": args.seed}
-    done = copies.augment_data(DataDir(args.data), args.out, settings, jobs_of(args), **options)
+    done = augmented_data.augment_data(DataDir(args.data), args.out, settings, jobs_of(args), **options)
     print(f"{args.out}: {counted(done, 'utterance')}")

@@ -57,7 +57,7 @@ class AudioAugmenter:
         return samples
 
     def draw(self, length: int, rng: np.random.Generator) -> Effects:
-        """All but the telephone line."""
+        """Draw a chunk's room, noise and babble. The telephone line is not among them."""
         settings, response, noise, voices = self._settings, None, None, []
         noise_snr = babble_snr = 0.0
         if self._rirs and rng.random() < settings.reverb_prob:

@@ -7,9 +7,9 @@ import numpy as np
 
 from subtools.arrays import Array
 from subtools.audio.reader import Clip, ClipTable
-from subtools.egs.lengths import Lengths
 from subtools.egs.table import quoted
 from subtools.egs.writing import chunks
+from subtools.egs.writing.filtering import Lengths
 from subtools.errors import SubtoolsError
 from subtools.features.frontend import Frontend
 from subtools.files.atomic import atomic_write
@@ -22,7 +22,7 @@ RowCells = Callable[[str, int], tuple[str, int, str]]
 
 
 def feature_cells(data: DataDir, frontend: Frontend, keys: list[str], frames: Array) -> tuple[RowCells, int]:
-    """For chunks of stored features, with the features' width."""
+    """The table cells for chunks of stored features, and the features' width."""
     locations = data.table("feats.scp")
     # A sample is enough to catch a mixture of feature types, stale lengths, or an archive that has gone.
     dim = frontend.dim if frontend.takes_audio else entry_shape(locations[keys[0]])[-1]
@@ -36,7 +36,7 @@ def feature_cells(data: DataDir, frontend: Frontend, keys: list[str], frames: Ar
 
 
 def audio_cells(data: DataDir, frontend: Frontend, decoded: Mapping[str, str]) -> tuple[RowCells, int]:
-    """For chunks of audio, with the width of the features that the loader will compute.
+    """The table cells for chunks of audio, and the width of the features that the loader will compute.
 
     `decoded` has the locations of utterances that are to be read from copies.
     """

@@ -78,7 +78,7 @@ def _is_slow(text: str) -> bool:
 
 
 def _fingerprint(clip: Clip, rate: int) -> str:
-    """Files count by their names, sizes and times, as for a recipe's stages."""
+    """A digest of a clip and its files' sizes and times, to notice that a decoded copy is stale."""
     location = absolute_location(clip.location)
     return digest([location, clip.start, clip.end, clip.channel or 0, rate, snapshot(files_at(location)).digest])
 

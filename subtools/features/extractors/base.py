@@ -1,14 +1,12 @@
 """What every extractor offers, and the framing that most of them share."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import partial
-from pathlib import Path
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from subtools.arrays import Array
-from subtools.kaldi.options import load_options
 
 _BLOCK = 256  # frames; their spectra stay in the processor's cache
 CHANNEL_HELP = "channel to read, from 0; -1 reads channel 0 and warns if there are more"
@@ -37,10 +35,6 @@ class FeatureOptions:
     min_duration = 0.0
     allow_downsample: bool | None = None
     allow_upsample: bool | None = None
-
-    @classmethod
-    def load(cls, path: Path | None = None, overrides: Mapping[str, object] | None = None) -> Self:
-        return load_options(cls, path, overrides)
 
     @property
     def rate(self) -> int:

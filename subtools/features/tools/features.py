@@ -59,7 +59,3 @@ def stored_features(
         frontend.save(result.tables)
         install_tables(result.tables, data.path, remove=FEATURE_FILES)
         yield result
-
-
-def make_spectrograms(data: DataDir, settings: FeatureOptions, jobs: JobOptions) -> int:
-    return make_features(data, settings, jobs)

@@ -43,12 +43,11 @@ class DetectWorker(ModelWorker):
 
     def _scores(self, batch: list[Window]) -> list[Array]:
         """The probability of speaking, as [frames, heads], for each window's own face."""
-        import torch
-
+        from subtools.nnet.devices import tensors_for
         from subtools.tasks.active_speaker.model import speaking_probability
 
-        arrays, device = collate(batch), next(self._model.parameters()).device
-        logits = self._model(*(torch.from_numpy(arrays[name]).to(device) for name in ("audio", "faces", "masks")))
+        arrays = collate(batch)
+        logits = self._model(*tensors_for(self._model, arrays["audio"], arrays["faces"], arrays["masks"]))
         scores = speaking_probability(logits).permute(1, 2, 0).cpu().numpy()
         return [rows[: window["masks"].shape[1]] for rows, window in zip(scores, batch, strict=True)]
 

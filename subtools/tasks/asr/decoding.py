@@ -8,6 +8,7 @@ import numpy as np
 
 from subtools.arrays import Array
 from subtools.audio.reader import AudioReader, ClipTable
+from subtools.egs.padding import padded
 from subtools.errors import DataError
 from subtools.features.frontend import Frontend
 from subtools.inference.workers import ModelUse, ModelWorker, apply_model
@@ -16,7 +17,7 @@ from subtools.jobs.worker import Outputs
 from subtools.kaldi.datadir import DataDir
 from subtools.kaldi.tables import read_table, write_rows, write_table
 from subtools.tasks.asr.ctc import align, best_path, boundaries
-from subtools.tasks.asr.egs import fitted, has_features, read_frames, speller_of, with_lengths
+from subtools.tasks.asr.egs import fitted, has_features, read_frames, speller_of
 from subtools.tasks.asr.experiment import Experiment
 from subtools.tasks.asr.symbols import SPACE, SPECIAL, SYMBOLS, UNKNOWN, Symbols
 
@@ -69,11 +70,9 @@ class DecodeWorker(ModelWorker):
 
     def _posteriors(self, mels: Sequence[Array]) -> list[Array]:
         """Log posteriors [frames / 2, symbols] for each utterance."""
-        import torch
+        from subtools.nnet.devices import tensors_for
 
-        device = next(self._model.parameters()).device
-        tensors = {name: torch.from_numpy(array).to(device) for name, array in with_lengths({"mels": mels}).items()}
-        batch = self._model(tensors["mels"], tensors["mels_lengths"])
+        batch = self._model(*tensors_for(self._model, padded(mels), np.array([*map(len, mels)])))
         return [rows[: len(frames) // 2] for rows, frames in zip(batch.cpu().numpy(), mels, strict=True)]
 
     def _times(self, utterance: _Utterance, posteriors: Array) -> str:

@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -160,10 +160,7 @@ class Utterances:
         tokens = [self._tokens[self._ends[row] : self._ends[row + 1]].astype(np.int64) for row in rows]
         frames = [read_frames(self._locations[row], self._bins) for row in rows]
         mels = [fitted(matrix, len(ids)) for matrix, ids in zip(frames, tokens, strict=True)]
-        return [self._keys[row] for row in rows], with_lengths({"tokens": tokens, "mels": mels})
-
-
-def with_lengths(parts: Mapping[str, Sequence[Array]]) -> dict[str, Array]:
-    """Pad each list of arrays into a batch, and add their true lengths as <name>_lengths."""
-    lengths = {f"{name}_lengths": np.array([*map(len, arrays)]) for name, arrays in parts.items()}
-    return {name: padded(arrays) for name, arrays in parts.items()} | lengths
+        arrays = {}
+        for name, parts in (("tokens", tokens), ("mels", mels)):
+            arrays |= {name: padded(parts), f"{name}_lengths": np.array([*map(len, parts)])}
+        return [self._keys[row] for row in rows], arrays

@@ -95,8 +95,7 @@ class Transcriber:
 
     def _posteriors(self, audio: Path) -> tuple[Array, float]:
         """Log posteriors [frames / 2, symbols], and the recording's seconds."""
-        import torch
-
+        from subtools.nnet.devices import tensors_for
         from subtools.nnet.tf32 import exact_float32
 
         note_input(audio)
@@ -107,10 +106,10 @@ class Transcriber:
             log.info("%s: %s", audio, note.removeprefix("warning: "))
         if not samples.any():
             raise DataError("it has no sound")
-        frames, device, rows = fitted(self._frontend.apply(samples)), next(self._model.parameters()).device, []
+        frames, rows = fitted(self._frontend.apply(samples)), []
         for piece in pieces(frames, round(_PIECE / self._step), round(_QUIET / self._step)):
             with exact_float32():
-                found = self._model(torch.from_numpy(piece)[None].to(device), torch.tensor([len(piece)], device=device))
+                found = self._model(*tensors_for(self._model, piece[None], np.array([len(piece)])))
             rows.append(found[0].cpu().numpy())
         return np.concatenate(rows), len(samples) / self._frontend.rate
 

@@ -25,7 +25,7 @@ _STRETCH, _LAST_WORD = 1.2, 1.5  # a generated utterance has at most this many t
 
 
 def _front_end(experiment: Experiment, plan: RunPlan) -> None:
-    """The filters are made, and a detector's packages are loaded, only with the first audio."""
+    """Run the front end once: it builds its filters and loads a detector's packages only then."""
     frontend = experiment.features.frontend(with_vad=bool(experiment.features.vad))
     samples = np.zeros(frontend.num_samples(10), np.float32)
     frames = frontend.extract([samples])
@@ -51,7 +51,7 @@ def _rate(experiment: Experiment, plan: RunPlan) -> None:
 
 
 def _chunks(experiment: Experiment, plan: RunPlan) -> None:
-    """It stops at the first speaker who passes the filter, so a good corpus costs a few headers."""
+    """Check that some speaker would pass the filter. It stops at the first, so it reads few headers."""
     frontend, settings = experiment.frontend(), experiment.egs
     chunk = frontend.num_samples(settings.chunk_size) / frontend.rate
     longest, usable = 0.0, Counter[str]()
@@ -92,7 +92,7 @@ def _recordings(experiment: Experiment, plan: RunPlan) -> Iterator[tuple[str, fl
 
 
 def _clips(corpus: Path, ignore: list[Path]) -> Iterator[tuple[str, Clip]]:
-    """Speakers may be joined and clips too long, so that no corpus is refused which would work."""
+    """The corpus's clips by speaker, erring towards more and longer ones, so that no usable corpus is refused."""
     if corpus.is_file():
         return
     if is_data_dir(corpus):
@@ -133,9 +133,9 @@ def _network(experiment: Experiment, plan: RunPlan) -> None:
         return
     if plan.corpus and (plan.corpus / "feats.scp").exists() and not (plan.corpus / "wav.scp").exists():
         return  # the experiment does not say what those features are
-    from subtools.tasks.speaker.training.dry_run import rehearse
+    from subtools.tasks.speaker.training.dry_run import dry_run
 
-    rehearse(experiment)
+    dry_run(experiment)
 
 
 def _extracted_epochs(experiment: Experiment, plan: RunPlan) -> None:
@@ -148,7 +148,7 @@ def _extracted_epochs(experiment: Experiment, plan: RunPlan) -> None:
 
 
 def _backends(experiment: Experiment, plan: RunPlan) -> None:
-    """Only the first back end stops stage 5. The others are reported as not fitted."""
+    """Check the back ends' sizes and development data. Only a fault of the first would stop stage 5."""
     has_model = plan.first > 3 and ModelDir(plan.model_dir).experiment.is_file()
     width = (ModelDescription(plan.model_dir).settings if has_model else experiment.model).embd_dim
     backends = {f"score.backends.{name}": backend for name, backend in experiment.score.backends.items() if backend}

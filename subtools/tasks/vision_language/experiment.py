@@ -41,7 +41,7 @@ class TextSettings(Settings):
 
 
 class LoaderSettings(BatchSettings):
-    """Batches, each of one task."""
+    """The loader of a multi-task run, in which each batch comes from one task."""
 
     whole_step = True
 

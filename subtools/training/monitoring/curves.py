@@ -38,7 +38,7 @@ def _thinned(x: Array, y: Array) -> tuple[Array, Array]:
 
 
 def training_figure(log: Path, ramps: Mapping[str, tuple[float, float]] | None = None) -> Figure:
-    """`ramps` are shaded on the loss, as `Task.ramps` gives them."""
+    """Plot each measure of train.csv over the epochs, with `Task.ramps` shaded on the loss."""
     columns = read_columns(log)
     epochs = columns["position"] / columns["iter"].max(initial=1)
     paired = [name.removeprefix("train_") for name in columns if name.startswith("train_")]

@@ -38,15 +38,15 @@ class BadExamples:
         found, self._own = self._group.concatenate(self._own), []
         self.count, self.reasons = self.count + len(found), self.reasons | dict(found)
         if self.too_many:
-            self._group.on_first(lambda: self._tell(fatal=True))
+            self._group.on_first(lambda: self._report(fatal=True))
 
     def finish(self, *, warn: bool = True) -> None:
         self.check()
         if self.count and warn:
-            self._group.on_first(lambda: self._tell(fatal=False))
+            self._group.on_first(lambda: self._report(fatal=False))
         self.count, self.reasons = 0, {}
 
-    def _tell(self, *, fatal: bool) -> None:
+    def _report(self, *, fatal: bool) -> None:
         write_skips(self._listing, self.reasons)
         first = "".join(f"\n  {name}: {self.reasons[name]}" for name in sorted(self.reasons)[:3])
         summary = f"{self.count:,} of {self._total:,} examples ({self.count / self._total:.1%}) could not be read"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from subtools.egs import lengths, writer
+from subtools.egs.writing import egs_directory, filtering
 from subtools.errors import SubtoolsError
 from subtools.features.frontend import Frontend
 from subtools.jobs.utterance_jobs import JobOptions
@@ -13,16 +13,16 @@ from subtools.tasks.speaker.experiment import Experiment
 def filter_data(data: DataDir, out: Path, experiment: Experiment, unrecorded: str = "raw") -> str:
     """Drop utterances that are shorter than a chunk, then speakers with too few left. Returns a report of the loss."""
     settings, frontend = experiment.egs, _frontend(data, experiment, unrecorded)
-    known = lengths.read_lengths(data, frontend, settings.chunk_size, wav=settings.from_audio)
-    return lengths.filter_data(data, out, known, settings.chunk_size, settings.limit_utts)
+    known = filtering.read_lengths(data, frontend, settings.chunk_size, wav=settings.from_audio)
+    return filtering.filter_data(data, out, known, settings.chunk_size, settings.limit_utts)
 
 
 def make_egs(data: DataDir, out: Path, experiment: Experiment, jobs: JobOptions, unrecorded: str = "raw") -> str:
     """Write the egs directory `out`, and return a line that describes it."""
     frontend = _frontend(data, experiment, unrecorded)
     if experiment.egs.from_audio and experiment.features.vad:
-        data = writer.speech_of(data, out, experiment.features.frontend(with_vad=True), jobs)
-    return writer.make_egs(data, out, frontend, experiment.egs, experiment.seed, jobs)
+        data = egs_directory.speech_of(data, out, experiment.features.frontend(with_vad=True), jobs)
+    return egs_directory.make_egs(data, out, frontend, experiment.egs, experiment.seed, jobs)
 
 
 def _frontend(data: DataDir, experiment: Experiment, unrecorded: str) -> Frontend:

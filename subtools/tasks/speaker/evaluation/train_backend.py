@@ -9,7 +9,7 @@ from subtools.backend.fitting import Labelled, calibrate, fit_backend
 from subtools.backend.scoring import enrolled
 from subtools.backend.settings import BackendSettings
 from subtools.backend.vectors import Vectors, read_vectors
-from subtools.egs.degradation import Degradation
+from subtools.egs.augmentation.degraded_data import Degradation
 from subtools.files import absolute
 from subtools.kaldi.enrollment import read_enrollment
 from subtools.kaldi.tables import read_table

@@ -6,7 +6,7 @@ from subtools.backend.scoring import enrolled
 from subtools.backend.settings import BackendSettings
 from subtools.backend.vectors import Vectors, read_vectors
 from subtools.corpora.guards import require_rivals
-from subtools.egs.degradation import Degradation
+from subtools.egs.augmentation.degraded_data import Degradation
 from subtools.errors import SubtoolsError, counted, first_few
 from subtools.kaldi.datadir import DataDir
 from subtools.kaldi.enrollment import ENROLL_MAP, read_enrollment, speakers_with_models

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from subtools.backend.vectors import ORIGIN, Vectors, read_vectors
-from subtools.egs.degradation import Degradation, degrade_data
+from subtools.egs.augmentation.degraded_data import Degradation, degrade_data
 from subtools.errors import SubtoolsError
 from subtools.files.records import read_json
 from subtools.jobs.utterance_jobs import JobOptions

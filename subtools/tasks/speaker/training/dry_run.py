@@ -12,7 +12,7 @@ from subtools.training.safeguards.model_size import built_if_it_fits
 from subtools.training.updates import weight_groups
 
 
-def rehearse(experiment: Experiment) -> None:
+def dry_run(experiment: Experiment) -> None:
     """Raise what training would, for a network that does not suit its features, chunks, weights or optimiser."""
     frontend, settings = experiment.frontend(), experiment.model
     network = built_if_it_fits(

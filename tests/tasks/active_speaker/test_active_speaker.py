@@ -18,7 +18,7 @@ from subtools.tasks.active_speaker.scenes import _write_film
 from subtools.tasks.active_speaker.scoring import average_precision
 from subtools.tasks.active_speaker.tracking import find_tracks
 from tests.support import ROOT, arrays, lines, needs, refusal, run_tool, sets, table, write_audio, write_lines
-from tests.tasks.further.stages import experiment, make_egs, options, tiny_changes, train, untrained
+from tests.tasks.stages import experiment, make_egs, options, tiny_changes, train, untrained
 
 TASK = "active_speaker"
 

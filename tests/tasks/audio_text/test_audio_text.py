@@ -17,7 +17,7 @@ from subtools.tasks.audio_text.captions import captions_of, sentence
 from subtools.tasks.audio_text.examples import Views, filled
 from subtools.tasks.audio_text.retrieval import retrieval
 from tests.support import arrays, lines, noise, refusal, run_tool, table, tone, write_audio, write_lines
-from tests.tasks.further.stages import experiment, make_egs, options, task_of, train
+from tests.tasks.stages import experiment, make_egs, options, task_of, train
 
 TASK = "audio_text"
 

@@ -17,7 +17,7 @@ from subtools.kaldi.skips import known_skips, write_skips
 
 @dataclass(frozen=True)
 class Lengths:
-    """In frames for feature egs, and in samples for wav egs."""
+    """The lengths of utterances and of a chunk: in frames for feature egs, and in samples for wav egs."""
 
     values: Array  # in the order of the directory's utterances; -1 where the features or the audio are missing
     chunk: int

@@ -17,7 +17,7 @@ from subtools.training.group import Group
 from subtools.training.trainer import Trainer
 from subtools.training.updates import Updater
 from tests.support import ROOT, arrays, lines, log_rows, missing, refusal, run_tool, sets, wait_until
-from tests.tasks.further.stages import TINY, make_egs, options, tiny_changes, train
+from tests.tasks.stages import TINY, make_egs, options, tiny_changes, train
 
 every_task = pytest.mark.parametrize("task", TINY)
 PREDICT = {

@@ -24,7 +24,7 @@ from subtools.tasks.asr.scoring import alignment_errors
 from subtools.tasks.asr.symbols import EOS, Speller, Symbols
 from subtools.tasks.asr.transcription import pieces
 from tests.support import arrays, lines, log_rows, needs, noise, refusal, run_tool, table, write_audio, write_lines
-from tests.tasks.further.stages import make_egs, options, task_of, train, untrained
+from tests.tasks.stages import make_egs, options, task_of, train, untrained
 
 
 def scored(*arguments):

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from subtools.audio.reader import ClipTable
-from subtools.egs.copies import augment_data
+from subtools.egs.augmentation.augmented_data import augment_data
 from subtools.egs.settings import AugmentSettings
 from subtools.features.sources import seeded_by
 from subtools.files.atomic import scratch_directory

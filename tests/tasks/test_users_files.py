@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import ROOT, lines, refusal, run_tool, write_lines
-from tests.tasks.further.stages import options
+from tests.tasks.stages import options
 
 
 def released(task):

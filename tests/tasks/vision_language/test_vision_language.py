@@ -15,7 +15,7 @@ from subtools.tasks import run_of
 from subtools.tasks.vision_language.model import INPUTS
 from subtools.tasks.vision_language.regions import overlaps
 from tests.support import arrays, lines, log_rows, refusal, run_tool, table, write_lines
-from tests.tasks.further.stages import experiment, make_egs, options, task_of, train
+from tests.tasks.stages import experiment, make_egs, options, task_of, train
 
 TASK = "vision_language"
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.support import ROOT, lines, noise, refusal, run_tool, table, write_audio, write_lines
-from tests.tasks.further.stages import options, untrained
+from tests.tasks.stages import options, untrained
 
 ESC_CLASSES = {0: "dog", 10: "rain", 14: "chirping_birds", 41: "chainsaw"}
 

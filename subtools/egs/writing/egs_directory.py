@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from subtools.arrays import Array
-from subtools.egs.lengths import Lengths, read_lengths
 from subtools.egs.settings import EgsSettings
 from subtools.egs.table import FEATS_COLUMNS, FORMAT_VERSION, TRAIN_LISTS, WAV_COLUMNS
 from subtools.egs.writing import chunks
 from subtools.egs.writing.chunk_tables import audio_cells, feature_cells, write_chunk_table
 from subtools.egs.writing.decoded_audio import decode_once
+from subtools.egs.writing.filtering import Lengths, read_lengths
 from subtools.egs.writing.shard_packing import Cuts, pack_shards
 from subtools.errors import SubtoolsError, counted
 from subtools.features.frontend import Frontend
@@ -105,14 +105,14 @@ def _withdraw(out: Path) -> None:
 
 
 def _install(source: Path, out: Path) -> None:
-    """The list of training examples goes first and comes last, so the directory is whole if it is there."""
+    """Move the new files in. The training list is removed first and moved last, so it marks whole egs."""
     _withdraw(out)
     (out / "info").mkdir(parents=True, exist_ok=True)
-    for path in sorted(filter(Path.is_file, source.rglob("*")), key=_turn):
+    for path in sorted(filter(Path.is_file, source.rglob("*")), key=_install_order):
         path.replace(out / path.relative_to(source))
 
 
-def _turn(path: Path) -> tuple[bool, bool]:
+def _install_order(path: Path) -> tuple[bool, bool]:
     return path.name != "format_version", path.name in TRAIN_LISTS  # the first marks the directory as ours
 
 
@@ -125,7 +125,7 @@ def _cuts(
     most: int,
     rng: np.random.Generator,
 ) -> dict[str, list[Cuts]]:
-    """For training, whole utterances or equal pieces of them, shuffled. For validation, the chunks themselves."""
+    """The shards' samples: shuffled utterances or equal pieces of them for training, and chunks for validation."""
     train = []
     for at in rng.permutation(np.flatnonzero(~is_valid)).tolist():
         length = int(lengths.values[at])

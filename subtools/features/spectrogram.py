@@ -1,5 +1,0 @@
-"""Goes when make-spectrograms imports the extractor itself."""
-
-from subtools.features.extractors.spectrogram import SpectrogramOptions
-
-SpectrogramSettings = SpectrogramOptions
