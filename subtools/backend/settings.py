@@ -81,7 +81,7 @@ class ScoreSettings(Settings):
     bootstrap: int = option(1000, "The resamplings for confidence intervals, or 0 for none.", ge=0)
     audio_seconds: float = option(
         5.0,
-        "The seconds that the report can play of each recording in its worst trials; 0 keeps voices out.",
+        "The seconds of each recording in the worst trials that are kept beside the report, to play; 0 keeps none.",
         ge=0,
         le=60,
         later=True,

@@ -4,6 +4,7 @@ import hashlib
 import http.client
 import logging
 import lzma
+import os
 import shutil
 import tarfile
 import urllib.error
@@ -25,6 +26,12 @@ _TIMEOUT = 30  # seconds without an answer
 
 class DownloadError(SubtoolsError):
     """A file did not arrive whole. The caller adds a remedy of its own."""
+
+
+def offline_switch() -> str | None:
+    """The environment variable that forbids downloading models, if one does."""
+    switches = ("SUBTOOLS_OFFLINE", "HF_HUB_OFFLINE")
+    return next((name for name in switches if os.environ.get(name, "").lower() in ("true", "1", "yes", "on")), None)
 
 
 def fetch_and_unpack(url: str, md5: str, directory: Path, member: Path) -> None:

@@ -1,1 +1,1 @@
-"""A model directory of any task, opened and run by torch or ONNX Runtime."""
+"""Running a trained model: with torch or ONNX Runtime, in batches, and in jobs over a data directory."""

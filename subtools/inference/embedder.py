@@ -38,7 +38,7 @@ class Embedder(ABC):
 
     @property
     def frames_ahead(self) -> int:
-        """The frames that a call should get, to fill its batches or its threads."""
+        """How many frames to collect before a call, so that its batches or its threads are full."""
         return _BATCHES_AHEAD * self.batch_frames or 2 * MAX_PIECE * (self.threads - 1)
 
     def __call__(self, utterances: Sequence[Array]) -> Array:
@@ -52,7 +52,7 @@ class Embedder(ABC):
         return np.array(means, np.float32)
 
     def _run_all(self, batches: list[list[Array]]) -> list[Array]:
-        """Threads that share a short piece mostly wait for each other, so each takes its own if there are enough."""
+        """Run the batches. Short ones get a thread each, as threads that share one mostly wait for each other."""
         short, done = [batch for batch in batches if len(batch[-1]) < _SHORT], []
         if self.threads > 1 and len(short) >= 2 * self.threads:
             with self._one_thread_each() as run, ThreadPoolExecutor(self.threads) as pool:

@@ -1,4 +1,4 @@
-"""Decoding audio and computing features in several processes, ahead of a GPU that would else wait for one."""
+"""Decoding audio and computing features in several processes, so that a GPU does not wait for its input."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence

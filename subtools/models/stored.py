@@ -18,8 +18,9 @@ N = TypeVar("N", bound="nn.Module")
 class StoredModel:
     """A model directory, opened for use. An `epoch` is `final`, a number such as `3` or `3.800`, or an average's name.
 
-    model = StoredModel(Path("exp/model"))
-    network = model.load(Network(model.experiment(Experiment).model), model.params("final"))
+    For example:
+        model = StoredModel(Path("exp/model"))
+        network = model.load(Network(model.experiment(Experiment).model), model.params("final"))
     """
 
     def __init__(self, path: Path) -> None:
@@ -48,7 +49,7 @@ class StoredModel:
         return content["digest"] if content and content["file"] == found else found
 
     def load(self, network: N, params: Path, leave_out: tuple[str, ...] = ()) -> N:
-        """The network with these weights, in eval mode. Every tensor must fit, but those that start as `leave_out`."""
+        """The network with these weights, in eval mode. All must fit, but for those with a prefix in `leave_out`."""
         from subtools.models import weights
 
         found = {name: value for name, value in weights.load_weights(params).items() if not name.startswith(leave_out)}

@@ -125,7 +125,7 @@ def transfer(target: Weights, source: Weights, on_mismatch: str, origin: Path) -
 
 
 def tell(report: Mapping[str, str], origin: object, listing: Path) -> None:
-    """Sum up what `transfer` did, and list it."""
+    """Log a summary of what `transfer` did, and write each tensor's fate to `listing`."""
     write_rows(listing, report.items())
     counts = Counter(action.partition(":")[0] for action in report.values())
     summary = ", ".join(f"{count} tensors {action}" for action, count in counts.items())

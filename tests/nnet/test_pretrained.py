@@ -69,7 +69,8 @@ def test_each_family_gives_the_layers_of_transformers(kind):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "seconds"), [("openai/whisper-tiny", 30), ("facebook/wav2vec2-base-960h", 2)])
-def test_real_weights(name, seconds):
+def test_real_weights(name, seconds, monkeypatch):
+    monkeypatch.delenv("SUBTOOLS_OFFLINE")
     assert_mixes_the_layers_of_transformers(name, seconds)
 
 

@@ -132,7 +132,7 @@ def test_model(argv: list[str]) -> None:
     from subtools.corpora.corpus import safe_id
     from subtools.recipes.run_records import RunRecord, corpus_facts
     from subtools.reports.tables import speaker_results_text
-    from subtools.tasks.speaker.evaluation.test_model import assess_model
+    from subtools.tasks.speaker.evaluation.test_model import measure_model
     from subtools.tasks.speaker.model.description import ModelDescription
     from subtools.tasks.speaker.published import resolve_backend, resolve_model
 
@@ -149,7 +149,7 @@ def test_model(argv: list[str]) -> None:
     experiment = experiment_of(args, max_bad=args.max_bad)
     options, jobs = _extraction_of(args, experiment), jobs_of(args, experiment)
     model = resolve_model(args.model)
-    record = assess_model(
+    record = measure_model(
         model, args.corpus, args.out, experiment, trials=args.trials, backends=backends, options=options, jobs=jobs
     )
     facts = {"corpus": corpus_facts(args.corpus, [args.out]), "model": ModelDescription(model).identity(args.epoch)}

@@ -26,7 +26,7 @@ _FIGURES = {"eer": ("EER %", 2), "min_dcf": ("minDCF", 3)}  # with their heading
 
 
 class Comparison:
-    """The `record` of some runs, which `text` and `save_report` show. All figures are of the trials that all scored.
+    """Several runs, measured on the trials that all of them scored. `text` and `save_report` show the `record`.
 
     The trials are the first run's, unless `trials_file` names others.
     """

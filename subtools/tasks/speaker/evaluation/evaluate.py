@@ -74,7 +74,7 @@ def evaluate(
 
 
 def _extracted(model_dir: Path, experiment: Experiment, backend_set: str) -> list[str]:
-    """The experiment's folders of x-vectors. Those of final.params may also be named for it, as an import's must."""
+    """The experiment's folders of x-vectors. An imported model has no epochs, so <position>_epoch_final also counts."""
     systems = []
     for system in experiment.systems():
         names = [system] if experiment.extract.epochs else [system, f"{system.rpartition('_')[0]}_final"]
@@ -88,7 +88,7 @@ def _extracted(model_dir: Path, experiment: Experiment, backend_set: str) -> lis
 
 
 def _is_users(backend: Path) -> bool:
-    """Whether a model's back end is other than an evaluation's, which has a twin beside the x-vectors."""
+    """Whether the user put a model's back end there. One that `evaluate` wrote has a twin beside the x-vectors."""
     names = [path.name for path in backend.glob("[!.]*")]
     twins = backend.parent.glob("*_epoch_*/backend_*")
     return bool(names) and not any(filecmp.cmpfiles(backend, twin, names, shallow=False)[0] == names for twin in twins)

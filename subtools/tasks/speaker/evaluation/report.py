@@ -25,7 +25,7 @@ from subtools.tasks.speaker.model.description import ModelDescription
 
 @dataclass
 class _Section:
-    """One list of trials. All but the curves is of its first result."""
+    """What the report shows of one list of trials. Only the curves cover more than its first back end."""
 
     first: Mapping[str, Any]
     distribution: Html

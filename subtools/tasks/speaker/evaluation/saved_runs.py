@@ -44,7 +44,8 @@ class SavedResult:
             tree = read_yaml(experiment) if experiment.is_file() else {}
         backend = (tree.get("score", {}).get("backends") or {}).get(self.result["backend"]) or {}
         rest = {name: section for name, section in tree.items() if name != "score"}
-        return flattened(rest | {"backend": {"method": self.result.get("method")} | backend})
+        method = {"method": self.result.get("method")}
+        return flattened(rest | {"system": self.result["system"], "backend": method | backend})
 
 
 def read_run(name: str, backend: str | None = None, trials: str | None = None) -> list[SavedResult]:

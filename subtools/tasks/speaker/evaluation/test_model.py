@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 _SOURCES = ("wav.scp", "segments", "utt2channel", "utt2spk", "feats.scp", "vad.scp")
 
 
-def assess_model(
+def measure_model(
     model_dir: Path,
     corpus: Path,
     out: Path,
@@ -56,7 +56,8 @@ def assess_model(
     data, lists = prepare_test(corpus, out / "test_data", experiment, trials, ignore=[out])
     extract_if_stale(model, data, out / "test_xvectors", options, jobs or JobOptions())
     test, cautions = TrialSet(data, out / "test_xvectors"), _seen_speakers(model, data)
-    results, system = Results(model, experiment, fitted=False), f"{position}_epoch_{options.epoch}"
+    as_run = replace(experiment, extract=replace(experiment.extract, detect_speech=options.detect_speech))
+    results, system = Results(model, as_run, fitted=False), f"{position}_epoch_{options.epoch}"
     for file in lists:
         listed = test.trials(file)
         for name, backend in backends.items():
@@ -76,7 +77,7 @@ def usual_backends(model_dir: Path, identity: str) -> dict[str, Backend]:
 def extract_if_stale(
     model: ModelDescription, data: DataDir, folder: Path, options: ExtractOptions, jobs: JobOptions
 ) -> None:
-    """Other trials or back ends reuse the x-vectors."""
+    """Extract into `folder`, unless its x-vectors are already those of this model and this audio."""
     if options.source == "auto" and data.has("wav.scp") and model.frontend.takes_audio:
         options = replace(options, source="audio")  # stored features are likely to be another model's
     identity = model.identity(options.epoch, model.position(options.position))

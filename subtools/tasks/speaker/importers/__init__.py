@@ -15,7 +15,7 @@ from subtools.system.installation import require
 if TYPE_CHECKING:
     from subtools.tasks.speaker.importers.source import Source
 
-# Each toolkit's module in this package. `auto` asks them in this order. All but the first import torch.
+# Each toolkit's module in this package. `auto` asks them in this order. All but onnx import torch.
 IMPORTERS = {
     "onnx": "onnx_graph",
     "transformers": "transformers_xvector",

@@ -55,7 +55,10 @@ class ModelDescription(StoredModel):
         return path
 
     def identity(self, epoch: str = "final", position: str | None = None) -> str:
-        """What back ends and speaker stores are tied to. An export has its original's. Damage is refused."""
+        """A digest of the weights, the front end and the position, to which back ends and speaker stores are tied.
+
+        An export has its original's identity. A damaged file is refused.
+        """
         position = position or self.position(None)
         if not self.export:
             # The record as it was saved: options that a later release adds must not change it.

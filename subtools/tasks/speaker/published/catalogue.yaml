@@ -205,7 +205,7 @@ redimnet2-b6-voxblink2:
   sha256: e0a7d340a92f798720d1208949aa6a6bd0cddcb0ba7d4cec33596a17a484e6a2
   megabytes: null
   parameters: 12.5
-  licence: MIT; its training data is non-commercial (CC BY-NC-SA 4.0)
+  licence: MIT; VoxBlink2 is CC BY-NC-SA 4.0
   training_data: VoxBlink2 and VoxCeleb2
   eer: 0.23
   note: An earlier README of the publisher gave an EER of 0.17%.

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from subtools.errors import SubtoolsError
-from subtools.files.fetching import DownloadError, fetch
+from subtools.files.fetching import DownloadError, fetch, offline_switch
 from subtools.system.installation import require
 from subtools.tasks.speaker.importers.source import Source
 from subtools.tasks.speaker.published.cache import cached_directory, copy_model, filling
@@ -86,9 +86,8 @@ def _fetch_repository(name: str, folder: Path) -> Path:
 
 
 def _refuse_offline(name: str) -> None:
-    for switch in ("SUBTOOLS_OFFLINE", "HF_HUB_OFFLINE"):
-        if os.environ.get(switch, "").lower() in ("true", "1", "yes", "on"):
-            raise DownloadError(f"{name} is not in the cache, and {switch} forbids downloading it")
+    if switch := offline_switch():
+        raise DownloadError(f"{name} is not in the cache, and {switch} forbids downloading it")
 
 
 def _announce(name: str, licence: str) -> None:

@@ -45,7 +45,8 @@ def test_a_model_is_tested_on_drawn_trials_and_then_on_given_ones(model, corpus)
     write_lines("mine.txt", [f"1 {a} {b}", f"0 {a} {c}"])
     assert "are current" in run_tool("test-model", "--trials=mine.txt", model, corpus, "out").err
     assert [record("out")["results"][0][kind] for kind in ("targets", "nontargets")] == [1, 1]
-    run_tool("test-model", model, corpus, "out")
+    run_tool("test-model", "--nj=1", "--detect-speech=false", model, corpus, "out")
+    assert record("out")["settings"]["extract"]["detect_speech"] is False
     assert record("out")["results"][0]["targets"] == result["targets"]
 
     write_lines("mine.txt", [f"1 {a} nobody.wav"])

@@ -19,6 +19,7 @@ import pytest
 
 from subtools.backend.backend import Backend
 from subtools.errors import SubtoolsError
+from subtools.models.hub import from_hub
 from subtools.tasks.speaker.experiment import load_experiment
 from subtools.tasks.speaker.importers import IMPORTERS
 from subtools.tasks.speaker.model.description import ModelDescription
@@ -41,6 +42,7 @@ class Hub(BaseHTTPRequestHandler):
 
     def do_GET(self):
         hub, path = self.server, unquote(urlsplit(self.path).path)
+        hub.agents.add(self.headers["User-Agent"])
         name = re.sub(r"^.*/resolve/\w+/|^.*/", "", path)
         if path.startswith("/api/models/owner/name"):
             files = [
@@ -54,7 +56,6 @@ class Hub(BaseHTTPRequestHandler):
         else:
             self.send_error(404)
             return
-        hub.agents.add(self.headers["User-Agent"])
         start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         if start and hub.breaks:
             self.send_error(503)
@@ -247,6 +248,16 @@ def test_a_failure_gives_the_command_after_which_the_name_works(hub, monkeypatch
     origin = ModelDescription(resolve_model("small")).manifest["imported"]
     assert (origin["name"], origin["licence"]) == ("small", "Ours-1.0")
     assert identity("small") == identity("exp/small")
+
+
+def test_the_offline_switch_also_stops_transformers(hub, monkeypatch):
+    template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", hub.url)
+    monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setenv("SUBTOOLS_OFFLINE", "true")
+    with pytest.raises(SubtoolsError, match="SUBTOOLS_OFFLINE is set"), from_hub("owner/name") as transformers:
+        transformers.PretrainedConfig.get_config_dict("owner/name")
+    assert not hub.agents
 
 
 def test_a_known_file_gets_its_entrys_front_end_however_it_arrives(hub):
