@@ -22,6 +22,7 @@ from subtools.errors import DataError, SubtoolsError
 from subtools.kaldi.decoders import NotADecoder, parse_pipeline
 from subtools.kaldi.streams import absolute_location, file_location, open_input
 from subtools.kaldi.writer import Wave, open_writer
+from subtools.tasks.speaker.diarizing.batch import read_source
 from tests.support import audio_dir, missing, noise, refusal, run_tool, save_arrays, table, write_audio, write_lines
 
 REVERB = "wav-reverberate --shift-output=true"
@@ -203,6 +204,7 @@ def test_a_recordings_name_is_never_a_command(name, any_command):
     assert list(table("d/utt2dur").values()) == ["1"]
     with AudioReader() as reader:
         assert reader.seconds(Clip(absolute_location(file_location(name)))) == 1
+        assert [reader.seconds(clip) for clip in read_source(Path(name)).clips.values()] == [1]  # diarize's
     assert not Path("ran").exists()
 
 
