@@ -1,17 +1,22 @@
-"""The division into train, dev and test that a corpus of speech comes with."""
+"""The division into train, dev and test that a corpus comes with."""
 
 import logging
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from subtools.corpora import cnceleb, librispeech, voxceleb
-from subtools.corpora.guards import official_parts, part_of
 from subtools.corpora.layouts import detect_layout
 from subtools.errors import first_few
 
 log = logging.getLogger(__name__)
 
+_PART_NAMES = {
+    "train": ("train", "training", "development"),  # the development set of Clotho and DCASE is trained on
+    "dev": ("dev", "val", "valid", "validation"),
+    "test": ("test", "testing", "eval", "evaluation"),
+}
 _MANIFESTS = (".csv", ".tsv", ".json", ".jsonl")
 
 
@@ -21,6 +26,24 @@ class Source(NamedTuple):
     path: Path
     layout: str = "auto"
     part: str | None = None
+
+
+def part_of(name: str) -> str | None:
+    """Whether a corpus's part is for train, dev or test, by a word in its name, as in train-clean-100 or test2."""
+    words = re.findall("[a-z]+", name.lower())
+    return next((part for word in words for part, names in _PART_NAMES.items() if word in names), None)
+
+
+def official_parts(names: Iterable[str]) -> dict[str, list[str]]:
+    """The names of a corpus's folders or tables, under train, dev and test. Other names are left out.
+
+    A part called development is for training only if no other is.
+    """
+    parts = {name: part_of(name) for name in sorted(names)}
+    development = [name for name in parts if parts[name] == "train" and "train" not in name.lower()]
+    if any(part == "train" and name not in development for name, part in parts.items()):
+        parts |= dict.fromkeys(development, "dev")
+    return {part: own for part in _PART_NAMES if (own := [name for name in parts if parts[name] == part])}
 
 
 def own_parts(corpus: Path) -> dict[str, Source]:

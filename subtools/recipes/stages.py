@@ -143,7 +143,7 @@ def _check_apart(paths: Sequence[Path], experiment: Experiment) -> None:
     """Refuse test data that is also trained on. Stage -1 checks only the sets that it makes itself."""
     if not paths:
         return
-    from subtools.corpora.guards import keep_data_apart
+    from subtools.corpora.leakage import keep_data_apart
 
     named = {"dev" if path.name == "dev" else str(path): path for path in paths[1:]} | {"train": paths[0]}
     parts = {name: DataDir(path) for name, path in named.items() if (path / "utt2spk").is_file()}

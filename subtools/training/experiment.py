@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from subtools.corpora.guards import Overlap
+from subtools.corpora.leakage import Overlap
 from subtools.egs.record import read_record
 from subtools.egs.settings import BatchSettings
 from subtools.errors import SubtoolsError

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from subtools.corpora.divisions import own_parts
+from subtools.corpora.divisions import official_parts, own_parts
 from tests.support import lines, noise, refusal, run_tool, table, write_audio, write_lines
 
 TRIALS = ["1 id10270/v/1.wav id10270/w/1.wav", "0 id10270/v/1.wav id10309/v/1.wav"]
@@ -64,6 +64,17 @@ def test_cnceleb_keeps_its_division_and_both_releases_are_found(corpus):
     assert table("data/train/utt2session")["id00000-play-01-001"] == "id00000-play-01"
     assert speakers() == [["id00000", "id10000"] if corpus == "cn" else ["id00000"], ["id00800"]]
     assert lines("data/test/trials") == ["id00800-enroll id00800-play-01-001 target"]
+
+
+def test_official_parts_are_told_by_their_names():
+    names = ["test-other", "train-clean-100", "Valid", "unbalanced_train", "captions_evaluation.csv", "contest", "wavs"]
+    assert official_parts(names) == {
+        "train": ["train-clean-100", "unbalanced_train"],
+        "dev": ["Valid"],
+        "test": ["captions_evaluation.csv", "test-other"],
+    }
+    assert official_parts(["development", "evaluation"]) == {"train": ["development"], "test": ["evaluation"]}
+    assert official_parts(["development", "training"]) == {"train": ["training"], "dev": ["development"]}
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from subtools.corpora.guards import Overlap, keep_apart
+from subtools.corpora.leakage import Overlap, keep_apart
 from subtools.errors import SubtoolsError
 from subtools.files import absolute, digest, file_digest
 from subtools.files.atomic import write_text

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from subtools.arrays import Array
-from subtools.corpora.guards import require_rivals
+from subtools.corpora.leakage import require_rivals
 from subtools.errors import SubtoolsError, counted, first_few
 from subtools.files.atomic import atomic_write
 from subtools.files.guard import protect

@@ -10,8 +10,8 @@ import numpy as np
 
 from subtools.corpora.corpus import Corpus, audio_files, distinct_ids, find_listed, safe_id, stem
 from subtools.corpora.divisions import Source, own_parts
-from subtools.corpora.guards import keep_data_apart
 from subtools.corpora.layouts import import_corpus
+from subtools.corpora.leakage import keep_data_apart
 from subtools.errors import SubtoolsError, counted, excerpt
 from subtools.files import absolute
 from subtools.files.atomic import atomic_write, scratch_directory

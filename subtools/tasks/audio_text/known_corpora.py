@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from subtools.corpora.corpus import Corpus, audio_files, stem
-from subtools.corpora.guards import part_of
+from subtools.corpora.divisions import part_of
 from subtools.errors import SubtoolsError, counted, first_few
 from subtools.files.sheets import column_name, read_sheet
 from subtools.tasks.audio_text import sources

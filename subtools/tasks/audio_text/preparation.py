@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from subtools.corpora.corpus import Corpus, safe_id
-from subtools.corpora.guards import keep_apart, keep_data_apart, official_parts, require_classes
+from subtools.corpora.divisions import official_parts
+from subtools.corpora.leakage import keep_apart, keep_data_apart, require_classes
 from subtools.egs.shards import encoded_audio, read_shard
 from subtools.errors import DataError, SubtoolsError, counted
 from subtools.files import absolute

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from subtools.corpora.guards import Overlap, keep_apart
+from subtools.corpora.leakage import Overlap, keep_apart
 from subtools.egs.shards import SIZES, count_samples, expand
 from subtools.errors import SubtoolsError, excerpt
 from subtools.files.atomic import write_text

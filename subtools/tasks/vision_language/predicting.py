@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from subtools.arrays import Array
-from subtools.corpora.guards import require_classes, require_rivals
+from subtools.corpora.leakage import require_classes, require_rivals
 from subtools.errors import DataError, SubtoolsError
 from subtools.inference.workers import ModelUse, ModelWorker, apply_model
 from subtools.jobs.utterance_jobs import JobOptions

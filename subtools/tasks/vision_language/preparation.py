@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from subtools.corpora.guards import Overlap, keep_apart
+from subtools.corpora.leakage import Overlap, keep_apart
 from subtools.corpora.pickles import unpickle
 from subtools.egs.record import new_egs
 from subtools.egs.tokenizer import TOKENIZER, save_tokenizer

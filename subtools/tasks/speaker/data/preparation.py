@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 
 from subtools.corpora import generated
 from subtools.corpora.divisions import Source, celeb_parts, own_parts, part_to_test
-from subtools.corpora.guards import keep_data_apart
 from subtools.corpora.layouts import import_corpus, require_corpus
+from subtools.corpora.leakage import keep_data_apart
 from subtools.corpora.pairing import make_trials
 from subtools.errors import SubtoolsError, counted, first_few
 from subtools.files import absolute

@@ -9,7 +9,8 @@ import soundfile
 from subtools.arrays import Array
 from subtools.audio.effects import power
 from subtools.audio.reader import Clip
-from subtools.corpora.guards import keep_data_apart, official_parts
+from subtools.corpora.divisions import official_parts
+from subtools.corpora.leakage import keep_data_apart
 from subtools.corpora.synthesis import RATE, SILENCE, Voice, speak
 from subtools.diarization.reference import Truth, read_reference
 from subtools.diarization.rttm import NOSCORE, rttm_text

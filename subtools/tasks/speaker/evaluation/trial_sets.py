@@ -5,7 +5,7 @@ from pathlib import Path
 from subtools.backend.scoring import enrolled
 from subtools.backend.settings import BackendSettings
 from subtools.backend.vectors import Vectors, read_vectors
-from subtools.corpora.guards import require_rivals
+from subtools.corpora.leakage import require_rivals
 from subtools.egs.augmentation.degraded_data import Degradation
 from subtools.errors import SubtoolsError, counted, first_few
 from subtools.kaldi.datadir import DataDir

@@ -1,12 +1,7 @@
-"""What keeps a recipe's score honest, for every task.
-
-A corpus's own parts are kept (`official_parts`), no test data is trained on (`keep_apart`, `keep_data_apart`), and
-nothing is scored that no model could fail (`require_rivals`, `require_classes`).
-"""
+"""Checks that keep a score honest, for every task: no test data leaks into training, and every test can be failed."""
 
 import logging
 import os
-import re
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from contextlib import suppress
@@ -22,32 +17,9 @@ log = logging.getLogger(__name__)
 
 Overlap = Literal["none", "speakers", "all"]  # what a test set may share with the training set
 
-_PART_NAMES = {
-    "train": ("train", "training", "development"),  # the development set of Clotho and DCASE is trained on
-    "dev": ("dev", "val", "valid", "validation"),
-    "test": ("test", "testing", "eval", "evaluation"),
-}
 _SAMPLE = 1024  # bytes from the middle of a file, which tell most files of one size apart
 _MOST_COPIES = 3  # of one recording, in all parts together
 _HEADER = 128  # bytes; a file that is no larger holds no audio
-
-
-def part_of(name: str) -> str | None:
-    """Whether a corpus's part is for train, dev or test, by a word in its name, as in train-clean-100 or test2."""
-    words = re.findall("[a-z]+", name.lower())
-    return next((part for word in words for part, names in _PART_NAMES.items() if word in names), None)
-
-
-def official_parts(names: Iterable[str]) -> dict[str, list[str]]:
-    """The names of a corpus's folders or tables, under train, dev and test. Other names are left out.
-
-    A part called development is for training only if no other is.
-    """
-    parts = {name: part_of(name) for name in sorted(names)}
-    development = [name for name in parts if parts[name] == "train" and "train" not in name.lower()]
-    if any(part == "train" and name not in development for name, part in parts.items()):
-        parts |= dict.fromkeys(development, "dev")
-    return {part: own for part in _PART_NAMES if (own := [name for name in parts if parts[name] == part])}
 
 
 def keep_apart(parts: Mapping[str, Iterable[str]], noun: str, allow: Overlap = "none") -> None:

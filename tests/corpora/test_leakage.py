@@ -4,22 +4,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from subtools.corpora.guards import keep_data_apart, official_parts, require_classes
+from subtools.corpora.leakage import keep_data_apart, require_classes
 from subtools.errors import SubtoolsError
 from subtools.kaldi.datadir import DataDir
 from subtools.metrics.ranking import recalls
 from tests.support import audio_dir, noise, refusal, run_tool, table, write_audio, write_lines
-
-
-def test_official_parts_are_told_by_their_names():
-    names = ["test-other", "train-clean-100", "Valid", "unbalanced_train", "captions_evaluation.csv", "contest", "wavs"]
-    assert official_parts(names) == {
-        "train": ["train-clean-100", "unbalanced_train"],
-        "dev": ["Valid"],
-        "test": ["captions_evaluation.csv", "test-other"],
-    }
-    assert official_parts(["development", "evaluation"]) == {"train": ["development"], "test": ["evaluation"]}
-    assert official_parts(["development", "training"]) == {"train": ["training"], "dev": ["development"]}
 
 
 def corpus(test_speakers):
