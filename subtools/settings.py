@@ -31,6 +31,7 @@ _LIMITS: dict[str, tuple[Callable[[float, float], bool], str]] = {
     "lt": (operator.lt, "less than"),
     "multiple_of": (lambda value, step: value % step == 0, "a multiple of"),
 }
+_hints = cache(get_type_hints)
 _MOST_FAULTS = 20  # to name at once
 _SHORT = reprlib.Repr()  # for a value in a message
 _SHORT.maxstring, _SHORT.maxlevel = 200, 2
@@ -66,7 +67,7 @@ class Settings:
     """
 
     def __init_subclass__(cls) -> None:
-        dataclass(cls, frozen=True, init=False, kw_only=True)  # type: ignore[call-overload]
+        dataclass(cls, frozen=True, init=False, kw_only=True)
 
     def __init__(self, **given: Any) -> None:
         Checker(type(self)).fill(self, given, "")
@@ -106,10 +107,9 @@ def default_of(setting: "Field[Any]") -> Any:
     return setting.default if setting.default_factory is MISSING else setting.default_factory()
 
 
-@cache
 def setting_types(kind: Any) -> dict[str, Any]:
     """The annotation of each setting of a dataclass."""
-    hints = get_type_hints(kind)
+    hints = _hints(kind)
     return {one.name: hints[one.name] for one in fields(kind)}
 
 
@@ -152,7 +152,7 @@ class Checker:
 
     def setting(self, kind: Any, one: "Field[Any]", given: Mapping[str, Any], name: str) -> Any:
         """The value of one field: the given one, or its default."""
-        annotation, default = setting_types(kind)[one.name], default_of(one)
+        annotation, default = _hints(kind)[one.name], default_of(one)
         value = given.get(one.name, default)
         if value is MISSING:
             raise SubtoolsError(f"{name} is missing")

@@ -17,8 +17,9 @@ from tests.support import ROOT
 
 @pytest.mark.slow
 def test_every_example_works_as_written():
+    results = shutil.ignore_patterns("data", "exp", "downloads")
     for folder in ("subtools", "conf", "utils", "egs"):
-        shutil.copytree(ROOT / folder, folder, ignore=shutil.ignore_patterns("data", "exp", "downloads"))
+        shutil.copytree(ROOT / folder, folder, ignore=results if folder == "egs" else None)
     shutil.copy(ROOT / "run.sh", ".")
     Path("path.sh").touch()  # the tools are on PATH already, and PYTHONPATH makes them run this copy
     network = build_network(20, ModelSettings(encoder="xvector", channels=8))

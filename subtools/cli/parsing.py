@@ -291,7 +291,7 @@ def task_experiment(arguments: Arguments, kind: "type[E]") -> "E":
     """The same for a tool of another task, whose extra must be installed."""
     from subtools.tasks import load_any_experiment, require_extra
 
-    require_extra(task := kind.task)
+    require_extra(task := vars(kind)["task"])
     return cast("E", load_any_experiment(arguments.config, arguments.set, task))
 
 

@@ -160,7 +160,7 @@ class Utterances:
         tokens = [self._tokens[self._ends[row] : self._ends[row + 1]].astype(np.int64) for row in rows]
         frames = [read_frames(self._locations[row], self._bins) for row in rows]
         mels = [fitted(matrix, len(ids)) for matrix, ids in zip(frames, tokens, strict=True)]
-        arrays = {}
+        arrays: dict[str, Array] = {}
         for name, parts in (("tokens", tokens), ("mels", mels)):
             arrays |= {name: padded(parts), f"{name}_lengths": np.array([*map(len, parts)])}
         return [self._keys[row] for row in rows], arrays

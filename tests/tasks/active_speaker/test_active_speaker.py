@@ -209,7 +209,8 @@ def test_augmentation_moves_all_frames_of_a_track_alike():
     slopes = {(round(float(x[0, 8, 8] - x[0, 8, 7]), 3), round(float(x[0, 8, 8] - x[0, 7, 8]), 3)) for x in results}
     assert all((x == x[0]).all() for x in results)
     assert {(1, 0), (-1, 0)} < slopes
-    assert all(abs(across) >= 0.7 and abs(down) <= np.sin(np.radians(15)) for across, down in slopes)
+    assert all(abs(across) >= 0.7 for across, _ in slopes)
+    assert all(abs(down) <= np.sin(np.radians(15)) for _, down in slopes)
     assert any(0.7 < across < 0.95 for across, _ in slopes)
     assert any(down for _, down in slopes)
 
