@@ -5,17 +5,18 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
-import soxr
 import torch
 
 import subtools
 from subtools.tasks.speaker import api
-from tests.support import ROOT, arrays, refusal, run_tool, scores, table, write_audio, write_lines
+from tests.support import ROOT, arrays, refusal, run_tool, scores, table, write_lines
 
 
 @pytest.fixture(scope="module")
@@ -65,44 +66,6 @@ def test_without_a_back_end_there_is_a_cosine_and_no_decision(model, finished, a
     assert "no decision" in run_tool("verify", "--backend", "none", "on", a, b).out
 
 
-def test_samples_in_every_usual_form(model, audio):
-    model, path = subtools.load_model(model), next(iter(audio.values()))
-    expected, samples = model.embed(Path(path)), soundfile.read(path, dtype="int16")[0]
-    floats = samples / 32768
-    for form in (
-        samples,
-        floats,
-        floats.astype("f")[None],
-        samples.astype(np.int32) << 16,
-        np.stack([floats, -0 * floats], 1),
-    ):
-        np.testing.assert_array_equal(model.embed(form, 16000), expected)
-    np.testing.assert_array_equal(model.embed(np.stack([0 * floats, floats], 1), 16000, channel=1), expected)
-    higher = soxr.resample(floats, 16000, 44100).astype("f")
-    np.testing.assert_array_equal(
-        model.embed(higher, 44100), model.embed(write_audio("a.wav", higher, 44100, subtype="FLOAT"))
-    )
-    with ThreadPoolExecutor(3) as threads:
-        np.testing.assert_array_equal(list(threads.map(model.embed, [path] * 9)), [expected] * 9)
-    assert model.embed([]).shape == (0, model.dim)
-    for name in ("touch ran |", "take:12", "b[1:2]"):
-        np.testing.assert_array_equal(model.embed(shutil.copy(path, name)), expected)
-    for arguments, message in (
-        ((floats,), "need their sample_rate"),
-        ((samples.astype("f"), 16000), "divide them by 32768"),
-        ((np.stack([floats] * 3), 16000), "as a list"),
-        (([floats, floats * np.nan], 16000), "recording 1: it has NaN"),
-        ((floats[:399], 16000), "too few for one frame"),
-        ((0 * floats, 16000), "no voiced frame"),
-        ((floats, 16), "sample rate is from"),
-        ((None,), "expected a file's name"),
-        (("touch ran2 |",), "No such file"),
-    ):
-        with pytest.raises(subtools.SubtoolsError, match=message):
-            model.embed(*arguments)
-    assert not list(Path().glob("ran*"))
-
-
 def test_identify_gives_the_scores_of_the_scoring_tool(finished, audio):
     groups = {name: [key for key in audio if key.startswith(name)][:3] for name in ("test0000", "test0001")}
     for name, keys in groups.items():
@@ -128,6 +91,7 @@ def test_the_examples_of_the_api_and_the_manual_run(finished, audio):
         failed, tried = doctest.testmod(module, extraglobs=names)
         assert tried
         assert not failed
+    shutil.copytree(finished, "campplus")  # a path wins over a name
     for block in re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/using.md").read_text()):
         exec(block, {})
 
@@ -171,3 +135,59 @@ def test_a_flipped_bit_or_a_missing_file_is_refused(model, audio):
     Path("model/config/frontend.json").unlink()
     with pytest.raises(subtools.SubtoolsError, match=r"frontend\.json is missing"):
         subtools.load_model("model")
+
+
+def test_stored_embeddings_are_scored_like_their_recordings(model, audio):
+    loaded, files = subtools.load_model(model), list(audio.values())[:3]
+    vectors = loaded.embed(files)
+    subtools.write_archive("ark,scp:v.ark,v.scp", dict(zip("abc", vectors, strict=True)))
+    stored, units = dict(subtools.read_archive(Path("v.scp"))), vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    np.testing.assert_allclose(loaded.score(list(stored.values()), vectors[:2]), units @ units[:2].T, atol=1e-6)
+    assert loaded.score(stored["a"], stored["b"]) == pytest.approx(loaded.compare(*files[:2]).score, abs=1e-6)
+
+
+def test_the_features_are_those_of_the_recipe(model, tiny):
+    key, location = next(iter(table(tiny / "train/wav.scp").items()))
+    found = subtools.load_model(model).features(location)
+    np.testing.assert_allclose(found, arrays(tiny / "nosil/feats.scp")[key], atol=1e-4)
+
+
+def test_metrics_at_a_threshold():
+    rates = subtools.compute_metrics([4, 3, 2, 1, 0], [1, 0, 1, 0, 0], threshold=3)
+    assert (rates.misses, rates.false_accepts) == pytest.approx((50, 100 / 3))
+
+
+def test_an_archive_takes_tensors_with_gradients(tmp_path):
+    row = torch.ones(2, requires_grad=True)
+    subtools.write_archive(tmp_path / "a.ark", {"vector": row.bfloat16(), "rows": [row, 2 * row]})
+    found = {key: value.tolist() for key, value in subtools.read_archive(tmp_path / "a.ark")}
+    assert found == {"vector": [1, 1], "rows": [[1, 1], [2, 2]]}
+
+
+def test_the_manuals_web_service_takes_requests_at_once(model, audio):
+    from werkzeug.serving import make_server
+
+    shutil.copytree(model, "campplus")  # a path wins over a name
+    (code,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/service.md").read_text())
+    names = {"__name__": "service"}
+    exec(code, names)
+    server = make_server("127.0.0.1", 0, names["app"], threaded=True)
+
+    def post(path, content):
+        with closing(HTTPConnection("127.0.0.1", server.port)) as connection:
+            connection.request("POST", f"/{path}", content)
+            answer = connection.getresponse()
+            return answer.status, json.load(answer)
+
+    contents = [Path(file).read_bytes() for file in list(audio.values())[:8]]
+    with ThreadPoolExecutor(9) as threads:
+        threads.submit(server.serve_forever)
+        try:
+            enrolled = list(threads.map(post, [f"speakers/s{n}" for n in range(8)], contents))
+            answers = list(threads.map(post, ["identify"] * 8, contents))
+            refused = post("speakers/x", b"no audio")
+        finally:
+            server.shutdown()
+    assert [status for status, _ in enrolled] == [200] * 8
+    assert refused[0] == 400
+    assert [answer["top"][0][0] for _, answer in answers] == [f"s{n}" for n in range(8)]

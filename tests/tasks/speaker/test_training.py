@@ -245,3 +245,12 @@ def test_lookahead_starts_from_the_weights_to_fine_tune(tiny, model):
     changes += ["optimizer={learn_rate: 1e-9, lookahead: {k: 1, alpha: 0.5}}"]
     run_tool("train", "--config", tiny / "tiny.yaml", *sets(*changes), tiny / "egs", "tuned")
     torch.testing.assert_close(*(torch.load(f"{path}/final.params")["conv.weight"] for path in ("tuned", model)))
+
+
+def test_an_average_keeps_a_users_file_of_its_name(model, tmp_path):
+    model = shutil.copytree(model, tmp_path / "model")
+    (model / "best.params").write_text("mine")
+    for _ in range(2):
+        run_tool("average-checkpoints", "--last", "1", "--name", "best", model)
+    assert [path.read_text() for path in model.glob(".backup/*/best.params")] == ["mine"]
+    assert "one of the inputs" in refusal("average-checkpoints", "--epochs", "best,1", "--name", "best", model)

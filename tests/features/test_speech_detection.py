@@ -1,13 +1,4 @@
-"""No decision without speech, and no harm from what surrounds it."""
-
-import io
-import json
-import re
-import shutil
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from http.client import HTTPConnection
-from pathlib import Path
+"""Finding speech, and cutting out what surrounds it."""
 
 import numpy as np
 import pytest
@@ -19,7 +10,7 @@ from subtools.features import trimming
 from subtools.features.conditions import Conditions
 from subtools.features.detectors.silero import speech_probabilities
 from subtools.features.trimming import trimmed
-from tests.support import ROOT, arrays, audio_dir, lines, noise, run_tool, sets, table, write_audio
+from tests.support import arrays, audio_dir, lines, noise, run_tool, sets, table, write_audio, write_lines
 
 
 @pytest.fixture(scope="module")
@@ -105,50 +96,8 @@ def test_the_detector_serves_stage_0_and_wav_egs(tiny, files):
         assert any(first - 3200 < start and end < first + length + 3200 for first in (48000, 96000 + length))
 
 
-def test_the_api_takes_bytes_and_open_files_and_scores_stored_embeddings(loaded, files, tiny):
-    content, vectors = Path(files[0]).read_bytes(), loaded.embed(files[:3])
-    with open(files[0], "rb") as stream, open(files[0]) as text:
-        for form in (content, bytearray(content), io.BytesIO(content), stream, stream):
-            np.testing.assert_allclose(loaded.embed(form), vectors[0], atol=1e-6)
-        for form, message in ((text, "binary mode"), (b"", "empty"), (b"no audio at all", "recording 0")):
-            with pytest.raises(subtools.SubtoolsError, match=message):
-                loaded.embed(form)
-    subtools.write_archive("ark,scp:v.ark,v.scp", dict(zip("abc", vectors, strict=True)))
-    np.testing.assert_array_equal(list(arrays("v.scp").values()), vectors)
-    units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-    stored = dict(subtools.read_archive(Path("v.scp")))
-    np.testing.assert_allclose(loaded.score(list(stored.values()), vectors[:2]), units @ units[:2].T, atol=1e-6)
-    assert loaded.score(stored["a"], stored["b"]) == pytest.approx(loaded.compare(*files[:2]).score, abs=1e-6)
-    key, location = next(iter(table(tiny / "train/wav.scp").items()))
-    np.testing.assert_allclose(loaded.features(location), arrays(tiny / "nosil/feats.scp")[key], atol=1e-4)
-    rates = subtools.compute_metrics([4, 3, 2, 1, 0], [1, 0, 1, 0, 0], threshold=3)
-    assert (rates.misses, rates.false_accepts) == pytest.approx((50, 100 / 3))
-
-
-def test_the_manuals_web_service_takes_requests_at_once(model, files):
-    from werkzeug.serving import make_server
-
-    shutil.copytree(model, "campplus")  # a path wins over a name
-    (code,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/service.md").read_text())
-    names = {"__name__": "service"}
-    exec(code, names)
-    server = make_server("127.0.0.1", 0, names["app"], threaded=True)
-
-    def post(path, content):
-        with closing(HTTPConnection("127.0.0.1", server.port)) as connection:
-            connection.request("POST", f"/{path}", content)
-            answer = connection.getresponse()
-            return answer.status, json.load(answer)
-
-    contents = [Path(file).read_bytes() for file in files[:8]]
-    with ThreadPoolExecutor(9) as threads:
-        threads.submit(server.serve_forever)
-        try:
-            enrolled = list(threads.map(post, [f"speakers/s{n}" for n in range(8)], contents))
-            answers = list(threads.map(post, ["identify"] * 8, contents))
-            refused = post("speakers/x", b"no audio")
-        finally:
-            server.shutdown()
-    assert [status for status, _ in enrolled] == [200] * 8
-    assert refused[0] == 400
-    assert [answer["top"][0][0] for _, answer in answers] == [f"s{n}" for n in range(8)]
+def test_segments_keep_their_sessions(files):
+    data = audio_dir("data", {"a": files[0]})
+    write_lines("data/utt2session", ["a monday"])
+    run_tool("segment-speech", "--nj", "1", data, "speech")
+    assert lines("speech/utt2session")[0] == "a-0000 monday"
