@@ -57,7 +57,8 @@ def convert(source: Source) -> Graph:
         raise SubtoolsError(f"{path} does not take [batch, frames, bins] and give one embedding: it has {shapes}")
     bins = inputs[0].shape[2] if isinstance(inputs[0].shape[2], int) else 80
     dim = _embedding_size(session, bins, path)
-    return Graph(path, _FRONTENDS[trainer](bins, metadata.get("sample_rate")), dim, trainer)
+    rate = int(metadata["sample_rate"]) if "sample_rate" in metadata else None
+    return Graph(path, _FRONTENDS[trainer](bins, rate), dim, trainer)
 
 
 def _trainer(source: Source, names: tuple[str, str], metadata: Mapping[str, str]) -> str:
