@@ -6,13 +6,13 @@ import secrets
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from subtools.errors import DataError, SubtoolsError, counted
+from subtools.errors import SubtoolsError, counted
 from subtools.files import absolute, digest, file_digest
 from subtools.files.atomic import write_text
 from subtools.files.locks import locked
@@ -22,11 +22,10 @@ from subtools.jobs.job_array import ArrayTask, failure
 from subtools.jobs.launching import own_submission, run_elsewhere, tool_command
 from subtools.jobs.merging import check_flat_folder, merge, name_earlier_archives, replacing_flat
 from subtools.jobs.named_files import named_files_digest
+from subtools.jobs.splitting import split_groups, split_keys
 from subtools.jobs.submission import MAX_LAG
 from subtools.jobs.worker import NOTICES, SECOND, Worker, run_job
-from subtools.kaldi.datadir import DataDir, parse_length
-from subtools.kaldi.dataops import balanced_parts
-from subtools.kaldi.segments import Segment
+from subtools.kaldi.datadir import DataDir
 from subtools.kaldi.skips import MAX_BAD, known_skips, report_skips, skip_list
 from subtools.kaldi.streams import ALLOW_PIPES, check_commands
 from subtools.kaldi.tables import write_rows
@@ -92,7 +91,7 @@ def map_utterances(
         parts = split_keys(data, keys, count, from_audio=from_audio)
     else:
         keys, skipped = list(groups), {}
-        parts = _whole_groups(groups, count)
+        parts = split_groups(groups, count)
     own = {name: value for name, value in params.items() if name != SECOND}  # those change no archive of `out`
     identity = digest([own, [len(part) for part in parts], keys, [file_digest(data.path / n) for n in inputs]])
     plan = {
@@ -140,40 +139,6 @@ def _usable_keys(data: DataDir, source: str) -> tuple[list[str], dict[str, str]]
             f"{data.path / source} has none of the utterances; see `subtools validate-data {data.path}`"
         )
     return keys, skipped
-
-
-def split_keys(
-    data: DataDir, keys: list[str], count: int, *, from_audio: bool, use_durations: bool = False
-) -> list[Sequence[str]]:
-    """Parts of equal length in time, as far as that is known. A recording's segments stay next to each other."""
-    lengths: dict[str, float] = {}
-    if from_audio and data.has("segments"):
-        order = {}
-        for key, value in data.table("segments").items():
-            with suppress(DataError):  # the job will list it
-                segment = Segment.parse(value)
-                order[key] = segment.recording, segment.start
-                lengths[key] = (segment.end or segment.start + 60) - segment.start
-        keys = sorted(keys, key=lambda key: order.get(key, ("", 0.0)))
-    elif from_audio and use_durations and data.has("utt2dur"):
-        lengths = data.numbers("utt2dur")
-    elif count > 1 and from_audio:
-        # Jobs go by file size, since they write utt2dur: a second run would split differently from the first.
-        for key, location in data.table("wav.scp").items():
-            with suppress(OSError, ValueError):
-                lengths[key] = os.path.getsize(location)
-    elif count > 1:
-        lengths = {key: parse_length(value) or 0 for key, value in data.table("utt2num_frames").items()}
-    usual = sum(lengths.values()) / len(lengths) if lengths else 1.0
-    return balanced_parts(keys, (lengths.get(key, usual) for key in keys), count)
-
-
-def _whole_groups(groups: Mapping[str, str], count: int) -> list[Sequence[str]]:
-    members: dict[str, list[str]] = {}
-    for key, value in groups.items():
-        members.setdefault(value.partition(" ")[0], []).append(key)
-    parts = balanced_parts(list(members), map(len, members.values()), count)
-    return [[key for name in part for key in members[name]] for part in parts]
 
 
 def _prepare(

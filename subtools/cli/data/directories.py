@@ -177,7 +177,7 @@ def split_data(argv: list[str]) -> None:
     parser.positional("n", "the number of parts", positive)
     args = parser.parse(argv)
 
-    from subtools.jobs.utterance_jobs import split_keys
+    from subtools.jobs.splitting import split_keys
     from subtools.kaldi.datadir import DataDir
 
     data = DataDir(args.data)
