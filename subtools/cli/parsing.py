@@ -246,7 +246,8 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         example = self._example.partition("\n")[0].strip()
-        advice = f"For example: {example}\n" if example and message.startswith("the following arguments") else ""
+        is_about_one_word = message.startswith(("unknown option", "argument ", "--"))
+        advice = f"For example: {example}\n" if example and not is_about_one_word else ""
         print(f"{self.prog}: error: {message}\n{advice}See `{self.prog} --help`.", file=sys.stderr)
         raise SystemExit(2)
 

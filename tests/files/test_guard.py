@@ -207,6 +207,13 @@ def test_a_folder_of_a_further_task_loses_nothing(task, capsys):
             shutil.rmtree(folder, ignore_errors=True)
 
 
+@pytest.mark.slow
+def test_training_goes_on_with_the_models_own_copy_of_its_settings(model, tiny):
+    shutil.copytree(model, "model")
+    run_tool("train", "--config=model/config/experiment.yaml", "--set=train.epochs=3", tiny / "egs", "model")
+    assert Path("model/3.params").is_file()
+
+
 def test_another_toolkits_vectors_are_refused(inputs):
     for name in ("xvector.1.ark", "log/extract.1.log"):
         write_lines(f"kaldi/{name}", ["k [ 1 2 ]"])
