@@ -7,22 +7,22 @@ knows which is meant.
 from itertools import combinations
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from subtools.arrays import Array
 from subtools.audio.reader import AudioReader, Clip
 from subtools.backend.scoring import Scorer
 from subtools.features.trimming import trimmed
-from subtools.tasks.speaker.model.embedding import MIN_SPEECH
+from subtools.tasks.speaker.model.embedding import MIN_SPEECH, speech_seconds
 from subtools.tasks.speaker.model.loaded import LoadedModel
 
 _EXAMINED = 300  # seconds from the start
 _FRAME = 0.1  # seconds, for levels
 _LOUD = -12  # decibels from a channel's usual peak; weaker frames are pauses and echoes
-_APART, _MOST_APART = (
-    12,
-    0.1,
-)  # two microphones on one talker differ by so many decibels in at most this share of frames
+_APART, _MOST_APART = 12, 0.1  # two microphones on one talker differ by so many dB in at most this share of frames
+_FAR_APART, _MOST_FAR_APART = 20, 5  # and so many in at most this number, which shows a party who says little
 _ANOTHERS = 6  # decibels by which a frame is louder on another channel, if it is that channel's party who speaks
+_ECHO = 5  # frames by which an echo may be late
 _FAINT = 20  # decibels below the loudest channel
 _FALSE_ACCEPTS = 0.001  # for taking two parties as one; they share a line, so more will pass
 
@@ -53,13 +53,16 @@ def _move_together(levels: Array) -> bool:
     """Whether all channels of [channels, frames] get louder and softer together, as they do with one source."""
     for first, second in combinations(levels, 2):
         difference = (first - second)[np.maximum(first, second) > _LOUD]
-        if np.mean(np.abs(difference - np.median(difference)) > _APART) > _MOST_APART:
+        apart = np.abs(difference - np.median(difference))
+        if np.mean(apart > _APART) > _MOST_APART or np.sum(apart > _FAR_APART) > _MOST_FAR_APART:
             return False
     return True
 
 
 def _without_leaks(levels: Array, channel: int) -> Array:
     """Which frames of a channel are not another's party, heard through a leak or an echo."""
+    padded = np.pad(levels, ((0, 0), (_ECHO, _ECHO)), "edge")
+    levels = sliding_window_view(padded, 2 * _ECHO + 1, axis=1).max(2)
     lead = levels[channel] - np.delete(levels, channel, 0).max(0)
     # Halfway between its lead when its own party speaks and when another does, whichever of them is the louder.
     middle = np.percentile(lead[levels.max(0) > _LOUD], [5, 95]).mean()
@@ -72,5 +75,7 @@ def _is_one_voice(model: LoadedModel, channels: list[Array]) -> bool:
     if min(map(len, channels)) < MIN_SPEECH * model.sample_rate:
         return False
     found, others = model.embed.of_samples(channels), np.arange(1, len(channels))
+    if min(speech_seconds(found)) < MIN_SPEECH:
+        return False
     scores = Scorer(model.backend, found, found).scores(np.zeros_like(others), others)
     return bool(scores.min() >= model.backend.far_threshold(_FALSE_ACCEPTS))

@@ -17,7 +17,7 @@ def voices(callers):
 
 def call(agent, customer, leak):
     sides = np.stack([np.pad(agent, (0, len(customer))), np.pad(customer, (len(agent), 0))], 1)
-    return sides + leak * sides[:, ::-1]
+    return sides + leak * np.roll(sides[:, ::-1], RATE // 4, 0)
 
 
 @pytest.mark.parametrize("leak", [0, 0.03, 0.3])
@@ -26,6 +26,11 @@ def test_two_calls_with_one_agent_get_no_decision(trained, voices, leak):
     result = trained.compare(first, second, RATE)
     assert result.same_speaker is None
     assert result.reason.count("different voices on its channels") == 2
+
+
+def test_a_party_who_says_little_is_noticed(trained, voices):
+    long_call = call(np.tile(voices[0], 6), voices[2][RATE : 4 * RATE], 0)
+    assert "different voices" in trained.compare(long_call, voices[1], RATE).reason
 
 
 def test_a_call_is_decided_and_enrolled_once_a_channel_is_chosen(trained, voices):
