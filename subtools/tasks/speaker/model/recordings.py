@@ -51,7 +51,7 @@ def file_of(audio: Audio | Clip) -> Path | None:
     return Path(name) if isinstance(name, str | os.PathLike) and os.path.isfile(name) else None
 
 
-def identity_of(audio: Audio) -> str | int:
+def key_of(audio: Audio) -> str | int:
     """A key that is equal for two mentions of one path, or of one object."""
     return os.path.realpath(audio) if isinstance(audio, str | os.PathLike) else id(audio)
 

@@ -270,13 +270,13 @@ def _install(staging: Path, path: Path, archive: str) -> None:
         if old.name != archive:
             old.unlink()
     with suppress(OSError):  # in a store that a group shares, it may be someone else's
-        _give_access(path / ".lock", [path / MANIFEST])
+        _give_access(path / ".lock", [path / MANIFEST], at_least=0o600)
 
 
-def _give_access(file: Path, models: Iterable[Path]) -> None:
-    """Give a file the mode, group and owner of the first of `models` that exists. Without one, it is private."""
+def _give_access(file: Path, patterns: Iterable[Path], at_least: int = 0) -> None:
+    """Give a file the mode, group and owner of the first of `patterns` that exists. Without one, it is private."""
     mode = 0o600
-    if status := next((model.stat() for model in models if model.exists()), None):
+    if status := next((other.stat() for other in patterns if other.exists()), None):
         mode = stat.S_IMODE(status.st_mode)
         with suppress(PermissionError):
             os.chown(file, -1, status.st_gid)
@@ -284,7 +284,7 @@ def _give_access(file: Path, models: Iterable[Path]) -> None:
         if file.stat().st_gid != status.st_gid:  # the rights were meant for another group
             mode &= ~stat.S_IRWXG
     with suppress(PermissionError):  # some file systems have no modes
-        file.chmod(mode)
+        file.chmod(mode | at_least)
 
 
 def _close_to_others(path: Path) -> None:

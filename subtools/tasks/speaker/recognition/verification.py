@@ -55,12 +55,12 @@ def compare(
 ) -> list[Comparison]:
     """A comparison for each pair, with each recording embedded once. If `strict`, an unreadable one is an error."""
     limit = pair_threshold(model.backend, threshold, far)
-    distinct = {recordings.identity_of(item): item for pair in pairs for item in pair}
+    distinct = {recordings.key_of(item): item for pair in pairs for item in pair}
     found, results = screen(model, list(distinct.values()), sample_rate, channel)
     if strict:
         require_readable(results)
-    by_identity = dict(zip(distinct, results, strict=True))
-    sides = [(by_identity[recordings.identity_of(a)], by_identity[recordings.identity_of(b)]) for a, b in pairs]
+    by_key = dict(zip(distinct, results, strict=True))
+    sides = [(by_key[recordings.key_of(a)], by_key[recordings.key_of(b)]) for a, b in pairs]
     return _decide(model.backend, found, found, sides, limit)
 
 
