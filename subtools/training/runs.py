@@ -26,7 +26,7 @@ from subtools.training.experiment import BaseExperiment
 from subtools.training.group import Group
 from subtools.training.lr_finder import find_rate
 from subtools.training.multitask import loaders_in
-from subtools.training.safeguards.model_size import built_if_it_fits
+from subtools.training.safeguards.model_size import trainable_size
 from subtools.training.task import Task
 from subtools.training.trainer import Trainer
 from subtools.training.updates import Updater
@@ -46,7 +46,7 @@ class Run(ABC):
 
     @abstractmethod
     def task(self, device: torch.device, group: Group) -> Task:
-        """A new model with its loaders. For a large model, it is also called with torch's meta device."""
+        """A new model with its loaders."""
 
     def identity(self) -> dict[str, Any]:
         """The settings and input digests that a resumed run must match. Files count by content, so they may move."""
@@ -160,15 +160,11 @@ def run_lr_finder(run: Run, path: Path, device: torch.device, group: Group) -> f
 def _task(run: Run, device: torch.device, group: Group) -> Iterator[Task]:
     """The run's task, ready to train. Its loaders' workers end with the block."""
     experiment = run.experiment
-
-    def build(device: torch.device) -> Task:
-        torch.manual_seed(experiment.seed)
-        return run.task(device, group)
-
     suspects = ", ".join(experiment.outsized(("model", "loss", "text", "features")))
     smaller = f"make the model smaller (above their defaults: {suspects})" if suspects else "make the model smaller"
-    with memory_errors(smaller):
-        task = built_if_it_fits(build, device, smaller)
+    torch.manual_seed(experiment.seed)
+    with memory_errors(smaller), trainable_size(smaller):
+        task = run.task(device, group)
     sizes = experiment.seed, task.train_loader.count, experiment.loader.batch_size, experiment.train.epochs
     if len(set(group.gather(sizes))) > 1:
         raise SubtoolsError("the processes were given different egs or settings; start all with the same command")

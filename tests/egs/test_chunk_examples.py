@@ -1,4 +1,3 @@
-import shutil
 from pathlib import Path
 
 import kaldiio
@@ -13,7 +12,7 @@ from subtools.egs.settings import AugmentSettings, LoaderSettings
 from subtools.egs.table import EgsDir
 from subtools.errors import SubtoolsError
 from subtools.features.extractors.kaldi import MelExtractor
-from tests.support import audio_dir, noise, run_tool, sets, tone, write_audio, write_lines
+from tests.support import audio_dir, noise, run_tool, sets, tone, write_audio
 
 
 def loader(examples, **settings):
@@ -83,14 +82,6 @@ def test_each_effect_is_applied_with_its_probability(tiny, effect):
     )
     changed = (ChunkExamples(egs, egs.train, 0, settings).batch(rows, 0)[1]["features"] != clean).any((1, 2))
     assert 18 <= changed.sum() <= 42
-
-
-def test_a_missing_file_in_a_worker_is_named_without_a_traceback(tiny):
-    path = shutil.copytree(tiny / "wav_egs", "egs") + "/train.egs.csv"
-    write_lines(path, Path(path).read_text().replace("train0003-001.wav", "gone.wav").splitlines())
-    egs = EgsDir(Path("egs"))
-    with pytest.raises(SubtoolsError, match=r"^cannot load the example train0003-001-\d: cannot read /.*gone\.wav"):
-        list(loader(ChunkExamples(egs, egs.train, 0), batch_size=8, num_workers=2, drop_last=False).batches())
 
 
 def test_audio_augmentation_of_feature_egs_is_an_error(tiny):

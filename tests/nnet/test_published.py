@@ -1,7 +1,5 @@
 """The networks that other toolkits publish, against plain implementations."""
 
-import json
-
 import pytest
 import torch
 
@@ -12,7 +10,6 @@ from subtools.settings import merged
 from subtools.training.group import replace_norms
 from tests.nnet import plain_published
 from tests.nnet.small import SMALL
-from tests.support import log_rows, run_tool, sets
 
 FORMS = SMALL | {
     "campplus without epsilon": merged(
@@ -82,23 +79,6 @@ def test_mixed_precision_stays_near_and_every_norm_can_be_synchronised(encoder):
     assert all(type(norm) is torch.nn.SyncBatchNorm for norm in norms)
     torch.testing.assert_close(network(x), exact)
     assert {int(norm.num_batches_tracked) for norm in norms} == {3}  # so each was called, not only read
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("encoder", SMALL)
-def test_a_run_resumes_exactly_and_is_fine_tuned(tiny, encoder):
-    def train(model, *changes):
-        run_tool(
-            "train", "--config", tiny / "tiny.yaml", *sets("scheduler.name=constant", *changes), tiny / "egs", model
-        )
-        return torch.load(f"{model}/final.params")
-
-    model = f"model={json.dumps(SMALL[encoder])}"
-    whole = train("whole", model)
-    train("resumed", model, "train.epochs=1")
-    torch.testing.assert_close(train("resumed", model), whole, rtol=0, atol=0)
-    train("tuned", "transfer={exist_model: whole, inherit: true, head: keep}", "train.epochs=1")
-    assert float(log_rows("tuned")[0]["train_loss"]) < float(log_rows("whole")[0]["train_loss"])
 
 
 @pytest.mark.parametrize(

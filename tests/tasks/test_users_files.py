@@ -62,6 +62,8 @@ def test_the_lexicon_of_the_egs_may_be_used_to_make_them_again():
     settings = ["--config", "model/config/experiment.yaml", "--set", f"text.lexicon={lexicon}"]
     run_tool("make-asr-egs", *settings, "data/test", "egs")
     assert lines(lexicon) == ["hello HH AH0 L OW1"]
+    # The file counts in the egs' fingerprint, so it must be written as it was released.
+    assert lines("egs/config/frontend.json") == lines("model/config/frontend.json")
 
 
 @pytest.mark.slow

@@ -3,7 +3,6 @@ import pytest
 import torch
 from torch.optim import lr_scheduler
 
-from subtools.nnet.devices import freest
 from subtools.training.schedules import Schedule
 from subtools.training.settings import SchedulerSettings
 from subtools.training.task import Progress
@@ -63,11 +62,6 @@ def test_plateau(metric):
         assert schedule.rate(Progress(0, step, 60, 1)) == pytest.approx(expected[step])
         schedule.check({"loss": value, "acc": value})
     assert len(set(expected)) > 5
-
-
-def test_the_freest_gpu_is_found_by_uuid():
-    assert freest(["bb", "cc"], "GPU-aa, 80000\nGPU-cc, 500\nGPU-bb, 20\n") == 1
-    assert freest(["bb", "cc"], "") == 0
 
 
 @pytest.mark.parametrize("start", [0.0, 0.3])

@@ -29,12 +29,19 @@ if TYPE_CHECKING:
 
 def embed_sentences(model: "Clap", encode: TextEncoder, groups: Sequence[Sequence[str]]) -> list[Array]:
     """Embed groups of sentences in one batch. Returns [sentences, dim] for each group."""
-    import torch
+    from subtools.nnet.devices import tensors_for
 
     if not (sentences := [text for group in groups for text in group]):
         return [np.zeros((0, 0), np.float32)] * len(groups)
-    tokens, mask = (torch.from_numpy(array).to(model.log_scale.device) for array in encode(sentences))
+    tokens, mask = tensors_for(model, *encode(sentences))
     return np.split(model.embed_text(tokens, mask).cpu().numpy(), np.cumsum([*map(len, groups)])[:-1])
+
+
+def embed_views(model: "Clap", mels: Sequence[Array], longer: Sequence[bool]) -> Array:
+    """Embed what `Views` gave for some clips, in one batch. Returns [clips, dim]."""
+    from subtools.nnet.devices import tensors_for
+
+    return model.embed_audio(*tensors_for(model, np.stack(mels), np.array(longer))).cpu().numpy()
 
 
 def open_model(use: ModelUse) -> tuple["Clap", TextEncoder]:
@@ -69,11 +76,8 @@ class EmbedWorker(ModelWorker):
         return _Clip(mels, longer, captions)
 
     def apply(self, inputs: dict[str, _Clip]) -> list[Outputs]:
-        import torch
-
         mels, longer, captions = zip(*inputs.values(), strict=True)
-        batch = (torch.from_numpy(np.stack(part)).to(self._model.log_scale.device) for part in (mels, longer))
-        audio, outputs = self._model.embed_audio(*batch).cpu().numpy(), []
+        audio, outputs = embed_views(self._model, mels, longer), []
         for vector, text in zip(audio, embed_sentences(self._model, self._encode, captions), strict=True):
             scores = self._prompts @ vector if len(self._prompts) else self._prompts
             arrays = {"audio.scp": vector, "text.scp": text, "classes.scp": scores}
@@ -112,14 +116,6 @@ def score_sets(folder: Path) -> dict[str, dict[str, float]]:
         figures |= retrieval(np.stack([audio[key] for key in keys]), [text[key] for key in keys])
         results[name] = figures | {"clips": len(keys), "captions": sum(len(text[key]) for key in keys)}
     return results
-
-
-def score_folder(folder: Path) -> dict[str, float]:
-    """The same for a folder with one test set."""
-    figures, *others = score_sets(folder).values()
-    if others:
-        raise SubtoolsError(f"{folder} has several test sets, which score_sets scores one by one")
-    return figures
 
 
 def _zero_shot(name: str, cosines: Array, tags: list[list[str]], classes: list[str]) -> dict[str, float]:

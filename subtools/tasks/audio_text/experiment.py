@@ -30,9 +30,11 @@ class CorpusSettings(Settings):
     """How a corpus is read and split. The settings from `datasets` on are for shards."""
 
     type: Literal["auto", "webdataset", "csv", "toy", "folder"] = option(
-        "auto", "The corpus's layout; toy is an HDF5 index. auto tells it, and knows ESC-50, Clotho and AudioCaps."
+        "auto", "The corpus's layout; toy is an HDF5 index. auto also detects ESC-50, Clotho and AudioCaps."
     )
-    audio: str | None = option(None, "The folder of the sounds of one of those three, if they are not in the corpus.")
+    audio: str | None = option(
+        None, "The folder of ESC-50's, Clotho's or AudioCaps' sounds, if it is outside the corpus."
+    )
     dev: str | None = option(None, "A second table, index or folder, to validate on.")
     test: str | tuple[str, ...] | None = option(
         None, "Another table, index or folder to test on, or a list. Each is scored by itself."

@@ -15,7 +15,7 @@ from subtools.files.sheets import read_sheet
 from subtools.files.text import LEGACY
 from subtools.inference.workers import ModelUse
 from subtools.tasks.audio_text.captions import read_classes, sentence
-from subtools.tasks.audio_text.embedding import embed_sentences, open_model
+from subtools.tasks.audio_text.embedding import embed_sentences, embed_views, open_model
 from subtools.tasks.audio_text.examples import Views
 from subtools.tasks.audio_text.experiment import Experiment, with_slot
 from subtools.tasks.audio_text.sounds import sound_in
@@ -73,8 +73,6 @@ def read_class_list(path: Path) -> list[str]:
 
 def _embedded(use: ModelUse, model: "Clap", files: dict[str, Path]) -> Iterator[_Embedded]:
     """Embed each readable file. Without fusion, a long one is covered by windows of the model's length."""
-    import torch
-
     from subtools.nnet.tf32 import exact_float32
 
     experiment, bad = use.experiment(Experiment), 0
@@ -91,9 +89,8 @@ def _embedded(use: ModelUse, model: "Clap", files: dict[str, Path]) -> Iterator[
         for first in range(0, len(starts), use.batch_size):
             windows = (views(samples[start : start + length], None) for start in starts[first : first + use.batch_size])
             _, mels, longer = zip(*windows, strict=True)
-            batch = (torch.from_numpy(np.stack(part)).to(model.log_scale.device) for part in (mels, longer))
             with exact_float32():
-                vectors.append(model.embed_audio(*batch).cpu().numpy())
+                vectors.append(embed_views(model, mels, longer))
         yield _Embedded(clip, str(path), starts / rate, np.concatenate(vectors))
     if bad == len(files):
         raise SubtoolsError(f"none of the {counted(bad, 'file')} could be read")

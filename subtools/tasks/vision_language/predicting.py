@@ -83,10 +83,9 @@ class PredictWorker(ModelWorker):
         return torch.cat(scores).cpu().numpy()
 
     def _tensors(self, arrays: dict[str, Array]) -> dict[str, "Tensor"]:
-        import torch
+        from subtools.nnet.devices import tensors_for
 
-        device = next(self._model.parameters()).device
-        return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+        return dict(zip(arrays, tensors_for(self._model, *arrays.values()), strict=True))
 
 
 def predict(

@@ -1,9 +1,8 @@
 """Refusing a model that is too large for the machine, before its weights have filled the memory."""
 
-import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import nn
@@ -12,10 +11,7 @@ from torch.overrides import TorchFunctionMode
 from subtools.errors import SubtoolsError
 from subtools.system.memory import memory_limit
 
-T = TypeVar("T")
-
-_SMALL = 2**28  # bytes of weights, up to which a model is built without being measured first
-_SMALL_TENSORS, _MOST_TENSORS = 2_000, 20_000  # ResNet293 has about 900
+_MOST_TENSORS = 20_000  # ResNet293 has about 900
 _COPIES = 3  # of the weights: themselves, and at least two more for gradients, optimiser and checkpoint
 
 
@@ -23,35 +19,17 @@ class _Exceeded(BaseException):
     """Stops the building of a model. It is no Exception, so that no library takes it for a fault of its own."""
 
 
-def built_if_it_fits(build: Callable[[torch.device], T], device: torch.device, remedy: str) -> T:
-    """`build(device)`, which makes a model. It may be called again, so it must seed the random numbers itself.
-
-    As soon as the model turns out to be large, it is measured on torch's meta device, where tensors take no memory.
-    """
-    with suppress(_Exceeded), _weights_within(_SMALL, _SMALL_TENSORS):
-        return build(device)
-    room = memory_limit() // _COPIES
-    try:
-        # A user's own network may compute with real values as it is built, and then cannot be measured.
-        with suppress(Exception), _no_logging(), torch.device("meta"), _weights_within(room, _MOST_TENSORS):
-            build(torch.device("meta"))
-        with _weights_within(room, _MOST_TENSORS):
-            return build(device)
-    except _Exceeded as excess:
-        raise SubtoolsError(f"the model has {excess}; {remedy}") from None
-
-
 @contextmanager
-def _weights_within(most_bytes: int, most_tensors: int) -> Iterator[None]:
-    """Count the weights that modules are given, and stop at a large one before it is filled with numbers."""
+def trainable_size(remedy: str) -> Iterator[None]:
+    """Count the weights that are built in the block, and stop at one too many before it is filled with numbers."""
     seen: set[nn.Parameter] = set()
-    size = 0
+    size, room = 0, memory_limit() // _COPIES
 
     def check(more: int) -> None:
-        if size + more > most_bytes:
-            raise _Exceeded(f"more than the {most_bytes / 2**30:.1f} GiB of weights that the memory here can train")
-        if len(seen) > most_tensors:
-            raise _Exceeded(f"more than the limit of {most_tensors:,} weight tensors")
+        if size + more > room:
+            raise _Exceeded(f"more than the {room / 2**30:.1f} GiB of weights that the memory here can train")
+        if len(seen) > _MOST_TENSORS:
+            raise _Exceeded(f"more than the limit of {_MOST_TENSORS:,} weight tensors")
 
     def count(module: nn.Module, name: str, weight: nn.Parameter) -> None:
         nonlocal size
@@ -67,14 +45,8 @@ def _weights_within(most_bytes: int, most_tensors: int) -> Iterator[None]:
                 check(result.nbytes)
             return result
 
-    with nn.modules.module.register_module_parameter_registration_hook(count), WatchAllocations():
-        yield
-
-
-@contextmanager
-def _no_logging() -> Iterator[None]:
-    logging.disable(logging.WARNING)
     try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)
+        with nn.modules.module.register_module_parameter_registration_hook(count), WatchAllocations():
+            yield
+    except _Exceeded as excess:
+        raise SubtoolsError(f"the model has {excess}; {remedy}") from None

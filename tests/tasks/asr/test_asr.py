@@ -77,16 +77,8 @@ def test_english_is_spelled_by_the_dictionary():
         assert speller(written) == speller(said)
     symbols = Symbols.english()
     assert len(symbols) == 80
-    assert symbols.encode([",", "?", "AA0", "ZH", "nothing", "<pad>"]) == [
-        4,
-        5,
-        9,
-        10,
-        79,
-        3,
-        3,
-        4,
-    ]
+    assert symbols.encode([",", "?", "AA0", "ZH"]) == [4, 5, 9, 10, 79, 4]
+    assert symbols.encode(["nothing", "<pad>"]) == [4, 3, 3, 4]
     symbols.write(Path("symbols"))
     assert lines("symbols")[4:6] == ['" ",4', '",",5']
     assert Symbols.read(Path("symbols")).names == symbols.names

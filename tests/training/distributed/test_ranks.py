@@ -13,9 +13,6 @@ import numpy as np
 import pytest
 import torch
 
-from subtools.errors import SubtoolsError
-from subtools.inference.workers import gpu_for_job
-from subtools.nnet import devices
 from subtools.system.ranks import Place, find_place
 from tests.support import (
     arrays,
@@ -200,20 +197,6 @@ def test_places(monkeypatch):
     assert place(**step, SLURM_PTY_PORT=1) == Place()
     assert place(2, **step, RANK=6, WORLD_SIZE=8) == Place(6, 8, 2, 1, "torch")
     assert "--nproc must be" in refusal("train", "--local_rank=0", "--gpu-id", "0,1", "--nproc", 3, "egs", "model")
-
-
-def test_ranks_and_jobs_get_their_own_gpus(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    monkeypatch.setattr(devices, "choose_device", lambda use_gpu, gpu_id=None: gpu_id)
-    assert [devices.device_of(Place(rank + 2, 4, rank, 2), None, ids) for ids in ((), (3, 1)) for rank in (0, 1)] == [
-        0,
-        1,
-        3,
-        1,
-    ]
-    with pytest.raises(SubtoolsError, match="more processes than the 4 GPUs"):
-        devices.device_of(Place(4, 5, 4, 5), None, ())
-    assert [gpu_for_job((3, 1), job) for job in (1, 2, 3)] == [3, 1, 3]
 
 
 @pytest.mark.cuda

@@ -1,4 +1,4 @@
-"""Sizes that the machine cannot hold are refused in one line, and large ones that fit change nothing."""
+"""Sizes that the machine cannot hold are refused in one line."""
 
 import numpy as np
 import pytest
@@ -7,12 +7,12 @@ import torch
 from subtools.errors import SubtoolsError
 from subtools.system.memory import memory_errors
 from subtools.training.safeguards import model_size
-from subtools.training.safeguards.model_size import built_if_it_fits
+from subtools.training.safeguards.model_size import trainable_size
 from tests.support import refusal, sets
 
 
 @pytest.mark.parametrize(
-    "setting", ["model.channels=1000000", "model.embd_dim=1000000000000", "loss.sub_centers=10000000000"]
+    "setting", ["model.channels=100000000000", "model.embd_dim=1000000000000", "loss.sub_centers=10000000000"]
 )
 def test_an_absurd_model_is_refused_by_the_name_of_its_setting(tiny, tmp_path, setting):
     said = refusal("train", "--config", tiny / "tiny.yaml", *sets(setting), tiny / "egs", "model")
@@ -30,32 +30,17 @@ def test_absurd_numbers_of_chunks_are_refused(tiny, setting):
     assert f"lower {setting}" in refusal("make-egs", "--config", tiny / "tiny.yaml", *options, tiny / "nosil", "egs")
 
 
-def layers(count):
-    def build(device):
-        torch.manual_seed(1)
-        return torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(count))).to(device)
-
-    return build
-
-
-def test_measuring_leaves_the_weights_and_the_random_numbers_alone(monkeypatch):
-    cpu, devices = torch.device("cpu"), []
-    plain = layers(9)(cpu).state_dict(), torch.get_rng_state()
-    monkeypatch.setattr(model_size, "_SMALL", 200)
-    model = built_if_it_fits(lambda device: devices.append(device.type) or layers(9)(device), cpu, "")
-    torch.testing.assert_close((model.state_dict(), torch.get_rng_state()), plain, rtol=0, atol=0)
-    assert devices == ["cpu", "meta", "cpu"]
+def test_endless_layers_are_stopped(monkeypatch):
     monkeypatch.setattr(model_size, "_MOST_TENSORS", 100)
-    with pytest.raises(SubtoolsError, match="limit of 100 weight tensors; fewer"):
-        built_if_it_fits(layers(10**12), cpu, "fewer")
+    with pytest.raises(SubtoolsError, match="limit of 100 weight tensors; fewer"), trainable_size("fewer"):
+        torch.nn.ModuleList(torch.nn.Linear(4, 4) for _ in range(10**12))
 
 
 def test_a_weight_that_is_too_large_is_never_filled(monkeypatch):
-    monkeypatch.setattr(model_size, "_SMALL", 200)
     monkeypatch.setattr(model_size, "memory_limit", lambda: 3000)
     filled = []
-    with pytest.raises(SubtoolsError, match="of weights that the memory here can train"):
-        built_if_it_fits(lambda device: filled.append(torch.empty(300).uniform_()), torch.device("cpu"), "")
+    with pytest.raises(SubtoolsError, match="of weights that the memory here can train"), trainable_size(""):
+        filled.append(torch.empty(300).uniform_())
     assert not filled
 
 

@@ -8,16 +8,15 @@ from subtools.nnet.encoders import build_network
 from subtools.nnet.losses import Classifier
 from subtools.tasks.speaker.experiment import Experiment
 from subtools.tasks.speaker.training.finetuning import transfer_encoder
-from subtools.training.safeguards.model_size import built_if_it_fits
+from subtools.training.safeguards.model_size import trainable_size
 from subtools.training.updates import weight_groups
 
 
 def dry_run(experiment: Experiment) -> None:
     """Raise what training would, for a network that does not suit its features, chunks, weights or optimiser."""
     frontend, settings = experiment.frontend(), experiment.model
-    network = built_if_it_fits(
-        lambda _: build_network(frontend.dim, settings), torch.device("cpu"), "make the model smaller"
-    )
+    with trainable_size("make the model smaller"):
+        network = build_network(frontend.dim, settings)
     if experiment.transfer.exist_model and Path(experiment.transfer.exist_model).exists():
         transfer_encoder(network, experiment.transfer, frontend)
     with torch.no_grad():

@@ -221,20 +221,6 @@ def test_a_compiled_step_equals_an_eager_one(tiny):
     torch.testing.assert_close(*states, atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.cuda
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-def test_on_a_gpu(tiny, precision):
-    assert "on cuda" in train(tiny, "model", f"train.precision={precision}", "scheduler.name=constant").err
-    assert (
-        "resuming"
-        in train(tiny, "model", f"train.precision={precision}", "scheduler.name=constant", "train.epochs=3").err
-    )
-    for use_gpu in ("true", "false"):
-        run_tool("extract", "--use-gpu", use_gpu, "model", tiny / "test", use_gpu)
-    for key, vector in arrays("true/xvector.scp").items():
-        np.testing.assert_allclose(vector, arrays("false/xvector.scp")[key], atol=1e-2)
-
-
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_asking_for_a_gpu_that_is_not_there(tiny):
     assert "--use-gpu false" in refusal("train", "--use-gpu", "true", tiny / "egs", "model")

@@ -1,23 +1,20 @@
-"""What training does about GPUs, as far as a machine without one can show it."""
+"""Choosing a GPU, as far as a machine without one can show it."""
 
-import copy
 import json
 import os
 from pathlib import Path
 
 import pytest
 import torch
-from torch import nn
 
 from subtools.errors import SubtoolsError
-from subtools.inference.workers import spread_over_gpus
+from subtools.inference.workers import gpu_for_job, spread_over_gpus
 from subtools.jobs.utterance_jobs import JobOptions
 from subtools.nnet import devices
+from subtools.nnet.devices import freest
 from subtools.nnet.tf32 import exact_float32, tf32_products
-from subtools.training.distributed.ddp import DdpGroup
-from subtools.training.group import lost_contact
-from subtools.training.monitoring.data_stalls import DataWaits
-from tests.support import missing, run_tool, write_lines
+from subtools.system.ranks import Place
+from tests.support import run_tool, write_lines
 
 
 @pytest.mark.parametrize(
@@ -42,49 +39,6 @@ def test_an_old_driver_is_named_with_the_way_out(monkeypatch, driver, too_old, o
         assert ("+cu126 --index-url https://download.pytorch.org/whl/cu126" in said) == other_build
 
 
-def test_the_last_error_of_nccl_is_kept():
-    error = RuntimeError(
-        "NCCL error in: NCCLUtils.cpp:77, unhandled system error (run with NCCL_DEBUG=INFO for details), NCCL version "
-        "2.27.5\nncclSystemError: System call (e.g. socket, malloc) or external library call failed or device error. \n"
-        "Last error:\nError while creating shared memory segment /dev/shm/nccl-x (size 9637888)\nException raised from"
-    )
-    said = str(lost_contact(error))
-    assert "Last error: Error while creating shared memory segment /dev/shm/nccl-x (size 9637888))" in said
-    assert "unhandled system error" in said
-    assert "\n" not in said
-
-
-@pytest.mark.parametrize("solution", ["ddp", pytest.param("horovod", marks=pytest.mark.cluster)])
-def test_synchronised_norms_keep_their_hooks_modes_and_frozen_weights(solution):
-    group = DdpGroup()
-    if solution == "horovod":
-        try:
-            from subtools.training.distributed.hvd import HorovodGroup
-        except SubtoolsError:
-            missing("Horovod is not installed; see utils/install_horovod.sh")
-        group = HorovodGroup()
-
-    class Halved(nn.BatchNorm1d):
-        def forward(self, x):
-            return super().forward(x) / 2
-
-    hooked, frozen = nn.BatchNorm1d(3, momentum=0.5), nn.BatchNorm1d(3, eps=0.1).requires_grad_(False).eval()
-    hooked.register_forward_hook(lambda norm, _, output: output + 7 if norm.training else output - 1)
-    frozen.register_forward_pre_hook(lambda _, inputs: 2 * inputs[0])
-    model = nn.Sequential(hooked, nn.Sequential(frozen), Halved(3))
-    plain, x = copy.deepcopy(model), torch.randn(5, 3)
-    group.synchronize_norms(model)
-    assert [type(norm).__name__ for norm in (model[0], model[1][0], model[2])] == ["SyncBatchNorm"] * 2 + ["Halved"]
-    assert [part.training for part in model.modules()] == [part.training for part in plain.modules()]
-    assert [weight.requires_grad for weight in model.parameters()] == [True, True, False, False, True, True]
-    assert model[0]._forward_hooks
-    assert model[1][0]._forward_pre_hooks
-    assert model[0].weight is hooked.weight
-    if solution == "ddp":  # Horovod's norm runs only on a GPU
-        torch.testing.assert_close(model[:2](x), plain[:2](x))
-        torch.testing.assert_close((model.eval()(x), model.state_dict()), (plain.eval()(x), plain.state_dict()))
-
-
 def test_the_switches_of_tf32_are_set_and_put_back(monkeypatch):
     matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
     with tf32_products():
@@ -98,6 +52,22 @@ def test_the_switches_of_tf32_are_set_and_put_back(monkeypatch):
     with exact_float32():
         assert cudnn.conv.fp32_precision == "ieee"
     assert (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision) == ("tf32", "ieee")
+
+
+def test_the_freest_gpu_is_found_by_uuid():
+    assert freest(["bb", "cc"], "GPU-aa, 80000\nGPU-cc, 500\nGPU-bb, 20\n") == 1
+    assert freest(["bb", "cc"], "") == 0
+
+
+def test_ranks_and_jobs_get_their_own_gpus(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr(devices, "choose_device", lambda use_gpu, gpu_id=None: gpu_id)
+    places = [Place(rank + 2, 4, rank, 2) for rank in (0, 1)]
+    assert [devices.device_of(place, None, ()) for place in places] == [0, 1]
+    assert [devices.device_of(place, None, (3, 1)) for place in places] == [3, 1]
+    with pytest.raises(SubtoolsError, match="more processes than the 4 GPUs"):
+        devices.device_of(Place(4, 5, 4, 5), None, ())
+    assert [gpu_for_job((3, 1), job) for job in (1, 2, 3)] == [3, 1, 3]
 
 
 @pytest.mark.parametrize(("visible", "at_once"), [("0", 1), ("", JobOptions().at_once), ("-1", JobOptions().at_once)])
@@ -125,14 +95,3 @@ def test_only_a_queue_gets_more_jobs_than_gpus(monkeypatch, cmd, ids, count):
     with monkeypatch.context() as patch:
         patch.setattr(os.path, "exists", lambda path: path == "/dev/nvidiactl")
         assert spread_over_gpus(JobOptions(8, cmd), None, ids)[0].nj == count
-
-
-def test_a_run_that_mostly_waits_for_data_says_so_once(caplog):
-    fed, starved = DataWaits(), DataWaits()
-    for step in range(300):
-        fed.note(100 if step == 0 else 0.1, 100 if step == 0 else 1)  # its workers were slow to start
-    assert not caplog.text
-    for _ in range(300):
-        starved.note(0.8, 1)
-    assert caplog.text.count("80% of") == 1
-    assert "loader.num_workers" in caplog.text
