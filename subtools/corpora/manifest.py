@@ -17,7 +17,7 @@ from subtools.corpora.corpus import Corpus, distinct_ids, safe_id, stem
 from subtools.corpora.manifest_columns import read_manifest
 from subtools.errors import DataError, SubtoolsError, excerpt, first_few
 from subtools.files import absolute
-from subtools.files.sheets import parse_number
+from subtools.files.sheets import find_file, parse_number
 from subtools.files.text import LEGACY
 from subtools.kaldi.segments import parse_channel
 from subtools.kaldi.streams import file_location
@@ -122,21 +122,13 @@ def _seconds(cell: str) -> float:
 
 
 def _locate(manifest: Path, cell: str) -> str:
-    """A relative path starts in the current directory, as in Kaldi, or beside the manifest, or in its clips/."""
-    written = os.path.expanduser(cell)
-    forms = (written, written.replace("\\", "/"))
-    names = [*forms, *(unicodedata.normalize(form, forms[1]) for form in ("NFC", "NFD"))]
-    for name in dict.fromkeys([*names, os.path.join("clips", written)]):  # as in Common Voice
-        if found := [path for path in (name, os.path.join(manifest.parent, name)) if os.path.isfile(path)]:
-            if not os.path.samefile(found[0], found[-1]):
-                raise DataError(
-                    f"{cell} is one file from here and another from the manifest; run from {manifest.parent}"
-                )
-            if re.search(r"[\r\n]", found[0]):
-                raise DataError(f"a table cannot hold {excerpt(found[0])}, which has a line break; rename it")
-            return file_location(absolute(found[0]))
-    where = "" if os.path.isabs(written) else ", neither from the current directory nor from the manifest's"
-    raise FileNotFoundError(f"{cell} does not exist{where}")
+    if (path := find_file(manifest, cell)) is None:
+        is_absolute = os.path.isabs(os.path.expanduser(cell))
+        where = "" if is_absolute else ", neither from the current directory nor from the manifest's"
+        raise FileNotFoundError(f"{cell} does not exist{where}")
+    if re.search(r"[\r\n]", path):
+        raise DataError(f"a table cannot hold {excerpt(path)}, which has a line break; rename it")
+    return file_location(absolute(path))
 
 
 def _sizes(entries: list[_Entry]) -> dict[str, _Size]:

@@ -1,13 +1,15 @@
 """Reading rows of cells as a program, a person or a spreadsheet saved them, and writing CSV."""
 
 import csv
+import os
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-from subtools.errors import SubtoolsError
+from subtools.errors import DataError, SubtoolsError
 from subtools.files.atomic import atomic_write
 from subtools.files.guard import note_input
 from subtools.files.text import fields, read_lines
@@ -81,6 +83,19 @@ def _written(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
     return round(value, 4) if isinstance(value, float) else value
+
+
+def find_file(sheet: Path, cell: str) -> str | None:
+    """The file that a cell names: from the current directory, as in Kaldi, or beside the sheet, or in its clips/."""
+    written = os.path.expanduser(cell)
+    forms = (written, written.replace("\\", "/"))
+    names = [*forms, *(unicodedata.normalize(form, forms[1]) for form in ("NFC", "NFD"))]
+    for name in dict.fromkeys([*names, os.path.join("clips", written)]):  # as in Common Voice
+        if found := [path for path in (name, os.path.join(sheet.parent, name)) if os.path.isfile(path)]:
+            if not os.path.samefile(found[0], found[-1]):
+                raise DataError(f"{cell} is one file from here and another from {sheet.name}; run from {sheet.parent}")
+            return found[0]
+    return None
 
 
 def column_name(cell: str) -> str:

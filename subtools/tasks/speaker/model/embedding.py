@@ -27,7 +27,7 @@ _PIECES_AT_ONCE = 128
 
 
 class RecordingEmbedder:
-    """Reads recordings, runs a model's front end and network on them, and tells once what was odd about the audio."""
+    """Reads recordings, and runs a model's front end and network on them. It warns once of each oddity in the audio."""
 
     def __init__(self, frontend: Frontend, embedder: Embedder, dim: int, identity: str, detect_speech: bool) -> None:
         self._frontend, self._embedder, self._dim, self._identity = frontend, embedder, dim, identity
@@ -116,7 +116,7 @@ def _naming(name: str, place: int = 0, faults: dict[int, DataError] | None = Non
     try:
         yield
     except DataError as error:
-        named = error if name in str(error) else type(error)(f"{name}: {error}")
+        named = type(error)(str(error) if name in str(error) else f"{name}: {error}")
         if faults is None:
             raise named from None
-        faults[place] = named.with_traceback(None)  # which would keep the samples alive
+        faults[place] = named

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from subtools.errors import SubtoolsError
-from subtools.files.sheets import read_sheet, write_sheet
+from subtools.files.sheets import find_file, read_sheet, write_sheet
 from subtools.kaldi.datadir import AUDIO_SUFFIXES
 from subtools.tasks.speaker.recognition.verification import Comparison
 
@@ -35,21 +35,12 @@ def read_pairs(path: Path, encoding: str) -> list[Pair]:
         if len(cells) <= second or not (cells[first] and cells[second]):
             raise SubtoolsError(f"{path}:{line}: expected audio files in the columns {first + 1} and {second + 1}")
         a, b = cells[first], cells[second]
-        pairs.append(Pair((a, b), (_locate(path, a), _locate(path, b))))
+        pairs.append(Pair((a, b), (find_file(path, a) or a, find_file(path, b) or b)))
     return pairs
 
 
 def _is_audio(sheet: Path, cell: str) -> bool:
-    return os.path.splitext(cell)[1].lower() in AUDIO_SUFFIXES or os.path.isfile(_locate(sheet, cell))
-
-
-def _locate(sheet: Path, cell: str) -> str:
-    """A relative path starts in the current directory or beside the list. A file that is in neither keeps its name."""
-    names = (os.path.expanduser(cell), cell.replace("\\", "/"))
-    found = [file for name in names for file in (name, os.path.join(sheet.parent, name)) if os.path.isfile(file)]
-    if found and not os.path.samefile(found[0], found[-1]):
-        raise SubtoolsError(f"{cell} is one file from here and another from {sheet}; run from {sheet.parent}")
-    return found[0] if found else cell
+    return os.path.splitext(cell)[1].lower() in AUDIO_SUFFIXES or bool(find_file(sheet, cell))
 
 
 def write_results(path: Path, pairs: Sequence[Pair], results: Sequence[Comparison]) -> None:
