@@ -18,6 +18,7 @@ from subtools.errors import counted
 from subtools.files.text import printable
 from subtools.reports.diarization_tables import score_table
 from subtools.reports.page import Page, picture, table
+from subtools.reports.paths import without_folders
 
 log = logging.getLogger(__name__)
 
@@ -55,8 +56,8 @@ def save_time_lines(stream: IO[bytes], kind: str, recordings: Recordings) -> Non
 def _draw(axes: Axes, title: str, turns: Sequence[Turn], colours: Mapping[str, str]) -> None:
     for row, (speaker, spans) in enumerate(by_speaker(turns).items()):
         axes.broken_barh([(start, end - start) for start, end in spans], (row - 0.4, 0.8), facecolor=colours[speaker])
-    axes.set_yticks(range(len(colours)), list(map(printable, colours)), parse_math=False)
-    axes.set_title(printable(title), loc="left", fontsize="medium", parse_math=False)
+    axes.set_yticks(range(len(colours)), [without_folders(printable(name)) for name in colours], parse_math=False)
+    axes.set_title(without_folders(printable(title)), loc="left", fontsize="medium", parse_math=False)
     axes.set_ylim(max(len(colours), 1) - 0.4, -0.6)
     axes.set_xlim(left=0, auto=True)
 
