@@ -245,8 +245,8 @@ def test_evaluate_backs_up_what_it_did_not_write(model, tiny):
         write_lines(f"out/{name}", ['{"eer": 1}'])
     said = run_tool("evaluate", CONFIG, "model", tiny, "out").err
     assert "backend moved to model/.backup/1" in said
-    assert "results.json moved to out/.backup/1" in said
+    assert "results.json moved to out/.backup/2" in said
     assert Path("model/.backup/1/backend/plda").read_bytes() == fitted
-    assert lines("out/.backup/1/report.html") == lines("out/.backup/1/results.json") == ['{"eer": 1}']
+    assert lines("out/.backup/1/report.html") == lines("out/.backup/2/results.json") == ['{"eer": 1}']
     other = "--set=score.backends={other: {transforms: norm}}"
     assert "moved" not in run_tool("evaluate", CONFIG, other, "model", tiny, "out").err
