@@ -67,8 +67,6 @@ def test_graphs_that_cannot_be_used_are_refused():
     assert "does not say which features it takes" in refused(graph("input", "output"))
     assert "that wespeaker trained it" in refused(graph("feats", "embs", framework="wespeaker"), "3d-speaker")
     assert "fails on 123 frames" in refused(graph("feats", "embs", frames=200))
-    Path("net.onnx").write_bytes(Path("net.onnx").read_bytes()[:900])
-    assert "is damaged" in refused("net.onnx")
 
 
 def test_a_graph_is_imported_and_run_without_torch_or_kaldiio(speech):

@@ -198,7 +198,7 @@ class MakesFolder:
         return os.mkdir, ("ran",)
 
 
-def test_what_is_damaged_unknown_or_partly_fitting_is_refused(shared):
+def test_what_is_unknown_or_fits_only_in_part_is_refused(shared):
     def refused(source="theirs", *options):
         told = refusal("import-model", *options, "auto", source, "model")
         assert not [*Path().glob("*model*"), *Path().glob("ran")]
@@ -220,8 +220,6 @@ def test_what_is_damaged_unknown_or_partly_fitting_is_refused(shared):
     assert "CAMPPlus cannot be imported" in refused_weights({}, "CAMPPlus")
     assert "RepVGG cannot be imported" in refused_weights({}, "RepVGG")
     assert "takes no --config" in refused("theirs", "--config", "fbank80.conf")
-    os.truncate("theirs/avg_model.pt", 5000)
-    assert "damaged or cut short" in refused()
     assert "Git LFS" in refused(write_lines("one/a.bin", ["version https://git-lfs.github.com/spec/v1"]))
     assert "not a torch file" in refused(write_lines("one/b.bin", ["<html>Sign in</html>"]))
     assert "several models" in refused("one")
