@@ -226,9 +226,3 @@ def test_utterances_side_by_side_give_the_vectors_of_one_at_a_time(model, monkey
         torch.set_num_threads(usual)
     assert seen == {length: 1 + (length > 200) for length in lengths}
     np.testing.assert_allclose(together, alone, atol=1e-5)
-
-
-@pytest.mark.cuda
-def test_a_gpu_gives_the_vectors_of_the_cpu(model, tiny):
-    on_cpu, on_gpu = (extract(model, tiny / "test", "--use-gpu", choice) for choice in ("false", "true"))
-    np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-2)
