@@ -44,12 +44,13 @@ class Backend:
     cohort: Cohort | None = None
     calibration: Calibration | None = None
     quality: tuple[str, ...] = ()  # the calibration's inputs after the score; see `Scorer.with_quality`
-    thresholds: dict[str, float] = field(default_factory=dict)  # `eer`, `far`, perhaps `default`; and `far_rate`
+    thresholds: dict[str, float] = field(default_factory=dict)  # see `thresholds.fit_thresholds`
     dim: int | None = None  # of the vectors that it takes
     model: str | None = None  # that made them
     name: str = "the back end"
     conditions: FittedConditions | None = None  # of the development recordings, where they were measured
     few_trials: tuple[int, int] | None = None  # the development targets and non-targets, if they were too few
+    target_quantiles: tuple[float, ...] = ()  # of the development targets' ratios, evenly from 0 to 1
     told: set[str] = field(default_factory=set, compare=False, repr=False)  # the topics of `warn_once`
 
     def describe(self) -> str:
@@ -63,7 +64,7 @@ class Backend:
     def threshold(self, wanted: float | str | None, usual: str) -> float | None:
         """The threshold that `wanted` asks for: a number, `eer`, `far` or `none`.
 
-        None asks for the saved `usual`. A back end that was fitted with `c_fa` has its own default in place of `eer`.
+        None asks for the saved `usual`. A back end that has its own `default` uses that in place of `eer`.
         """
         if wanted == "none" or (wanted is None and usual not in self.thresholds):
             return None
@@ -82,15 +83,22 @@ class Backend:
         return value
 
     def far_threshold(self, rate: float) -> float:
-        """The threshold at which this share of strangers pass one comparison, for any rate down to 1e-6 and below.
+        """The threshold at which this share of strangers pass one comparison.
 
-        Between the rates that the development trials could measure it is interpolated, and beyond them extrapolated.
+        It follows the tail of the development non-targets from the saved rate, so rates such as 1e-6 are estimates.
         """
         if not 0 < rate < 1:
             raise SubtoolsError(f"a false-accept rate lies between 0 and 1, such as 0.001 for 0.1%; not {rate:g}")
         if "far" not in self.thresholds:
             raise SubtoolsError(f"{self.name} has no thresholds for false-accept rates; run `subtools calibrate`")
-        return float(self.thresholds["far"] + np.log(self.thresholds["far_rate"] / rate))
+        slope = self.thresholds.get("far_slope", 1.0)  # earlier releases kept none; 1 suits exact ratios
+        return float(self.thresholds["far"] + slope * np.log(self.thresholds["far_rate"] / rate))
+
+    def misses_at(self, threshold: float) -> float | None:
+        """The share of the development targets that this threshold would reject. None if that is not on record."""
+        if not self.target_quantiles:
+            return None
+        return float(np.interp(threshold, self.target_quantiles, np.linspace(0, 1, len(self.target_quantiles))))
 
     def set_trial_counts(self, targets: int, nontargets: int) -> None:
         """Note how many development trials set the thresholds, if that calls for caution."""
@@ -114,7 +122,7 @@ class Backend:
         if "far" in names and nontargets * marks["far_rate"] < _LEAST_FALSE_ACCEPTS:
             rate = marks["far_rate"]
             found.append(f"the threshold far rests on {trials}, too few to place a false-accept rate of {rate:g} well")
-        if "far" in names and marks["far"] < marks["eer"]:
+        if "far" in names and marks["far"] < marks["eer"] and marks["far"] != marks.get("default"):
             found.append(
                 f"the threshold far ({marks['far']:.2f}) is looser than eer ({marks['eer']:.2f}), so it accepts more "
                 "strangers; use eer, or fit with a lower --far"
@@ -152,6 +160,8 @@ class Backend:
                 record["conditions"] = self.conditions.to_json()
             if self.few_trials:
                 record["few_trials"] = self.few_trials
+            if self.target_quantiles:
+                record["target_quantiles"] = self.target_quantiles
             write_json(target / MANIFEST, record)
             install(target, directory, MANIFEST)
 
@@ -176,6 +186,7 @@ class Backend:
             if "few_trials" in record:
                 targets, nontargets = map(int, record["few_trials"])
                 backend.few_trials = targets, nontargets
+            backend.target_quantiles = tuple(map(float, record.get("target_quantiles", ())))
             if record["calibration"]:
                 inputs = 1 + sum(INPUTS if name == "conditions" else 2 for name in backend.quality)
                 backend.calibration = load_calibration(record["calibration"], directory, inputs)
