@@ -13,6 +13,7 @@ from subtools.backend.calibration import Calibration
 from subtools.backend.conditions import INPUTS, FittedConditions
 from subtools.backend.normalization import Cohort
 from subtools.backend.plda import Plda
+from subtools.backend.thresholds import LEAST_FALSE_ACCEPTS
 from subtools.backend.transforms import LENGTH_NORMS, Step
 from subtools.errors import SubtoolsError, counted
 from subtools.files.atomic import scratch_directory
@@ -27,7 +28,6 @@ FORMAT_VERSION = 1
 MANIFEST = "backend.json"
 QUALITIES = ("duration", "norm", "cohort", "conditions")
 _LEAST_TRIALS = 50  # of each kind, for a threshold
-_LEAST_FALSE_ACCEPTS = 10  # among the development trials, at the threshold `far`
 _OWN_FILES = re.compile(r"\d+\.[a-z]+\.(vec|mat)|plda|cohort\.mat|calibration\.trials")
 
 
@@ -103,7 +103,7 @@ class Backend:
     def set_trial_counts(self, targets: int, nontargets: int) -> None:
         """Note how many development trials set the thresholds, if that calls for caution."""
         false_accepts = nontargets * self.thresholds["far_rate"]
-        is_few = min(targets, nontargets) < _LEAST_TRIALS or false_accepts < _LEAST_FALSE_ACCEPTS
+        is_few = min(targets, nontargets) < _LEAST_TRIALS or false_accepts < LEAST_FALSE_ACCEPTS
         self.few_trials = (targets, nontargets) if is_few else None
 
     def cautions(self, *names: str) -> list[str]:
@@ -119,7 +119,7 @@ class Backend:
         found = []
         if "eer" in names and min(targets, nontargets) < _LEAST_TRIALS:
             found.append(f"the threshold eer rests on {trials}, too few to place it well")
-        if "far" in names and nontargets * marks["far_rate"] < _LEAST_FALSE_ACCEPTS:
+        if "far" in names and nontargets * marks["far_rate"] < LEAST_FALSE_ACCEPTS:
             rate = marks["far_rate"]
             found.append(f"the threshold far rests on {trials}, too few to place a false-accept rate of {rate:g} well")
         if "far" in names and marks["far"] < marks["eer"] and marks["far"] != marks.get("default"):

@@ -15,6 +15,7 @@ from subtools.backend.plda import train_plda
 from subtools.backend.scatter import class_means
 from subtools.backend.scoring import Scorer, locate
 from subtools.backend.settings import BackendSettings
+from subtools.backend.thresholds import USUAL_FAR, fit_thresholds
 from subtools.backend.transforms import apply_steps, coral, fit_steps
 from subtools.backend.vectors import Vectors, check_same_model
 from subtools.errors import SubtoolsError
@@ -91,6 +92,7 @@ def calibrate(
     *,
     allow_missing: bool = False,
     originals: Pairs | None = None,
+    far_is_asked: bool = False,
 ) -> None:
     """Add calibration and thresholds to a back end, from development trials.
 
@@ -112,13 +114,22 @@ def calibrate(
     backend.calibration = fit_calibration(inputs, trials, settings.calibration_prior)
     if backend.calibration.weights[0] <= 0:
         log.warning("on the development trials, targets do not score higher than non-targets; check their labels")
-    roc = Roc(backend.calibration(inputs), np.asarray(trials.values == 1))
-    backend.thresholds = {"eer": roc.eer_threshold(), "far": roc.far_threshold(settings.far), "far_rate": settings.far}
-    if settings.c_fa:
-        backend.thresholds["default"] = float(np.log(settings.c_fa))
+    set_thresholds(backend, settings, Roc(backend.calibration(inputs), np.asarray(trials.values == 1)), far_is_asked)
     if originals is not None:  # copies are no new evidence, and it is the originals that must not be scored
         trials = originals
         backend.calibration = backend.calibration._replace(fitted_on=np.unique(trial_marks(originals)))
     backend.set_trial_counts(int(is_target(trials).sum()), int((~is_target(trials)).sum()))
     for caution in backend.cautions("eer", "far"):
         backend.warn_once(caution, caution)
+
+
+def set_thresholds(backend: Backend, settings: BackendSettings, roc: Roc, far_is_asked: bool) -> None:
+    """Set the thresholds from the development ratios. A false-accept rate that was asked for becomes the default."""
+    backend.thresholds = fit_thresholds(roc, settings.far)
+    backend.target_quantiles = tuple(np.quantile(roc.targets, np.linspace(0, 1, 21)).round(3).tolist())
+    if far_is_asked or settings.far != USUAL_FAR:
+        backend.thresholds["default"] = backend.thresholds["far"]
+        if settings.c_fa:
+            backend.warn_once("c_fa", f"c_fa has no effect, as a false-accept rate of {settings.far:g} was asked for")
+    elif settings.c_fa:
+        backend.thresholds["default"] = float(np.log(settings.c_fa))

@@ -11,6 +11,10 @@ from subtools.backend.transforms import unit_length
 from subtools.errors import SubtoolsError
 
 _SCORES_AT_ONCE = 2**23
+_LEAST_SPEAKERS = 8  # for their neighbours to show how alike strangers can be
+_NEAR = (
+    5  # a speaker's fifth nearest is a stranger; the first is the speaker, and the next may be other labels of theirs
+)
 
 
 class Limits(NamedTuple):
@@ -85,9 +89,17 @@ class Voices:
     def _same_people(self, members: list[Array], least: float) -> Iterator[tuple[int, int, float]]:
         speakers = [speaker for speaker, rows in enumerate(members) if len(rows)]
         means = np.array([self.vectors[members[speaker]].mean(0) for speaker in speakers])
+        # Among many people, and on short clips, the nearest stranger is far nearer than the usual one. So a pair must
+        # also go that share of the way from each speaker's near strangers to 1.
+        limits = np.full(len(speakers), least)
+        if len(speakers) >= _LEAST_SPEAKERS:
+            near = self.likeness(np.array([np.partition(means @ mean, -_NEAR)[-_NEAR] for mean in means])).clip(0, 1)
+            limits = near + least * (1 - near)
+        is_single = np.array([len(members[speaker]) == 1 for speaker in speakers])
         for at, speaker in enumerate(speakers):
-            likeness = self.likeness(means[at + 1 :] @ means[at])
-            for later in np.flatnonzero(likeness >= least):
+            likeness, limit = self.likeness(means[at + 1 :] @ means[at]), np.maximum(limits[at], limits[at + 1 :])
+            limit[is_single[at] & is_single[at + 1 :]] = 1  # one comparison is little evidence
+            for later in np.flatnonzero(likeness >= limit):
                 yield speaker, speakers[at + 1 + later], float(likeness[later])
 
 

@@ -107,12 +107,16 @@ class Scorer:
         if self._cohort:
             left, right = self._cohort
             scores = (left.standardize(scores, enroll, right, test) + right.standardize(scores, test, left, enroll)) / 2
-        if calibrated and self._backend.calibration:
-            # In blocks, as the inputs of a long list would take many times the memory of its scores.
-            blocks = (slice(first, first + _TRIALS_AT_ONCE) for first in range(0, len(scores) or 1, _TRIALS_AT_ONCE))
-            inputs = (self.with_quality(scores[block], enroll[block], test[block]) for block in blocks)
-            return np.concatenate([self._backend.calibration(part) for part in inputs])
-        return scores
+        return self.calibrated(scores, enroll, test) if calibrated else scores
+
+    def calibrated(self, scores: Array, enroll: Array, test: Array) -> Array:
+        """The log-likelihood ratios that these pairs get for these scores. Without a calibration, the scores."""
+        if not self._backend.calibration:
+            return scores
+        # In blocks, as the inputs of a long list would take many times the memory of its scores.
+        blocks = (slice(first, first + _TRIALS_AT_ONCE) for first in range(0, len(scores) or 1, _TRIALS_AT_ONCE))
+        inputs = (self.with_quality(scores[block], enroll[block], test[block]) for block in blocks)
+        return np.concatenate([self._backend.calibration(part) for part in inputs])
 
     def with_quality(self, scores: Array, enroll: Array, test: Array) -> Array:
         """The calibration's inputs. A measure enters as its lower and its higher side, so order does not count."""

@@ -1,4 +1,4 @@
-"""Diarization of x-vectors that lie in Kaldi's tables, and the grouping of whole utterances by speaker."""
+"""Diarization of x-vectors that lie in Kaldi's tables."""
 
 import logging
 from collections.abc import Mapping
@@ -9,10 +9,9 @@ import numpy as np
 
 from subtools.arrays import Array
 from subtools.backend.backend import Backend
-from subtools.backend.transforms import apply_steps, unit_length
+from subtools.backend.transforms import apply_steps
 from subtools.backend.vectors import Vectors, check_same_model
-from subtools.diarization.ahc import Dendrogram, fitted_threshold, pair_scores
-from subtools.diarization.clustering import ClusterOptions, by_appearance, cluster
+from subtools.diarization.clustering import ClusterOptions, cluster
 from subtools.diarization.pieces import Pieces
 from subtools.diarization.turn_lists import is_audacity, is_json, read_entries
 from subtools.diarization.turns import Turn, anonymous, window_turns
@@ -21,9 +20,6 @@ from subtools.kaldi.segments import Segment
 from subtools.kaldi.tables import read_table
 
 log = logging.getLogger(__name__)
-
-# Two Gaussians fit nothing where all utterances are of one speaker, or nearly all of different ones.
-_COSINES = (0.4, 0.6)
 
 
 def read_counts(path: Path | None, recordings: Mapping[str, object]) -> dict[str, int]:
@@ -111,18 +107,3 @@ def _length(segments: Path, recording: str) -> float:
         return float(read_table(table)[recording])
     except (SubtoolsError, KeyError, ValueError):
         raise SubtoolsError(f"a segment of {recording} ends at -1; give its length in {table}") from None
-
-
-def group_utterances(embeddings: Array, threshold: float | None, least: int, most: int | None) -> Array:
-    """Each utterance's speaker, by AHC. Without a `threshold` on the average cosine, one is fitted to the scores."""
-    vectors = unit_length(embeddings)
-    if len(vectors) < least:
-        log.warning("there are too few utterances for %d speakers: %d", least, len(vectors))
-    if len(vectors) < 2:
-        return np.zeros(len(vectors), int)
-    if threshold is None:
-        threshold = float(np.clip(fitted_threshold(pair_scores(vectors)), *_COSINES))
-    tree = Dendrogram(vectors, np.ones(len(vectors)))
-    found = tree.count_at(threshold)
-    log.info("at an average cosine of %.2f, there are %s", threshold, counted(found, "cluster"))
-    return by_appearance(tree.labels(int(np.clip(found, least, most))))

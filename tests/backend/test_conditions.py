@@ -98,17 +98,19 @@ def test_unlike_audio_draws_one_warning_that_says_how(row, said):
 
 def test_doubtful_thresholds_are_said_once_at_use(monkeypatch):
     speakers("dev", 4, 0, ("wide",))
-    assert "4 target and 24 non-target trials, too few" in fit("--far=0.5")
+    assert "4 target and 24 non-target trials, too few" in fit()
     backend = Backend.load(Path("backend"))
+    backend.thresholds["far"] = backend.thresholds["eer"] - 1
     said = []
     monkeypatch.setattr(logging.getLogger("subtools.backend.backend"), "warning", lambda _, text: said.append(text))
     assert backend.threshold(0.5, "eer") == 0.5
     assert not said
     for wanted in (None, "eer", "far", "far"):
         backend.threshold(wanted, "eer")
-    assert len(said) == 2
-    assert "too few" in said[0]
-    assert "looser than eer" in said[1]
+    assert len(said) == 3
+    assert "eer rests on" in said[0]
+    assert "far rests on" in said[1]
+    assert "looser than eer" in said[2]
 
 
 def test_a_cost_of_false_accepts_sets_the_default_threshold():
@@ -125,7 +127,7 @@ def test_a_back_end_without_conditions_or_cautions_keeps_the_first_format():
     fit()
     record = json.loads(Path("backend/backend.json").read_text())
     first = json.loads((ROOT / "tests/fixtures/format1/model/backend/backend.json").read_text())
-    assert record.keys() == first.keys()
+    assert record.keys() - {"target_quantiles"} == first.keys()
     assert record["calibration"].keys() == first["calibration"].keys()
     assert record["format_version"] == 1
     assert "--source audio" in refusal("train-backend", "--dev=dev", "--quality=conditions", "dev", "dev/utt2spk", "b")

@@ -1,6 +1,7 @@
 """`check-labels`: wrong labels, copies of recordings, and speakers who are one person; and a directory without them."""
 
 import logging
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ FORMAT_VERSION = 1
 _MAYBE_COPY, _SAME_VECTOR = 0.85, 0.9999  # cosines of two vectors
 _SAME_SOUND = 0.9  # the correlation of two waveforms
 _RATE, _SECONDS = 8000, 30  # of what is correlated
+_CLEAN = 40  # decibels; codecs and noise gates raise the SNR further, and make nothing better
+_LOSSY = (".mp3", ".m4a", ".aac", ".ogg", ".opus", ".webm", ".wma", ".amr")
 
 
 def find_faults(data: DataDir, vectors: Vectors, limits: Limits) -> dict[str, Any]:
@@ -59,7 +62,7 @@ def find_faults(data: DataDir, vectors: Vectors, limits: Limits) -> dict[str, An
 
 
 def _copies(data: DataDir, vectors: Vectors) -> dict[int, tuple[int, float]]:
-    """For each row that repeats an earlier one: that row, and their correlation. Close vectors only make suspects."""
+    """For each row that repeats a better one: that row, and their correlation. Close vectors only make suspects."""
     earlier, cosines = nearest_earlier(vectors.matrix)
     clips, found = ClipTable(data) if data.has("wav.scp") else None, {}
     with AudioReader(_RATE) as reader:
@@ -74,7 +77,30 @@ def _copies(data: DataDir, vectors: Vectors) -> dict[int, tuple[int, float]]:
                 correlation = best_correlation(*sounds)
             if correlation >= _SAME_SOUND:
                 found[row] = int(earlier[row]), min(correlation, 1.0)
-    return found
+    return _from_the_best(found, _merits(vectors, clips)) if found else {}
+
+
+def _from_the_best(links: dict[int, tuple[int, float]], merits: Array) -> dict[int, tuple[int, float]]:
+    """Turn links to earlier rows into links to the best row of each set of copies."""
+    firsts: dict[int, int] = {}
+    sets: dict[int, list[int]] = {}
+    for row, (earlier, _) in links.items():
+        first = firsts[row] = firsts.get(earlier, earlier)
+        sets.setdefault(first, [first]).append(row)
+    copies = {}
+    for rows in sets.values():
+        best = rows[int(merits[rows].argmax())]
+        copies |= {row: (best, links[row if row in links else best][1]) for row in rows if row != best}
+    return copies
+
+
+def _merits(vectors: Vectors, clips: ClipTable | None) -> Array:
+    """How good each recording is. Half the speech or bandwidth costs as much as 7 dB of noise."""
+    if clips is None or (conditions := vectors.measured()) is None:
+        return np.zeros(len(vectors))
+    speech, bandwidth, snr = np.nan_to_num(conditions).T
+    is_lossy = np.array([clips[key].location.lower().endswith(_LOSSY) for key in vectors.keys])
+    return np.log((speech + 0.1) * (bandwidth + 1)) + np.minimum(snr, _CLEAN) / 10 - 0.3 * is_lossy
 
 
 def _beginning(reader: AudioReader, clip: Clip) -> Array:
@@ -96,10 +122,7 @@ def write_cleaned(data: DataDir, findings: dict[str, Any], out: Path) -> None:
     """Make `out`, without the mislabelled recordings and the copies, and with one name for each person."""
     wrong = {entry["utterance"] for entry in findings["mislabelled"]}
     dropped = wrong | {entry["utterance"] for entry in findings["duplicates"] if entry["copy_of"] not in wrong}
-    names = {speaker: speaker for speaker in data.utt2spk.values()}
-    for pair in findings["same_speakers"]:
-        kept_name, old_name = sorted((names[pair["speaker"]], names[pair["other"]]))
-        names |= {speaker: kept_name for speaker, name in names.items() if name == old_name}
+    names = {speaker: speaker for speaker in data.utt2spk.values()} | _joined_names(findings["same_speakers"])
     utt2spk = {key: names[speaker] for key, speaker in data.utt2spk.items() if key not in dropped}
     void = []
     if findings["same_speakers"]:
@@ -113,6 +136,17 @@ def write_cleaned(data: DataDir, findings: dict[str, Any], out: Path) -> None:
         for table in (name for name in data.files() if name.startswith("spk2") and name != "spk2utt"):
             values = data.table(table).items()
             write_table(target / table, {names[key]: value for key, value in values if names.get(key) in kept})
+
+
+def _joined_names(pairs: list[dict[str, Any]]) -> dict[str, str]:
+    """One name for each group in which every two speakers are one person. Nobody is joined through a chain."""
+    alike = {frozenset((pair["speaker"], pair["other"])) for pair in pairs}
+    groups = {speaker: {speaker} for pair in alike for speaker in pair}
+    for pair in pairs:
+        first, second = groups[pair["speaker"]], groups[pair["other"]]
+        if all(frozenset(two) in alike for two in product(first, second)):
+            groups |= dict.fromkeys(first | second, first | second)
+    return {speaker: min(group) for speaker, group in groups.items()}
 
 
 def findings_text(findings: dict[str, Any], data: DataDir) -> str:

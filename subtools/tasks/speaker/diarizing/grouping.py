@@ -8,7 +8,7 @@ import numpy as np
 
 from subtools.backend.backend import Backend
 from subtools.backend.vectors import Vectors, read_vectors
-from subtools.diarization.tables import group_utterances, transformed
+from subtools.diarization.utterances import group_utterances
 from subtools.errors import SubtoolsError, counted, first_few
 from subtools.jobs.utterance_jobs import JobOptions
 from subtools.kaldi.datadir import DataDir, check_output, is_data_dir, new_data_dir
@@ -46,7 +46,7 @@ def cluster_speakers(
     )
     is_whole = extract(model, data, work / "xvectors", options, jobs) == len(data.utterances)
     vectors = _with_speech(read_vectors(str(work / "xvectors")))
-    labels = group_utterances(transformed(vectors, backend), threshold, least, most) + 1
+    labels = group_utterances(vectors, backend, threshold, least, most) + 1
     digits = len(str(labels.max()))
     utt2spk = {key: f"speaker{label:0{digits}d}" for key, label in zip(vectors.keys, labels, strict=True)}
     void = [name for name in data.files() if data.kind(name) in ("speaker", "trials")]  # of the earlier speakers
