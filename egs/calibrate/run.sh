@@ -12,9 +12,8 @@ option rirs "" path "a folder of room impulse responses (default: generated ones
 start_recipe "$@"
 trains=
 [[ $model_dir == "$exp/model" ]] || fail "name the model with --model; this recipe leaves it as it is"
-plan=$(subtools show-config "${settings[@]}" --get seed --get=score.backends.cosine.{degrade,far,c_fa,transforms})
-{ read -r seed && read -r copies && read -r far && read -r c_fa; } <<<"$plan"
-transforms=$(sed -n 5p <<<"$plan" | tr ' ' -)
+plan=$(subtools show-config "${settings[@]}" --get seed --get score.backends.cosine.degrade)
+{ read -r seed && read -r copies; } <<<"$plan"
 
 if stage -1 "data and trials" --settings seed --reads ${corpus:+"$corpus"} --ignore "$data" "$exp" \
   --writes "$data"/dev/{wav.scp,trials} --made-by-hand "$data/dev/trials"; then
@@ -32,13 +31,15 @@ if stage 0 "degraded copies" --settings seed score.backends.cosine.degrade --wri
 fi
 
 mkdir -p "$exp" && echo "$model" >"$exp/model_name" # so that another published model makes stage 4 stale
-if stage 4 "x-vectors" --reads "$exp/model_name" "$model"/{final.params,model.onnx} --writes "$exp/xvectors/xvector.scp"; then
+if stage 4 "x-vectors" --reads "$exp/model_name" "$model"/{final.params,model.onnx} \
+  --writes "$exp"/xvectors{,_dev}/xvector.scp; then
+  subtools extract "${extraction[@]}" --source audio "$model" "$data/dev" "$exp/xvectors_dev"
   subtools extract "${extraction[@]}" "$model" "$data/degraded" "$exp/xvectors"
 fi
 
 if stage 5 "calibration" --settings score --writes "$exp/backend/backend.json"; then
-  subtools train-backend --transforms "${transforms:-none}" --far "$far" --c-fa "$c_fa" --quality conditions \
-    --dev "$exp/xvectors" --dev-trials "$data/degraded/trials" "$exp/xvectors" "$data/degraded/utt2spk" "$exp/backend"
+  subtools calibrate-vectors "${settings[@]}" "$model" "$data/dev" "$exp/xvectors_dev" \
+    "$data/degraded" "$exp/xvectors" "$exp/backend"
 fi
 
 finish_stage

@@ -3,6 +3,7 @@
 import re
 from typing import Literal
 
+from subtools.backend.thresholds import USUAL_FAR
 from subtools.backend.transforms import NAP_DIM
 from subtools.settings import Settings, option
 
@@ -47,7 +48,12 @@ class BackendSettings(Settings):
         later=True,
     )
     calibration_prior: float = option(0.5, "The weight of target trials in calibration.", gt=0, lt=1)
-    far: float = option(0.01, "The false-accept rate of the second saved threshold.", gt=0, lt=1)
+    far: float = option(
+        USUAL_FAR,
+        "The false-accept rate of the threshold far. With any other rate than 0.01, far is the default threshold.",
+        gt=0,
+        lt=1,
+    )
     c_fa: float | None = option(
         None,
         "The cost of a false accept against a miss, whose logarithm is then the default threshold in place of eer.",

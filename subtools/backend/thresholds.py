@@ -27,6 +27,6 @@ def fit_thresholds(roc: Roc, rate: float) -> dict[str, float]:
 
 
 def chance_limit(scores: Array, rate: float) -> float:
-    """The score that this share of strangers reach, if their `scores` are Gaussian. A few targets among them do no harm."""
+    """The score that this share of strangers reach, if their `scores` are Gaussian but for a few targets."""
     middle, upper = np.percentile(scores, [50, 84.13])
     return float(middle - NormalDist().inv_cdf(rate) * (upper - middle))

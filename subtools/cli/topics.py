@@ -91,7 +91,7 @@ TOPICS = {
         {
             "scoring.backends": "score train-backend rank-speakers adapt-plda train-fusion fuse-scores",
             "scoring.results": "metrics evaluate compare-runs show-results",
-            "scoring.development": "hold-out-dev degrade-data",
+            "scoring.development": "calibrate calibrate-vectors hold-out-dev degrade-data",
         },
         [
             "extract campplus data/test exp/test",
@@ -141,7 +141,7 @@ INTERNAL = {"recipes": "stage was-trained-on run-job"}
 # What `subtools` alone shows. It must fit 24 lines.
 FIRST_SCREEN = {
     "Everyday": "verify enroll identify diarize",
-    "Models": "list-models test-model extract",
+    "Models": "list-models test-model calibrate extract",
     "Data": "import-corpus validate-data make-features",
     "Training": "new-recipe train",
     "Scoring": "score metrics",

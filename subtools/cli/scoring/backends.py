@@ -86,8 +86,8 @@ def train_backend(argv: list[str]) -> None:
     parser.input("--noise", "a folder or data directory of noises for those (default: generated ones)")
     parser.input("--rirs", "the same, of room impulse responses")
     parser.option("--calibration-prior", "the weight of targets in the fit (default: 0.5)", probability)
-    parser.option("--far", "false-accept rate of the second threshold (default: 0.01)", probability)
-    parser.option("--c-fa", "a false accept costs this many misses; its log is the default threshold, not eer", float)
+    parser.option("--far", "decide at this false-accept rate (default: at the EER, and identify at 0.01)", probability)
+    parser.option("--c-fa", "or decide as if a false accept cost this many misses", float)
     parser.pipes_option()
     args = parser.parse(argv)
 
@@ -106,7 +106,7 @@ def train_backend(argv: list[str]) -> None:
     dev = None
     if args.dev:
         trials = args.dev_trials or Path(args.dev, "trials")
-        dev = fitting.Development(args.dev, trials, args.dev_enroll_map, args.noise, args.rirs)
+        dev = fitting.Development(args.dev, trials, args.dev_enroll_map, args.noise, args.rirs, bool(args.far))
     backend, count = fitting.train_backend(
         args.xvectors, args.utt2spk, args.backend, settings, adapt=args.adapt, cohort=args.cohort, dev=dev
     )

@@ -28,6 +28,7 @@ class Development:
     enroll_map: Path | None = None
     noise: Path | None = None  # for degraded copies; by default, noises and rooms are generated
     rirs: Path | None = None
+    far_is_asked: bool = False
 
 
 def train_backend(
@@ -69,11 +70,20 @@ def _calibrate(backend: Backend, settings: BackendSettings, dev: Development, tr
     if settings.degrade:
         plan = Degradation(settings.degrade, _sources(dev.noise), _sources(dev.rirs))
         copies, vectors = degraded(data_behind(dev.vectors), trials, models, known, plan)
-        calibrate(backend, settings, copies, vectors, vectors, allow_missing=True, originals=trials)
+        calibrate(
+            backend,
+            settings,
+            copies,
+            vectors,
+            vectors,
+            allow_missing=True,
+            originals=trials,
+            far_is_asked=dev.far_is_asked,
+        )
     else:
         vectors = vectors_of(dev.vectors, known, measured="conditions" in settings.quality)[0]
         enroll = enrolled(vectors, models, str(dev.enroll_map)) if dev.enroll_map else vectors
-        calibrate(backend, settings, trials, enroll, vectors)
+        calibrate(backend, settings, trials, enroll, vectors, far_is_asked=dev.far_is_asked)
 
 
 def _sources(path: Path | None) -> list[str]:
