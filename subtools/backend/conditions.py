@@ -9,7 +9,8 @@ from subtools.arrays import Array
 from subtools.features.conditions import Conditions
 
 INPUTS = 12  # the columns that `pair_inputs` gives
-_TELEPHONE, _WIDEBAND = 4600, 6000  # hertz; resamplers leave telephone audio at up to 4500
+TELEPHONE, _WIDEBAND = 4600, 6000  # hertz; resamplers leave telephone audio at up to 4500
+_CLEAN = 35  # decibels; a higher SNR tells of a noise gate or a codec, and not of better audio
 
 
 class FittedConditions(NamedTuple):
@@ -25,6 +26,7 @@ class FittedConditions(NamedTuple):
         known = table[np.isfinite(table).all(1) & (table[:, 0] > 0)]
         if not len(known):
             return None
+        known[:, 2] = np.minimum(known[:, 2], _CLEAN)
         return cls(*(Conditions(*row) for row in np.percentile(known, [2, 50, 98], axis=0).round(3).tolist()))
 
     @classmethod
@@ -53,7 +55,6 @@ class FittedConditions(NamedTuple):
             ("bandwidth", "a narrower bandwidth"): bandwidth < 0.75 * low.bandwidth,
             ("bandwidth", "a wider bandwidth"): 0.75 * bandwidth > high.bandwidth,
             ("snr", "more noise or reverberation"): snr < low.snr - 5,
-            ("snr", "less noise"): snr > high.snr + 15,
         }
 
     def range_text(self, name: str) -> str:
@@ -68,7 +69,7 @@ def figures_text(name: str, *values: float) -> str:
 
 def _hardships(table: Array) -> Array:
     speech, bandwidth, snr = table.T
-    return np.column_stack([speech**-0.5, np.interp(bandwidth, (_TELEPHONE, _WIDEBAND), (1, 0)), np.exp(-snr / 15)])
+    return np.column_stack([speech**-0.5, np.interp(bandwidth, (TELEPHONE, _WIDEBAND), (1, 0)), np.exp(-snr / 15)])
 
 
 def pair_inputs(scores: Array, left: Array, right: Array) -> Array:

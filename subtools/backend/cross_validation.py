@@ -20,6 +20,7 @@ from subtools.metrics.roc import Roc
 
 _FOLDS = 5
 _RIDGE = 1e-4  # a few speakers in one sitting are often told apart without error
+_COPY_WEIGHT = 0.3  # against the real recordings, which are what will come
 _COPY_TRIALS = 60_000  # more would only be slower
 
 
@@ -115,7 +116,7 @@ def fit_decisions(dev: DevelopmentSet, settings: BackendSettings, kept: Backend 
     is_target, is_real = dev.is_target, ~dev.is_copy[dev.left]
     kinds = np.unique(dev.kinds, return_inverse=True)[1][dev.left]
     cells = 4 * kinds + 2 * is_real + is_target
-    fitted = logistic_regression(inputs, is_target, 1 / np.bincount(cells)[cells], settings.calibration_prior, _RIDGE)
+    fitted = logistic_regression(inputs, is_target, _shares(cells, ~is_real), settings.calibration_prior, _RIDGE)
     real_trials = Pairs(dev.vectors.keys, dev.left[is_real], dev.right[is_real], None)
     backend.calibration = fitted._replace(fitted_on=np.unique(trial_marks(real_trials)))
     even = _evenly(np.flatnonzero(is_real), cells)
@@ -125,7 +126,13 @@ def fit_decisions(dev: DevelopmentSet, settings: BackendSettings, kept: Backend 
 
 
 def _scoring_steps(dev: DevelopmentSet, settings: BackendSettings) -> Backend:
-    return fit_backend(settings, Labelled(dev.vectors, dev.speakers))
+    cells = 2 * np.unique(dev.kinds, return_inverse=True)[1] + dev.is_copy
+    return fit_backend(settings, Labelled(dev.vectors, dev.speakers, _shares(cells, dev.is_copy)))
+
+
+def _shares(cells: Array, is_copy: Array) -> Array:
+    """Weights by which every cell counts alike, however many members it has, and those of copies count less."""
+    return np.where(is_copy, _COPY_WEIGHT, 1) / np.bincount(cells)[cells]
 
 
 def _evenly(trials: Array, cells: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from subtools.arrays import Array
 from subtools.backend.backend import Backend
 from subtools.backend.calibration import fit_calibration, trial_marks
-from subtools.backend.conditions import FittedConditions
+from subtools.backend.conditions import TELEPHONE, FittedConditions
 from subtools.backend.normalization import Cohort
 from subtools.backend.plda import train_plda
 from subtools.backend.scatter import class_means
@@ -32,6 +32,7 @@ class Labelled(NamedTuple):
 
     vectors: Vectors
     labels: Array  # speakers, from 0
+    weights: Array | None = None  # see `fit_steps`
 
     @classmethod
     def of(cls, vectors: Vectors, utt2spk: Mapping[str, str], source: str) -> "Labelled":
@@ -55,7 +56,16 @@ def fit_backend(
         raise SubtoolsError("adaptation (aplda or coral) and in-domain vectors go together; give both or neither")
     if settings.adaptation == "coral" and in_domain:
         matrix = coral(matrix, in_domain.matrix)
-    steps, transformed = fit_steps(settings.transforms, matrix, train.labels, settings.lda_dim, settings.nap_dim)
+    conditions = train.vectors.measured() if "telephone" in settings.transforms else None
+    steps, transformed = fit_steps(
+        settings.transforms,
+        matrix,
+        train.labels,
+        settings.lda_dim,
+        settings.nap_dim,
+        is_telephone=None if conditions is None else conditions[:, 1] < TELEPHONE,
+        weights=train.weights,
+    )
     backend = Backend(steps, dim=matrix.shape[1], model=train.vectors.model)
     if settings.scorer == "plda":
         backend.plda = train_plda(transformed, train.labels, settings.plda_iterations)

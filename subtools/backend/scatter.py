@@ -14,13 +14,13 @@ def class_means(vectors: Array, labels: Array) -> tuple[Array, Array]:
     return sums / counts[:, None], counts
 
 
-def scatter(vectors: Array, centres: Array, labels: Array | None = None) -> Array:
+def scatter(vectors: Array, centres: Array, labels: Array | None = None, weights: Array | None = None) -> Array:
     """The sum of outer products of each vector's offset from the centre, or from its label's centre."""
     total = np.zeros((vectors.shape[1],) * 2)
     for first in range(0, len(vectors), BLOCK):
         rows = slice(first, first + BLOCK)
         offsets = vectors[rows].astype(np.float64) - (centres if labels is None else centres[labels[rows]])
-        total += offsets.T @ offsets
+        total += (offsets if weights is None else offsets * weights[rows, None]).T @ offsets
     return total
 
 

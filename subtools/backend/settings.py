@@ -17,9 +17,9 @@ def _steps(value: object) -> object:
 class BackendSettings(Settings):
     """How to fit one back end: an entry of `score.backends`, or the options of train-backend."""
 
-    transforms: tuple[Literal["submean", "lda", "nap", "whiten", "pca", "norm", "sqrtnorm"], ...] = option(
-        ("submean",), "The steps before scoring, in order, as a list or with hyphens.", parse=_steps
-    )
+    transforms: tuple[
+        Literal["submean", "lda", "nap", "wccn", "telephone", "whiten", "pca", "norm", "sqrtnorm"], ...
+    ] = option(("submean",), "The steps before scoring, in order, as a list or with hyphens.", parse=_steps)
     lda_dim: int = option(150, "The dimensions that LDA keeps.", ge=1)
     nap_dim: int = option(NAP_DIM, "The directions that NAP removes.", ge=1, later=True)
     scorer: Literal["cosine", "plda"] = option("cosine", "How two vectors are compared.")

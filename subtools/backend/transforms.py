@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 LENGTH_NORMS = ("norm", "sqrtnorm")  # to length 1, or to the root of the dimension as Kaldi does
 NAP_DIM = 16
 _TOTAL_SHARE = 0.1  # of the total covariance in what LDA whitens
+_WCCN_SHARE = 0.5  # of the within-speaker covariance, against the identity
 _FLOOR = 1e-6
 
 
@@ -60,9 +61,20 @@ def apply_steps(steps: Sequence[Step], vectors: Array) -> Array:
 
 
 def fit_steps(
-    kinds: Sequence[str], vectors: Array, labels: Array, lda_dim: int, nap_dim: int = NAP_DIM
+    kinds: Sequence[str],
+    vectors: Array,
+    labels: Array,
+    lda_dim: int,
+    nap_dim: int = NAP_DIM,
+    *,
+    is_telephone: Array | None = None,
+    weights: Array | None = None,
 ) -> tuple[list[Step], Array]:
-    """Fit each step on the output of those before it. Returns the steps, and the vectors after all of them."""
+    """Fit each step on the output of those before it. Returns the steps, and the vectors after all of them.
+
+    Only `telephone` and `wccn` count the vectors by their `weights`.
+    """
+    weights = np.ones(len(vectors)) if weights is None else weights
     steps = []
     for kind in kinds:
         if kind in LENGTH_NORMS:
@@ -73,6 +85,10 @@ def fit_steps(
             step = Step(kind, _lda(vectors, labels, lda_dim))
         elif kind == "nap":
             step = Step(kind, _nap(vectors, labels, nap_dim))
+        elif kind == "telephone":
+            step = Step(kind, _without_telephone(vectors, is_telephone, weights))
+        elif kind == "wccn":
+            step = Step(kind, _wccn(vectors, labels, weights))
         else:
             step = Step(kind, _whitening(vectors, zca=kind == "whiten"))
         steps.append(step)
@@ -115,6 +131,25 @@ def _nap(vectors: Array, labels: Array, removed: int) -> Array:
     return (np.eye(dim) - nuisances.T @ nuisances).astype(np.float32)
 
 
+def _without_telephone(vectors: Array, is_telephone: Array | None, weights: Array) -> Array:
+    """A projection that removes the direction from wideband to telephone speech, which makes all callers alike."""
+    if is_telephone is None or is_telephone.all() or not is_telephone.any():
+        raise SubtoolsError(
+            "the transform telephone needs vectors of both telephone and wideband audio, extracted with --source audio"
+        )
+    narrow, wide = (np.average(vectors[rows], 0, weights[rows]) for rows in (is_telephone, ~is_telephone))
+    direction = unit_length((narrow - wide)[None])
+    return (np.eye(vectors.shape[1]) - direction.T @ direction).astype(np.float32)
+
+
+def _wccn(vectors: Array, labels: Array, weights: Array) -> Array:
+    """Within-class covariance normalisation, drawn towards the identity so that it holds for other kinds of speech."""
+    within = scatter(vectors, class_means(vectors, labels)[0], labels, weights)
+    values, directions = eigen(within)
+    gains = (1 + _WCCN_SHARE * values / max(values.mean(), 1e-30)) ** -0.5
+    return (directions.T * gains @ directions).astype(np.float32)
+
+
 def _whitening(vectors: Array, *, zca: bool) -> Array:
     count, dim = vectors.shape
     values, directions = eigen(scatter(vectors, np.zeros(dim)) / max(count - 1, 1))
@@ -128,7 +163,7 @@ def _whitening(vectors: Array, *, zca: bool) -> Array:
 
 
 def _shrunk(eigenvalues: Array, count: int) -> Array:
-    """The fewer the vectors, the nearer to a sphere their covariance is taken to be."""
+    """A covariance's eigenvalues, shrunk towards their mean when there are few vectors."""
     return eigenvalues + (eigenvalues.mean() - eigenvalues) * len(eigenvalues) / (len(eigenvalues) + count)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
+import soxr
 from numpy.lib.stride_tricks import sliding_window_view
 
 from subtools.arrays import Array
@@ -34,9 +35,7 @@ class Conditions(NamedTuple):
         size = round(_FRAME * rate)
         if len(samples) < size:
             return cls(speech, np.nan, np.nan)
-        frames = samples[: len(samples) // size * size].reshape(-1, size)
-        frames = frames[:: -(-len(frames) // _MOST_FRAMES)]
-        spectra = np.fft.rfft(frames * np.hanning(size))
+        spectra = _spectra(samples, size)
         power = np.square(np.abs(spectra))
         power[:, :3] = 0  # below 90 Hz is hum and offset
         quiet, loud = np.percentile(power.sum(1), [10, 90]) + 1e-10
@@ -51,6 +50,22 @@ class Conditions(NamedTuple):
         table = np.array(parts, np.float64)
         bandwidth, snr = np.average(table[:, 1:], 0, table[:, 0] + 1e-9).tolist()
         return cls(float(table[:, 0].sum()), bandwidth, snr)
+
+
+def without_mirror_image(samples: Array, rate: int, conditions: Conditions) -> Array:
+    """Crudely upsampled telephone speech, as if it had come at 8 kHz. Any other samples stay as they are.
+
+    To a network, the image above 4 kHz makes all such voices alike.
+    """
+    is_suspect = conditions.speech and conditions.bandwidth == _TELEPHONE and rate >= 16000
+    if is_suspect and _is_mirrored(_spectra(samples, round(_FRAME * rate))):
+        return soxr.resample(soxr.resample(samples, rate, 8000), 8000, rate)
+    return samples
+
+
+def _spectra(samples: Array, size: int) -> Array:
+    frames = samples[: len(samples) // size * size].reshape(-1, size)
+    return np.fft.rfft(frames[:: -(-len(frames) // _MOST_FRAMES)] * np.hanning(size))
 
 
 def _bandwidth(spectrum: Array, hertz_per_bin: float) -> float:

@@ -14,7 +14,7 @@ import numpy as np
 from subtools.arrays import Array
 from subtools.audio.reader import AudioReader, Clip, ClipTable
 from subtools.errors import DataError, SubtoolsError
-from subtools.features.conditions import Conditions
+from subtools.features.conditions import Conditions, without_mirror_image
 from subtools.features.detectors.base import Detector, Utterance
 from subtools.features.extractors.base import FeatureOptions, Frames
 from subtools.features.frontend import Frontend, NoSpeechError
@@ -83,9 +83,12 @@ class ClipFeatures:
         speech = len(samples) / frontend.rate
         if trim:
             samples, speech = trimmed(samples, frontend.rate)
+        conditions = Conditions.of(samples, frontend.rate, speech)
+        if trim:
+            samples = without_mirror_image(samples, frontend.rate, conditions)
         pieces = np.split(samples, range(_BLOCK, len(samples), _BLOCK))
         features = frontend.finish(self._extract(clip, pieces), lambda: pieces)
-        return Section(features, Conditions.of(samples, frontend.rate, speech))
+        return Section(features, conditions)
 
     def _extract(self, clip: Clip, pieces: Iterable[Array], dither: np.random.Generator | None = None) -> Frames:
         options = self._options

@@ -1,8 +1,7 @@
-# Nothing is trained, so the recipe reads only the seed and these four settings.
+# Nothing is trained, so the recipe reads only the seed and this back end.
 score:
   backends:
     cosine:
-      transforms: nap # removes what lines, rooms and noises add to all voices alike
-      degrade: 16 # copies of each utterance; with thousands of utterances, 1 or 2 will do
-      c_fa: 7 # a false accept is worse than a miss
-      far: 0.01
+      transforms: telephone-wccn # they remove what lines, rooms and moods add to all voices alike
+      degrade: 3 # copies of each utterance; give a corpus of under 200 utterances 8
+      far: 0.01 # the share of strangers that pass

@@ -58,7 +58,10 @@ def train_backend(argv: list[str]) -> None:
     parser.input("xvectors", _VECTORS, specifier)
     parser.input("utt2spk", "their speakers")
     parser.output("backend", "the directory to write")
-    parser.option("--transforms", "submean, lda, nap, whiten, pca, norm, sqrtnorm as a-b-c; none (default: submean)")
+    parser.option(
+        "--transforms",
+        "none, or a-b-c of submean (the default), lda, nap, wccn, telephone, whiten, pca, norm, sqrtnorm",
+    )
     parser.option("--scorer", "what compares two vectors (default: cosine)", choices=["cosine", "plda"])
     parser.option("--lda-dim", "dimensions that LDA keeps (default: 150)", positive)
     parser.option("--nap-dim", "directions that NAP removes (default: 16)", positive)
