@@ -195,4 +195,4 @@ def test_a_time_or_a_path_that_could_be_misread_is_refused(calls):
     write_lines(calls, ["path;speaker;gender;duration", "audio/call, é.wav;a;f;70"])
     run_tool("import-corpus", "manifest", calls, "data")
     write_audio("audio/call, é.wav")
-    assert "another from the manifest" in refusal("import-corpus", "manifest", calls, "data")
+    assert "another from list.csv" in refusal("import-corpus", "manifest", calls, "data")
