@@ -117,3 +117,16 @@ def tiny(tmp_path_factory):
 def model(tiny):
     run_tool("train", "--config", tiny / "tiny.yaml", "--set", "model.fc1=true", tiny / "egs", tiny / "model")
     return tiny / "model"
+
+
+@pytest.fixture(scope="session")
+def campplus(tmp_path_factory):
+    """The directory of the real CAM++, with its shipped calibration."""
+    weights = Path(os.environ.get("SUBTOOLS_TEST_WEIGHTS", ""), "campplus_cn_en_common.pt")
+    if not weights.is_file():
+        missing("SUBTOOLS_TEST_WEIGHTS does not name a folder with the trained CAM++")
+    folder = tmp_path_factory.mktemp("campplus")
+    with pytest.MonkeyPatch.context() as patch:  # the import also fills the cache, which must not be the user's
+        patch.setenv("SUBTOOLS_CACHE", str(folder / "cache"))
+        run_tool("import-model", "auto", weights, folder / "model")
+    return folder / "model"

@@ -31,7 +31,7 @@ def trimmed(samples: Array, rate: int) -> tuple[Array, float]:
     Where there is no speech, the pauses stay too, so that there is something to embed.
     """
     sound = _without(samples, _digital_silence(samples, rate))
-    probability, spans = _speech(sound, rate)
+    probability, spans = find_speech(sound, rate)
     if not len(spans):
         return samples, 0.0
     speech = float(np.diff(spans).sum())
@@ -57,12 +57,12 @@ def frames_with_sound(features: Array, frame_seconds: float) -> Array:
     """
     repeats = np.concatenate([[False], (features[1:] == features[:-1]).all(1), [False]])
     silent, kept = repeats[1:] | repeats[:-1], np.ones(len(features), bool)
-    for first, stop in _digital_silence(np.float32(~silent), round(1 / frame_seconds)):
+    for first, stop in _digital_silence((~silent).astype(np.float32), round(1 / frame_seconds)):
         kept[max(first - _OVERLAPPING, 0) : stop + _OVERLAPPING] = False
     return kept if kept.any() else ~kept
 
 
-def _speech(sound: Array, rate: int) -> tuple[Array, Array]:
+def find_speech(sound: Array, rate: int) -> tuple[Array, Array]:
     """The probability of speech in each frame, and the [stretches, 2] of speech in seconds."""
     seconds, probability = len(sound) / rate, speech_probabilities(sound, rate)
     spans = SileroOptions().spans_in(probability, seconds)

@@ -12,6 +12,7 @@ from subtools.tasks.speaker.model.embedding import MIN_SPEECH, speech_seconds
 from subtools.tasks.speaker.model.loaded import LoadedModel
 from subtools.tasks.speaker.model.recordings import Audio
 from subtools.tasks.speaker.recognition.channels import choose_channel
+from subtools.tasks.speaker.recognition.second_voice import second_voice
 
 _CHOOSE = "choose one with --channel, or channel= in Python"
 
@@ -40,6 +41,8 @@ def screen(
             clip = clip._replace(channel=chosen)
             if is_call:
                 reasons[at] = f"{names[at]} has different voices on its channels; {_CHOOSE}"
+        if model.detect_second_voice and at not in reasons and (where := second_voice(model, reader, clip)):
+            reasons[at] = f"{names[at]} has a second voice {where}"
         channels[at] = clip.channel
         return clip
 

@@ -1,10 +1,7 @@
-import os
-from pathlib import Path
-
 import pytest
 
 import subtools
-from tests.support import ROOT, missing, run_tool, table
+from tests.support import ROOT, table
 
 
 @pytest.fixture(scope="session")
@@ -25,13 +22,8 @@ def calibrated():
 
 
 @pytest.fixture(scope="session")
-def trained(tmp_path_factory):
-    """The real CAM++, with its shipped calibration."""
-    weights = Path(os.environ.get("SUBTOOLS_TEST_WEIGHTS", ""), "campplus_cn_en_common.pt")
-    if not weights.is_file():
-        missing("SUBTOOLS_TEST_WEIGHTS does not name a folder with the trained CAM++")
-    run_tool("import-model", "auto", weights, folder := tmp_path_factory.mktemp("campplus") / "model")
-    return subtools.load_model(folder)
+def trained(campplus):
+    return subtools.load_model(campplus)
 
 
 @pytest.fixture(scope="session")
