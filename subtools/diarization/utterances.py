@@ -7,7 +7,7 @@ import numpy as np
 from subtools.arrays import Array
 from subtools.backend.backend import Backend
 from subtools.backend.scoring import Scorer
-from subtools.backend.thresholds import chance_limit
+from subtools.backend.thresholds import USUAL_FAR, chance_limit
 from subtools.backend.transforms import unit_length
 from subtools.backend.vectors import Vectors
 from subtools.diarization.ahc import Dendrogram, fitted_threshold, pair_scores
@@ -39,21 +39,21 @@ def group_utterances(vectors: Vectors, backend: Backend, cosine: float | None, l
 
 
 def _fitted_cosine(tree: Dendrogram, units: Array, vectors: Vectors, backend: Backend) -> float:
-    """A cosine that strangers seldom reach. The more speakers there are, the closer the nearest of them comes.
+    """A cosine that strangers seldom reach.
 
-    It is the higher of what the back end's calibration expects of strangers, and what those in this corpus show.
+    A first one comes from the calibration, or else from two Gaussians. It is raised to suit the strangers among the
+    clusters that it leaves: the more they are, the closer the nearest of them comes.
     """
     left, right = np.random.default_rng(0).integers(len(units), size=(2, _PAIRS))
-    calibrated = backend.calibration and backend.thresholds and not (backend.plda or backend.cohort)
-    if calibrated:  # the ratio of each pair is linear in its cosine
-        scorer = Scorer(backend, vectors, vectors)
+    if backend.calibration and backend.thresholds and not (backend.plda or backend.cohort):
+        scorer = Scorer(backend, vectors, vectors)  # the ratio of each pair is linear in its cosine
         at_0, at_1 = (scorer.calibrated(np.full(_PAIRS, cosine), left, right) for cosine in (0.0, 1.0))
-    cosine = -1.0 if calibrated else float(np.clip(fitted_threshold(pair_scores(units)), *_COSINES))
-    for _ in range(4):  # a higher cosine finds more speakers, who call for a higher cosine
-        count = tree.count_at(cosine)
-        rate, labels = _WRONG_JOINS / count, tree.labels(count)
-        if calibrated:
-            cosine = max(cosine, float(np.median((backend.far_threshold(rate) - at_0) / (at_1 - at_0))))
-        if count >= _LEAST_STRANGERS and (apart := labels[left] != labels[right]).any():
-            cosine = max(cosine, chance_limit(np.vecdot(units[left[apart]], units[right[apart]]), rate))
-    return cosine
+        cosine = float(np.median((backend.far_threshold(USUAL_FAR) - at_0) / (at_1 - at_0)))
+    else:
+        cosine = float(np.clip(fitted_threshold(pair_scores(units)), *_COSINES))
+    count = tree.count_at(cosine)
+    labels = tree.labels(count)
+    apart = labels[left] != labels[right]
+    if count < _LEAST_STRANGERS or not apart.any():
+        return cosine
+    return max(cosine, chance_limit(np.vecdot(units[left[apart]], units[right[apart]]), _WRONG_JOINS / count))
