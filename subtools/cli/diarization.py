@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from subtools.cli.parsing import MODEL, Arguments, Parser, boolean, given_options, jobs_of, natural, positive, specifier
+from subtools.diarization.options import ClusterOptions, DiarizeOptions
 from subtools.errors import SubtoolsError, counted
 from subtools.files import absolute
 from subtools.files.atomic import atomic_write, write_text
@@ -12,7 +13,6 @@ from subtools.kaldi.options import find_conf, load_options
 
 if TYPE_CHECKING:
     from subtools.tasks.speaker.diarizing.batch import ModelChoice
-    from subtools.tasks.speaker.diarizing.diarizer import DiarizeOptions
 
 _AUDIO = "an audio file, a folder of them, or a data directory"
 _RTTM = "a file or a folder of RTTM, Audacity's labels, or manifests of NeMo or Lhotse"
@@ -37,7 +37,6 @@ def _model_choice(args: Arguments) -> "ModelChoice":
 
 
 def _diarize_options(parser: Parser) -> None:
-    from subtools.tasks.speaker.diarizing.diarizer import DiarizeOptions
 
     parser.kaldi_options(DiarizeOptions, common=["num_speakers", "max_speakers", "per_channel"])
     parser.section()
@@ -45,8 +44,7 @@ def _diarize_options(parser: Parser) -> None:
     _model_options(parser)
 
 
-def _given(args: Arguments) -> "DiarizeOptions":
-    from subtools.tasks.speaker.diarizing.diarizer import DiarizeOptions
+def _given(args: Arguments) -> DiarizeOptions:
 
     return load_options(DiarizeOptions, args.config and find_conf(args.config), given_options(args, DiarizeOptions))
 
@@ -188,7 +186,6 @@ def cluster_segments(argv: list[str]) -> None:
     """
 
     from subtools.backend.transforms import LENGTH_NORMS
-    from subtools.diarization.clustering import ClusterOptions
 
     parser = Parser(cluster_segments)
     parser.input("xvectors", "an scp, an archive, or a directory that `extract` wrote", specifier)
@@ -250,7 +247,6 @@ def cluster_speakers(argv: list[str]) -> None:
     if args.cosine is not None and not -1 <= args.cosine <= 1:
         parser.error("--cosine must be from -1 to 1")
 
-    from subtools.diarization.clustering import ClusterOptions
     from subtools.tasks.speaker.diarizing import grouping
 
     bounds = ClusterOptions(args.num_speakers, args.min_speakers, args.max_speakers)

@@ -1,8 +1,10 @@
-"""From a recording's pieces to their speakers, by any of the methods, within the bounds that the user has set."""
+"""From a recording's pieces to their speakers, within the bounds that the user has set.
 
-import math
-from dataclasses import dataclass
-from functools import cached_property
+A method first groups the pieces, into too many groups. Groups of one voice are merged, and those with enough clear
+speech are the speakers. A given count then joins or splits these, so a count that was found anyway changes nothing.
+"""
+
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,78 +12,55 @@ import numpy as np
 from subtools.arrays import Array
 from subtools.backend.plda import Plda
 from subtools.backend.transforms import unit_length
-from subtools.diarization import spectral
-from subtools.diarization.ahc import Dendrogram, fitted_threshold, pair_scores, weighted_means
-from subtools.diarization.pieces import Pieces
-from subtools.diarization.vbx import vbx_labels
+from subtools.diarization import spectral, vbx
+from subtools.diarization.ahc import Dendrogram
+from subtools.diarization.options import ClusterOptions
+from subtools.diarization.pieces import Clusters, Pieces
 from subtools.errors import counted
-from subtools.features.options import option, require
 
-METHODS = ("ahc", "spectral", "vbx")
+NOBODY = -1  # the label of a piece that is no speech
+_SHORTEST = 0.4  # seconds; shorter pieces resemble each other whoever speaks, so they only join speakers at the end
+_MOST_GROUPS = 1000  # that are merged pair by pair
 _MOST_SPECTRAL = 20  # speakers, unless the bounds say more
-_MOST_VBX_START = 64  # clusters
-_VBX_SHIFT = 0.24  # seconds between the windows that VBx's settings are for
-_LEAST_SPEECH = 1.0  # seconds; a cluster with less, plus a thousandth of all speech, is no speaker
-_SMALL_SHARE = 0.03  # of all speech; a cluster with less must differ more from the others
-
-
-@dataclass(frozen=True)
-class ClusterOptions:
-    """How the speakers of a recording are told apart, and how many there may be."""
-
-    num_speakers: int | None = option(None, "the number of speakers (default: it is found)")
-    min_speakers: int | None = option(None, "the fewest speakers")
-    max_speakers: int | None = option(None, "the most speakers")
-    method: str = option("ahc", "the clustering: ahc, spectral or vbx")
-    threshold: float = option(0.35, "from 0 to 1: how alike two clusters must be to merge; higher finds more speakers")
-    vbx_fa: float = option(0.3, "vbx: the weight of each 0.24 s of evidence")
-    vbx_fb: float = option(17.0, "vbx: the cost of a speaker; higher finds fewer")
-    vbx_loop: float = option(0.99, "vbx: the probability that a speaker goes on for another 0.24 s")
-
-    def __post_init__(self) -> None:
-        counts = [count for count in (self.min_speakers, self.num_speakers, self.max_speakers) if count is not None]
-        require(all(count == int(count) >= 1 for count in counts), "a number of speakers is a whole number from 1")
-        require(counts == sorted(counts), "--min-speakers, --num-speakers and --max-speakers contradict each other")
-        require(self.method in METHODS, f"--method is one of {', '.join(METHODS)}, not {self.method}")
-        require(0 <= self.threshold <= 1, "--threshold must be from 0 to 1")
-        require(self.vbx_fa > 0 and self.vbx_fb > 0, "--vbx-fa and --vbx-fb must be above 0")
-        require(0 <= self.vbx_loop < 1, "--vbx-loop must be from 0 to below 1")
-
-    @property
-    def least(self) -> int:
-        return int(self.num_speakers or self.min_speakers or 1)
-
-    @property
-    def most(self) -> int | None:
-        return self.num_speakers or self.max_speakers
+_LEAST_CLEAR = 0.7  # seconds of clear speech that make a speaker
+_LEAST_CLEAR_SHARE = 0.2  # of a speaker's own seconds
+_GROWTH = 0.002
+_FOREIGN = 0.3  # the likeness to every speaker below which unclear sound is no speech
+_BENEFIT = 0.1  # of the doubt: added to the limits when the user says that there are more speakers
+_SETTLED = 10.0  # seconds of clear speech from which more hardly makes a speaker surer
+_SPLITS = 8  # the most parts into which a speaker is cut, to look for another
 
 
 class Clustering(NamedTuple):
-    labels: Array  # each piece's speaker, numbered from 0 by first appearance
+    labels: Array  # each piece's speaker, numbered from 0 by first appearance, or NOBODY
     warnings: list[str]
 
 
 def cluster(pieces: Pieces, options: ClusterOptions, plda: Plda | None = None) -> Clustering:
     """Find the speakers of a recording. Only VBx uses `plda`, which must take the pieces' embeddings."""
-    if not len(pieces):
-        return Clustering(np.zeros(0, int), [])
-    methods, warnings = _Methods(pieces, options, plda), []
-    find = {"ahc": methods.ahc, "spectral": methods.spectral, "vbx": methods.vbx}[options.method]
-    least, most = min(options.least, len(pieces)), int(options.most or len(pieces))
-    if least < options.least:
-        warnings.append(f"its speech makes only {counted(len(pieces), 'piece')}, too few for {options.least} speakers")
-    labels = find(least if least == most else None)
-    found = labels.max() + 1
-    if not options.num_speakers and found > most:
-        warnings.append(f"it seems to have {found} speakers, and the limit is {most}")
+    if not pieces.clear.any():
+        return Clustering(np.full(len(pieces), NOBODY), [])
+    labels, warnings = _speakers(pieces, options, plda), []
+    spoken = labels != NOBODY
+    speech, speakers = pieces.take(spoken), labels[spoken]
+    found = speakers.max() + 1
+    if options.max_speakers and not options.num_speakers and found > options.max_speakers:
+        warnings.append(f"it seems to have {found} speakers, and the limit is {options.max_speakers}")
     elif not options.most and options.method == "spectral" and found >= _MOST_SPECTRAL:
         warnings.append(f"it has reached spectral clustering's limit of {_MOST_SPECTRAL} speakers; see --max-speakers")
-    wanted = int(np.clip(found, least, most))
-    if found != wanted and least != most:
-        labels = find(wanted)
-    if labels.max() + 1 != wanted:  # k-means and VBx may lose a speaker, which AHC never does
-        labels = methods.ahc(wanted)
-    return Clustering(by_appearance(labels), warnings)
+    while speakers.max() + 1 > (options.most or found):
+        speakers = _one_fewer(speech, speakers)
+    doubtful = 0
+    while speakers.max() + 1 < min(options.least, len(speech)):
+        speakers, is_plausible = _one_more(speech, speakers, options.threshold)
+        doubtful += not is_plausible
+    if len(speech) < options.least:
+        warnings.append(f"its speech makes only {counted(len(speech), 'piece')}, too few for {options.least} speakers")
+    elif doubtful:
+        heard = counted(options.least - doubtful, "voice")
+        warnings.append(f"it seems to have {heard}; to make {options.least}, the least typical speech was set apart")
+    labels[spoken] = by_appearance(speakers)
+    return Clustering(labels, warnings)
 
 
 def by_appearance(labels: Array) -> Array:
@@ -90,89 +69,93 @@ def by_appearance(labels: Array) -> Array:
     return firsts.argsort().argsort()[inverse]
 
 
-class _Methods:
-    """The clusterings of one recording. Each gives labels for a `count` of speakers, or finds it if that is None."""
+def _speakers(pieces: Pieces, options: ClusterOptions, plda: Plda | None) -> Array:
+    """Each piece's speaker or NOBODY, whatever the count."""
+    lengths = pieces.spans[:, 1] - pieces.spans[:, 0]
+    rows = np.flatnonzero(lengths >= min(_SHORTEST, np.median(lengths)))
+    long = pieces.take(rows)
+    groups = _merged(long, _groups(long, options, plda), options.threshold)
+    clusters, clear = long.clusters(groups), np.bincount(groups, long.clear)
+    is_clear = clear >= _LEAST_CLEAR_SHARE * clusters.seconds
+    is_speaker = is_clear & (clear >= _LEAST_CLEAR + _GROWTH * clear.sum())
+    is_speaker[clear.argmax()] = True
+    speakers = clusters.take(is_speaker)
+    labels = _nearest(pieces, speakers)
+    if options.method == "vbx":  # its labels also draw on the order of time
+        labels[rows] = np.where(is_speaker[groups], is_speaker.cumsum()[groups] - 1, labels[rows])
+    is_noise = ~is_speaker & ~is_clear & (clusters.likeness(speakers).max(1) < _FOREIGN)
+    labels[rows[is_noise[groups]]] = NOBODY
+    labels[labels != NOBODY] = by_appearance(labels[labels != NOBODY])
+    return labels
 
-    def __init__(self, pieces: Pieces, options: ClusterOptions, plda: Plda | None) -> None:
-        self._pieces, self._options, self._plda = pieces, options, plda
-        self._limit = pieces.strangers + options.threshold * (1 - pieces.strangers)
-        self._least_speech = _LEAST_SPEECH + pieces.weights.sum() / 1000
 
-    @cached_property
-    def _tree(self) -> Dendrogram:
-        return Dendrogram(self._pieces.voices, self._pieces.weights)
+def _groups(pieces: Pieces, options: ClusterOptions, plda: Plda | None) -> Array:
+    if options.method == "spectral":
+        return spectral.groups(pieces, max(_MOST_SPECTRAL, options.most or 0))
+    if options.method == "vbx":
+        return vbx.groups(pieces, options, plda)
+    return Dendrogram(pieces.vectors, pieces.weights).labels(_MOST_GROUPS)
 
-    def ahc(self, count: int | None) -> Array:
-        tree = self._tree
-        if count is None:
-            return self._tidied(tree.labels(tree.count_at(self._limit)))
-        # The last merges are mostly of outliers. So the cut is the first that leaves enough clusters of some size.
-        finest = np.clip(tree.count_at(self._limit), count, count + 200)
-        cuts = [tree.labels(clusters) for clusters in range(count, finest + 1)]
-        sizes = np.array([np.sort(np.bincount(cut, self._pieces.weights))[-count] for cut in cuts])
-        enough = min(sizes.max(), max(self._least_speech, self._pieces.weights.sum() / count / 10))
-        labels = cuts[int((sizes >= enough).argmax())]
-        return self._reassigned(labels, np.bincount(labels, self._pieces.weights).argsort()[-count:])
 
-    def spectral(self, count: int | None) -> Array:
-        pieces = self._pieces
-        rows = np.linspace(0, len(pieces) - 1, min(len(pieces), spectral.MOST_VECTORS)).astype(int)
-        most = max(_MOST_SPECTRAL, self._options.most or 0)
-        labels = spectral.spectral_labels(unit_length(pieces.voices[rows]), count or 1, count or most)
-        if len(rows) < len(pieces):
-            centres = weighted_means(pieces.voices[rows], pieces.weights[rows], labels)[0]
-            labels = by_appearance((pieces.voices @ unit_length(centres).T).argmax(1))
-        if count:
-            return labels
-        tree = Dendrogram(*weighted_means(pieces.voices, pieces.weights, labels))  # a graph of few pieces falls apart
-        return self._tidied(tree.labels(tree.count_at(self._limit))[labels])
+def _merged(pieces: Pieces, groups: Array, threshold: float) -> Array:
+    """Merge the most alike pair of groups, for as long as some pair reaches its limit."""
+    clusters = means, seconds = pieces.clusters(groups)
+    owners = np.arange(len(seconds))
 
-    def vbx(self, count: int | None) -> Array:
-        pieces, options = self._pieces, self._options
-        if count or len(pieces) < 3:
-            start = self.ahc(count)
-        else:  # from too many clusters, since VBx only removes speakers
-            tree = Dendrogram(pieces.vectors, np.ones(len(pieces)))
-            start = tree.labels(min(tree.count_at(fitted_threshold(pair_scores(pieces.vectors))), _MOST_VBX_START))
-        steps = float(np.median(pieces.weights)) / _VBX_SHIFT
-        labels = vbx_labels(*self._whitened(), start, options.vbx_fa * steps, options.vbx_fb, options.vbx_loop**steps)
-        return labels if count else self._merged(labels)
+    def scores_of(some: Clusters) -> Array:
+        likeness = some.likeness(clusters)
+        return np.where(likeness >= some.limits(clusters, threshold), likeness, -np.inf)
 
-    def _whitened(self) -> tuple[Array, Array]:
-        """The vectors with unit variance within speakers, and the variances between. Without PLDA, both are spheres."""
-        pieces = self._pieces
-        if self._plda:
-            return (pieces.embeddings - self._plda.mean) @ self._plda.transform.T, self._plda.psi
-        dim, seconds = pieces.vectors.shape[1], np.median(pieces.seconds)
-        within = pieces.noise / (seconds + pieces.noise) / dim
-        between = seconds / pieces.noise * (1 - pieces.strangers)
-        return (pieces.vectors - pieces.vectors.mean(0)) / math.sqrt(within), np.full(dim, between)
+    scores = scores_of(clusters)
+    np.fill_diagonal(scores, -np.inf)
+    while scores.max() > -np.inf:
+        kept, absorbed = pair = list(divmod(int(scores.argmax()), len(scores)))
+        means[kept] = np.average(means[pair], 0, seconds[pair])
+        seconds[kept] += seconds[absorbed]
+        owners[owners == absorbed] = kept
+        is_left = owners == np.arange(len(owners))
+        scores[kept] = scores[:, kept] = np.where(is_left, scores_of(clusters.take([kept]))[0], -np.inf)
+        scores[absorbed] = scores[:, absorbed] = scores[kept, kept] = -np.inf
+    return by_appearance(owners[groups])
 
-    def _tidied(self, labels: Array) -> Array:
-        """Merge the clusters of one voice, and give each stray cluster's pieces to their nearest speakers."""
-        labels = self._merged(labels)
-        centres, seconds = weighted_means(self._pieces.voices, self._pieces.weights, labels)
-        near = (self._limit + self._pieces.strangers) / 2
-        speakers = [int(seconds.argmax())]
-        for one in np.argsort(-seconds, kind="stable")[1:]:
-            is_small = seconds[one] < _SMALL_SHARE * seconds.sum()
-            is_stray = is_small and (centres[speakers] @ centres[one]).max() > near
-            if seconds[one] >= self._least_speech and not is_stray:
-                speakers.append(one)
-        return self._reassigned(labels, np.array(speakers))
 
-    def _merged(self, labels: Array) -> Array:
-        """Merge clusters whose centres nearly coincide, as those of one voice do once the noise averages out."""
-        centres, seconds = weighted_means(self._pieces.voices, self._pieces.weights, labels)
-        tree = Dendrogram(unit_length(centres), seconds)
-        return tree.labels(tree.count_at((2 * self._limit + 1) / 3))[labels]
+def _nearest(pieces: Pieces, clusters: Clusters) -> Array:
+    return (pieces.vectors @ unit_length(clusters.means).T).argmax(1)
 
-    def _reassigned(self, labels: Array, speakers: Array) -> Array:
-        """Each piece's nearest among the clusters `speakers`. None of them is left empty."""
-        centres = weighted_means(self._pieces.voices, self._pieces.weights, labels)[0][speakers]
-        scores = self._pieces.voices @ unit_length(centres).T
-        nearest = scores.argmax(1)
-        for number, speaker in enumerate(speakers):
-            members = np.flatnonzero(labels == speaker)
-            nearest[members[scores[members, number].argmax()]] = number
-        return nearest
+
+def _one_fewer(pieces: Pieces, labels: Array) -> Array:
+    """Share out the speaker whose loss costs least: one who says little, or is much like another."""
+    clusters = pieces.clusters(labels)
+    likeness = clusters.likeness(clusters)
+    np.fill_diagonal(likeness, -1)
+    clear = np.bincount(labels, pieces.clear)
+    lost = (clear / (clear + _SETTLED) * (1 - likeness.max(1)).clip(min=0.01) ** 2).argmin()
+    others = np.delete(np.arange(len(likeness)), lost)
+    return by_appearance(np.where(labels == lost, others[_nearest(pieces, clusters.take(others))], labels))
+
+
+def _one_more(pieces: Pieces, labels: Array, threshold: float) -> tuple[Array, bool]:
+    """Set apart the part of a speaker that is most likely someone else, or else the one that does the least harm.
+
+    Also tells whether it was the former.
+    """
+    gains = []
+    for rows, part in _parts(pieces, labels):
+        rest, apart = (pieces.take(rows).clusters(part.astype(int)).take([side]) for side in (0, 1))
+        margin = (apart.limits(rest, threshold) + _BENEFIT - apart.likeness(rest)).item()
+        seconds = pieces.clear if margin > 0 else pieces.weights
+        gains.append((margin * min(seconds[rows[part]].sum(), seconds[rows[~part]].sum()), rows[part]))
+    gain, rows = max(gains, key=lambda pair: pair[0])
+    labels = labels.copy()
+    labels[rows] = labels.max() + 1
+    return labels, gain > 0
+
+
+def _parts(pieces: Pieces, labels: Array) -> Iterator[tuple[Array, Array]]:
+    """The rows of a speaker's pieces and a mask of some of them, for each split that is worth a try."""
+    for speaker in range(labels.max() + 1):
+        rows = np.flatnonzero(labels == speaker)
+        tree = Dendrogram(pieces.vectors[rows], pieces.weights[rows])
+        for count in range(2, min(_SPLITS, len(rows)) + 1):
+            parts = tree.labels(count)
+            yield from ((rows, parts == part) for part in range(count))

@@ -7,22 +7,33 @@ from scipy import linalg, sparse
 from scipy.cluster.vq import kmeans2
 
 from subtools.arrays import Array
+from subtools.backend.transforms import unit_length
+from subtools.diarization.pieces import Pieces
 
-MOST_VECTORS = 2000  # the graph is dense, so a larger set is clustered by a sample
+_MOST_VECTORS = 2000  # the graph is dense, so a larger set is clustered by a sample
 _MOST_SEARCHED = 1100  # vectors; beyond, the number of neighbours is fixed, as each try takes a decomposition
 _TRIES = 30
 _RESTARTS = 10
 
 
-def spectral_labels(vectors: Array, least: int, most: int) -> Array:
-    """Labels for vectors of unit length. Their count, from `least` to `most`, is where the eigenvalues jump."""
+def groups(pieces: Pieces, most: int) -> Array:
+    """Each piece's group, of up to `most`."""
+    if len(pieces) <= _MOST_VECTORS:
+        return _labels(pieces.vectors, most)
+    sample = pieces.take(np.linspace(0, len(pieces) - 1, _MOST_VECTORS).astype(int))
+    centres = unit_length(sample.clusters(_labels(sample.vectors, most)).means)
+    return np.unique((pieces.vectors @ centres.T).argmax(1), return_inverse=True)[1]
+
+
+def _labels(vectors: Array, most: int) -> Array:
+    """Labels for vectors of unit length. Their count is where the eigenvalues jump."""
     size = len(vectors)
-    if size <= least:
+    if size < 3:
         return np.arange(size)
     most, ranked = min(most, size - 1), np.argsort(-(vectors @ vectors.T), 1, kind="stable")
     laplacian = _laplacian(ranked, _neighbours(ranked, most) if size <= _MOST_SEARCHED else max(10, size // 100))
     values, directions = linalg.eigh(laplacian, subset_by_index=(0, most))
-    count = least + int(np.diff(values)[least - 1 :].argmax())
+    count = 1 + int(np.diff(values).argmax())
     return _kmeans(directions[:, :count], count)
 
 

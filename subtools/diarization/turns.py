@@ -78,3 +78,22 @@ def window_turns(windows: Array, speakers: Sequence[str]) -> list[Turn]:
 def anonymous(number: int) -> str:
     """The label of a recording's speaker, who are numbered from 0 by their first words."""
     return f"speaker{number + 1}"
+
+
+def without(spans: Array, removed: Array) -> Array:
+    """What is left of `spans` outside `removed`. Both are as `union` gives them."""
+    edges = np.unique(np.concatenate([spans, removed]))
+    cells = np.column_stack([edges[:-1], edges[1:]])
+    return cells[covers(spans, cells.mean(1)) & ~covers(removed, cells.mean(1))]
+
+
+def bridged(turns: Sequence[Turn], pause: float) -> list[Turn]:
+    """Join a speaker's turns over pauses of up to `pause` seconds, unless someone else talks for half of the pause."""
+    speakers, bridges = by_speaker(turns), []
+    for speaker, own in speakers.items():
+        others = union(span for name, spans in speakers.items() if name != speaker for span in spans.tolist())
+        gaps = own.ravel()[1:-1].reshape(-1, 2)
+        is_free = ~covers(others, gaps.mean(1))
+        lengths = gaps[:, 1] - gaps[:, 0]
+        bridges += [Turn(*gap, speaker) for gap in gaps[lengths <= np.where(is_free, pause, pause / 2)].tolist()]
+    return merged([*turns, *bridges])

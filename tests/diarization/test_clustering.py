@@ -6,7 +6,8 @@ from scipy.cluster import hierarchy
 
 from subtools.backend.transforms import unit_length
 from subtools.diarization import ahc
-from subtools.diarization.clustering import METHODS, ClusterOptions, by_appearance, cluster
+from subtools.diarization.clustering import by_appearance, cluster
+from subtools.diarization.options import METHODS, ClusterOptions
 from subtools.diarization.pieces import Pieces
 from tests.support import arrays, run_tool, save_arrays
 
@@ -15,7 +16,7 @@ def talk(speakers, turns=2, windows=8):
     rng = np.random.default_rng(0)
     truth = np.tile(np.arange(speakers), turns).repeat(windows)
     vectors = rng.standard_normal((speakers, 128))[truth] + 0.8 * rng.standard_normal((len(truth), 128))
-    return Pieces(1.5 * (np.arange(len(truth))[:, None] + np.array([0, 1])), vectors), truth
+    return Pieces.of_windows(1.5 * (np.arange(len(truth))[:, None] + np.array([0, 1])), vectors), truth
 
 
 def test_ahc_is_scipys_average_linkage():
@@ -43,9 +44,9 @@ def test_counts_are_obeyed_or_a_warning_says_why_not(method):
     for name, count in (("num_speakers", 1), ("num_speakers", 5), ("min_speakers", 4), ("max_speakers", 2)):
         labels, warnings = cluster(pieces, ClusterOptions(method=method, **{name: count}))
         assert len(set(labels)) == count
-        assert bool(warnings) == (name == "max_speakers")
+        assert bool(warnings) == (count != 1)
     for size in (1, 2):
-        few = Pieces(pieces.spans[:size], pieces.embeddings[:size])
+        few = pieces.take(np.arange(size))
         assert cluster(few, ClusterOptions(method=method)).labels.tolist() == [0] * size
         assert "too few for 3" in cluster(few, ClusterOptions(3, method=method)).warnings[0]
 

@@ -15,6 +15,7 @@ import numpy as np
 from subtools.arrays import Array
 from subtools.audio.reader import AudioReader, Clip, ClipTable
 from subtools.corpora.corpus import audio_files, stem
+from subtools.diarization.options import DiarizeOptions
 from subtools.diarization.tables import read_segments
 from subtools.diarization.turns import union
 from subtools.errors import SubtoolsError
@@ -27,7 +28,7 @@ from subtools.jobs.worker import Outputs, Worker
 from subtools.kaldi.datadir import DataDir, is_data_dir
 from subtools.kaldi.streams import check_commands, file_location
 from subtools.kaldi.tables import c_sorted, read_table, write_table
-from subtools.tasks.speaker.diarizing.diarizer import DiarizeOptions, Diarizer
+from subtools.tasks.speaker.diarizing.diarizer import Diarizer
 from subtools.tasks.speaker.diarizing.result import Diarization
 from subtools.tasks.speaker.diarizing.segmentation import find_segmentation
 from subtools.tasks.speaker.model.description import ModelDescription

@@ -2,31 +2,28 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d
 
 from subtools.arrays import Array
 from subtools.audio.reader import AudioReader, Clip
 from subtools.backend.transforms import apply_steps
+from subtools.diarization import crosstalk
 from subtools.diarization.activity import Activity
-from subtools.diarization.clustering import ClusterOptions, cluster
+from subtools.diarization.clustering import NOBODY, cluster
+from subtools.diarization.options import ClusterOptions, DiarizeOptions
 from subtools.diarization.pieces import Pieces
-from subtools.diarization.tables import with_count
-from subtools.diarization.turns import Turn, anonymous, by_speaker, covers, merged
+from subtools.diarization.turns import Turn, anonymous, bridged, by_speaker, covers, merged, without
 from subtools.errors import SubtoolsError
-from subtools.features.detectors.silero import runs
-from subtools.features.options import option, require
 from subtools.kaldi.options import load_options
 from subtools.tasks.speaker.diarizing.naming import Names, speech_of
 from subtools.tasks.speaker.diarizing.result import Diarization
 from subtools.tasks.speaker.diarizing.segmentation import WINDOWS, Segmenter, find_segmentation
 from subtools.tasks.speaker.diarizing.streams import Stream
-from subtools.tasks.speaker.diarizing.windows import Windows
+from subtools.tasks.speaker.diarizing.windows import Windows, detect_speech
 from subtools.tasks.speaker.model import recordings
 from subtools.tasks.speaker.model.loaded import LoadedModel
 from subtools.tasks.speaker.model.recordings import Audio
@@ -35,27 +32,7 @@ from subtools.tasks.speaker.recognition.gallery import OpenStore
 log = logging.getLogger(__name__)
 
 _LEAST_INPUT = 0.3  # seconds; a shorter piece is repeated, as some networks need so much
-_LEVEL_FRAME, _LEVEL_RATE = 0.1, 8000  # seconds and hertz, at which the channels' levels are compared
-_CROSSTALK = 0.01  # of the loudest channel's power; what is fainter has leaked from there
-
-
-@dataclass(frozen=True)
-class DiarizeOptions(ClusterOptions):
-    """The options of `subtools diarize` and `SpeakerModel.diarize`, under the same names."""
-
-    segmentation: str = option("auto", "local; windows; auto, which is local if its model can be had; or an ONNX file")
-    speech_threshold: float = option(0.4, "the probability from which there is speech; lower it for distant speech")
-    min_pause: float = option(0.5, "seconds; a shorter pause does not end a turn")
-    channel: int | None = option(None, "the channel to read, from 0 (default: the mean of all)")
-    per_channel: bool = option(False, "take each channel as one party, as in a call")
-    name_threshold: str | None = option(None, "for the store: a number, or the back end's eer or far (default: far)")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(0 < self.speech_threshold < 1, "--speech-threshold must be between 0 and 1")
-        require(self.min_pause >= 0, "--min-pause cannot be negative")
-        require((self.channel or 0) >= 0, "channels count from 0")
-        require(not self.per_channel or self.channel is None, "--per-channel reads every channel, so give no --channel")
+_LEVEL_RATE = 8000  # hertz, at which the channels' levels are compared
 
 
 class Heard(NamedTuple):
@@ -65,13 +42,15 @@ class Heard(NamedTuple):
     embeddings: Array  # of the route's spans, as the network gives them
     pieces: Pieces
 
+    def mean(self, rows: Array) -> Array:
+        return np.average(self.embeddings[rows], 0, self.pieces.weights[rows]).astype(np.float32)
+
 
 class Voice(NamedTuple):
     """One speaker of a recording, who has no name yet."""
 
     spans: Array
     embedding: Array
-    seconds: float  # behind the embedding
     channel: int | None
 
 
@@ -80,7 +59,7 @@ class Diarizer:
 
     def __init__(self, model: LoadedModel, options: DiarizeOptions, store: OpenStore | Path | None = None) -> None:
         self._model, self._options, self._backend = model, options, model.backend
-        self._names = Names(model, store, options.name_threshold) if store else None
+        self._names = Names(model, store, options.name_threshold, options.far) if store else None
         graph = find_segmentation(options.segmentation)
         self._segmenter = None if graph == WINDOWS else Segmenter(graph)
 
@@ -89,15 +68,16 @@ class Diarizer:
     ) -> Diarization:
         """`speech` [regions, 2] takes the place of speech detection, and `count` that of the options' counts."""
         channel = self._options.channel if clip.channel is None else clip.channel
-        stream, options = Stream(reader, clip._replace(channel=channel)), with_count(self._options, count)
-        if self._options.per_channel and clip.channel is None and stream.channels > 1:
-            voices, warnings = list(self._parties(stream, speech)), []
+        stream, options = Stream(reader, clip._replace(channel=channel)), self._options.with_count(count)
+        powers = _powers(stream) if options.per_channel and channel is None and stream.channels > 1 else None
+        if powers is not None and powers.size and not crosstalk.are_copies(powers):
+            voices, warnings = list(self._parties(stream, crosstalk.leaks(powers), speech)), []
             if not options.least <= len(voices) <= (options.most or len(voices)):
                 warnings.append(f"each channel is one party, which makes {len(voices)}, whatever number was given")
         else:
             voices, warnings = self.voices(self.hear(stream, speech), options, channel)
-            if self._options.per_channel:
-                warnings.append("it has one channel, so the parties were told apart by their voices")
+            if options.per_channel:
+                warnings.append("it has one channel, or copies of one, so the parties were told apart by their voices")
         return self._named(stream, voices, warnings if voices else ["no speech was found"])
 
     def hear(self, stream: Stream, speech: Array | None = None) -> Heard:
@@ -106,15 +86,16 @@ class Diarizer:
 
     def hear_each(self, stream: Stream, choices: Iterable[Array | float]) -> Iterator[Heard]:
         """For each speech threshold, or each set of regions. The segmentation runs once for all."""
-        chunks = self._segmenter(stream) if self._segmenter else None
+        chunks, detected = self._segmenter(stream) if self._segmenter else None, detect_speech(stream)
         for speech in choices:
-            route = Activity(*chunks, stream.seconds, speech) if chunks else Windows(stream, speech)
+            route = (
+                Activity(*chunks, detected, stream.seconds, speech)
+                if chunks
+                else Windows(detected, stream.seconds, speech)
+            )
             embeddings = self._embedded(stream, route.spans)
-            if len(embeddings):
-                pieces = Pieces(route.spans, apply_steps(self._backend.steps, embeddings), route.links())
-            else:
-                pieces = Pieces(route.spans, embeddings)
-            yield Heard(route, embeddings, pieces)
+            transformed = apply_steps(self._backend.steps, embeddings) if len(embeddings) else embeddings
+            yield Heard(route, embeddings, route.pieces(transformed))
 
     def _embedded(self, stream: Stream, spans: Array) -> Array:
         rate = self._model.sample_rate
@@ -127,31 +108,22 @@ class Diarizer:
         self, heard: Heard, options: ClusterOptions, channel: int | None = None
     ) -> tuple[list[Voice], list[str]]:
         """The speakers of a stream, and the warnings about their number."""
-        if not len(heard.pieces):
-            return [], []
         labels, warnings = cluster(heard.pieces, options, self._backend.plda)
-        spans, voices = by_speaker(heard.route.turns(labels), self._options.min_pause), []
-        for label in range(labels.max() + 1):
-            weights = heard.pieces.weights * (labels == label)
-            embedding = (weights @ heard.embeddings / weights.sum()).astype(np.float32)
-            if anonymous(label) in spans:
-                voices.append(Voice(spans[anonymous(label)], embedding, float(weights.sum()), channel))
-        return voices, warnings
+        if (labels == NOBODY).all():
+            return [], []
+        spans = by_speaker(bridged(heard.route.turns(labels), self._options.min_pause))
+        speakers = [label for label in range(labels.max() + 1) if anonymous(label) in spans]
+        return [Voice(spans[anonymous(one)], heard.mean(labels == one), channel) for one in speakers], warnings
 
-    def _parties(self, stream: Stream, speech: Array | None) -> Iterator[Voice]:
+    def _parties(self, stream: Stream, leaks: list[Array], speech: Array | None) -> Iterator[Voice]:
         """One speaker for each channel, less what has leaked into it from the others."""
-        streams = [stream.channel(number) for number in range(stream.channels)]
-        frames = (np.arange(np.ceil(stream.seconds / _LEVEL_FRAME))[:, None] + [0, 1]) * _LEVEL_FRAME
-        powers = np.array([[part.var() for part in own.cut(frames, _LEVEL_RATE, "levels")] for own in streams])
-        powers = maximum_filter1d(powers, 3, 1)
-        for number, own in enumerate(streams):
-            for voice in self.voices(self.hear(own, speech), ClusterOptions(num_speakers=1), number)[0]:
-                leaks = runs(powers[number] <= _CROSSTALK * powers.max(0)) * _LEVEL_FRAME
-                edges = np.unique(np.concatenate([voice.spans, leaks]))
-                cells = np.column_stack([edges[:-1], edges[1:]])
-                kept = cells[covers(voice.spans, cells.mean(1)) & ~covers(leaks, cells.mean(1))]
-                if kept.size and np.diff(kept).max() > _LEAST_INPUT:
-                    yield voice._replace(spans=kept)
+        for number, leaked in enumerate(leaks):
+            heard = self.hear(stream.channel(number), speech)
+            for voice in self.voices(heard, ClusterOptions(num_speakers=1))[0]:
+                spans = without(voice.spans, leaked)
+                is_crumb = (np.diff(spans)[:, 0] < _LEAST_INPUT) & np.isin(spans, leaked).any(1)
+                if (is_own := covers(spans[~is_crumb], heard.pieces.spans.mean(1))).any():
+                    yield Voice(spans[~is_crumb], heard.mean(is_own), number)
 
     def _speech(self, stream: Stream, voice: Voice, voices: list[Voice]) -> Array:
         others = [other.spans for other in voices if other is not voice and other.channel == voice.channel]
@@ -167,12 +139,20 @@ class Diarizer:
         named = {matches[row][0] if row in matches else next(free): voice for row, voice in enumerate(voices)}
         turns = [Turn(start, end, name) for name in named for start, end in named[name].spans.round(3).tolist()]
         return Diarization(
-            merged(turns, self._options.min_pause),
+            merged(turns),
             {name: voice.embedding for name, voice in named.items()},
             enrolled,
             {name: voice.channel for name, voice in named.items() if voice.channel is not None},
             warnings,
+            "local" if self._segmenter else WINDOWS,
         )
+
+
+def _powers(stream: Stream) -> Array:
+    """[channels, frames], for the frames in which crosstalk is judged."""
+    seconds, size = np.arange(np.ceil(stream.seconds))[:, None] + [0, 1], round(crosstalk.FRAME * _LEVEL_RATE)
+    channels = (stream.channel(number).cut(seconds, _LEVEL_RATE, "levels") for number in range(stream.channels))
+    return np.reshape([[second.reshape(-1, size).var(1) for second in own] for own in channels], (stream.channels, -1))
 
 
 def diarize_audio(

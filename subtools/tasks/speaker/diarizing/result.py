@@ -19,6 +19,7 @@ class Diarization:
     enrolled: dict[str, float] = field(default_factory=dict)  # the score of each speaker that a store has named
     channels: dict[str, int] = field(default_factory=dict)  # of each speaker, where a channel was chosen
     warnings: list[str] = field(default_factory=list)
+    segmentation: str | None = None  # the route: "local", or "windows", which cannot label overlap
 
     @property
     def speakers(self) -> list[str]:
@@ -51,6 +52,7 @@ class Diarization:
             "exclusive_turns": [turn._asdict() for turn in self.exclusive()],
             "speakers": speakers,
             "warnings": self.warnings,
+            "segmentation": self.segmentation,
         }
 
     @classmethod
@@ -62,4 +64,5 @@ class Diarization:
             {name: facts["score"] for name, facts in speakers.items() if facts["score"] is not None},
             {name: facts["channel"] for name, facts in speakers.items() if facts["channel"] is not None},
             record["warnings"],
+            record.get("segmentation"),
         )

@@ -12,10 +12,12 @@ from subtools.audio.reader import AudioReader, Clip
 log = logging.getLogger(__name__)
 
 _TOLD_EVERY = 1800  # seconds of audio, in a log that shows no bar
+_PHASE_FRAME = 0.25  # seconds, in which channels are compared
+_OPPOSED = -0.5  # the correlation below which they would cancel
 
 
 class Stream:
-    """One channel of a recording that `reader` can open, or the mean of all if the clip names none."""
+    """One channel of a recording that `reader` can open, or a mix of all if the clip names none."""
 
     def __init__(self, reader: AudioReader, clip: Clip) -> None:
         self._reader, self._clip = reader, clip
@@ -44,9 +46,22 @@ class Stream:
         seconds, told = 0.0, 0.0
         with tqdm(total=int(self.seconds), desc=work, unit="s", disable=None, leave=False, delay=2) as bar:
             for blocks in zip(*sources, strict=True):
-                yield np.mean(blocks, 0)
+                yield _mixed(np.stack(blocks), rate)
                 bar.update(len(blocks[0]) // rate)
                 seconds += len(blocks[0]) / rate
                 if bar.disable and seconds >= told + _TOLD_EVERY:
                     log.info("%s: %.0f of %.0f minutes", work, seconds / 60, self.seconds / 60)
                     told = seconds
+
+
+def _mixed(channels: Array, rate: int) -> Array:
+    """The mean of [channels, samples], in which a channel is turned over wherever it would cancel those before it."""
+    total, firsts = channels[0], np.arange(0, channels.shape[1], round(_PHASE_FRAME * rate))
+    for channel in channels[1:]:
+        shared, own, other = np.add.reduceat([total * channel, channel**2, total**2], firsts, 1, np.float64)
+        is_opposed = shared < _OPPOSED * np.sqrt(own * other)
+        if is_opposed.any():
+            signs = np.interp(np.arange(len(channel)), firsts + _PHASE_FRAME * rate / 2, 1 - 2 * is_opposed)
+            channel = channel * signs.astype(np.float32)
+        total = total + channel
+    return total / len(channels)

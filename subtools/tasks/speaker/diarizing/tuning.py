@@ -5,12 +5,13 @@ from dataclasses import asdict, replace
 
 from subtools.audio.reader import AudioReader
 from subtools.diarization.alignment import Alignment, Convention, Errors
+from subtools.diarization.options import DiarizeOptions
 from subtools.diarization.reference import Reference
 from subtools.diarization.scoring import check_names
 from subtools.diarization.turns import Turn
 from subtools.errors import SubtoolsError
 from subtools.tasks.speaker.diarizing.batch import Source
-from subtools.tasks.speaker.diarizing.diarizer import DiarizeOptions, Diarizer
+from subtools.tasks.speaker.diarizing.diarizer import Diarizer
 from subtools.tasks.speaker.diarizing.streams import Stream
 from subtools.tasks.speaker.model.loaded import LoadedModel
 
