@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,8 @@ from subtools.arrays import Array
 from subtools.backend.backend import Backend
 from subtools.backend.transforms import apply_steps
 from subtools.backend.vectors import Vectors, check_same_model
-from subtools.diarization.clustering import ClusterOptions, cluster
+from subtools.diarization.clustering import cluster
+from subtools.diarization.options import ClusterOptions
 from subtools.diarization.pieces import Pieces
 from subtools.diarization.turn_lists import is_audacity, is_json, read_entries
 from subtools.diarization.turns import Turn, anonymous, window_turns
@@ -88,17 +88,12 @@ def cluster_segments(
     for recording, own in recordings.items():
         usable = [key for key in own if key in rows]
         spans = np.reshape([(own[key].start, own[key].end or _length(segments, recording)) for key in usable], (-1, 2))
-        pieces = Pieces(spans, matrix[[rows[key] for key in usable]])
-        labels, warnings = cluster(pieces, with_count(options, counts.get(recording)), backend.plda)
+        pieces = Pieces.of_windows(spans, matrix[[rows[key] for key in usable]])
+        labels, warnings = cluster(pieces, options.with_count(counts.get(recording)), backend.plda)
         for warning in warnings:
             log.warning("%s: %s", recording, warning)
         turns[recording] = window_turns(spans, [anonymous(label) for label in labels])
     return turns
-
-
-def with_count(options: ClusterOptions, count: int | None) -> ClusterOptions:
-    """A recording's own count comes before the count and the bounds for all."""
-    return replace(options, num_speakers=count, min_speakers=None, max_speakers=None) if count else options
 
 
 def _length(segments: Path, recording: str) -> float:
