@@ -14,30 +14,31 @@ from subtools.backend.backend import Backend
 from subtools.backend.vectors import read_vectors
 from subtools.features.conditions import Conditions
 from subtools.kaldi.tables import read_table
+from subtools.tasks.speaker.model.embedding import MIN_SPEECH
 from subtools.tasks.speaker.recognition.gallery import Gallery
 from subtools.tasks.speaker.recognition.store import Contents, Entry
 from subtools.tasks.speaker.recognition.thresholds import search_threshold
 
-SPEAKERS, DRAWS = 20, 200
+SPEAKERS, DRAWS = 20, 100
 
 
-def errors(backend, folder, recordings, far=None, size=SPEAKERS, keep=lambda speaker: True):
-    """For each drawn store, the percentages of strangers named, of those without its own speakers' help, and missed."""
+def errors(backend, folder, recordings):
+    """For each drawn store, in percent: strangers named, the same by the calibration alone, and enrolled missed."""
     vectors, utt2spk = read_vectors(str(folder)), read_table(folder / "xvector.utt2spk")
-    vectors = vectors.take(np.flatnonzero([keep(utt2spk[key]) for key in vectors.keys]))
+    vectors = vectors.take(np.flatnonzero(vectors.measured()[:, 0] >= MIN_SPEECH))
     facts = zip(vectors.keys, vectors.seconds(), vectors.measured(), strict=True)
     entries = [Entry(utt2spk[key], "", key, seconds, str(Conditions(*row))) for key, seconds, row in facts]
     everyone = Contents(vectors.model, entries, vectors.matrix)
     speakers, rng = np.array([entry.speaker for entry in entries]), np.random.default_rng(0)
     for _ in range(DRAWS):
-        names = rng.choice(list(everyone.speakers), size, replace=False)
+        names = rng.choice(list(everyone.speakers), SPEAKERS, replace=False)
         rows = [row for name in names for row in rng.permutation(everyone.speakers[name])[:recordings]]
         gallery = Gallery(everyone.take(rows), backend)
         best, scores = map(np.array, zip(*(top[0] for top in gallery.best(vectors, 1)), strict=True))
         is_stranger = ~np.isin(speakers, names)
         is_member = ~is_stranger & ~np.isin(np.arange(len(speakers)), rows)
-        is_named = scores >= search_threshold(gallery, None, far)
-        unaided = scores >= backend.far_threshold(far or 0.01) + np.log(size)
+        is_named = scores >= search_threshold(gallery, None, None)
+        unaided = scores >= backend.far_threshold(backend.thresholds["far_rate"] / SPEAKERS)
         is_missed = ~is_named | (best != speakers)
         yield 100 * np.array([is_named[is_stranger].mean(), unaided[is_stranger].mean(), is_missed[is_member].mean()])
 

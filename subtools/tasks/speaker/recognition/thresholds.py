@@ -15,7 +15,8 @@ from subtools.tasks.speaker.recognition.gallery import Gallery
 
 NO_THRESHOLD = "there is no threshold"
 _LEAST_SPEAKERS = 5  # with fewer, one person under two names would decide the threshold
-_PRIOR_SPEAKERS = 10  # with this many, the spread of their scores counts as much as the calibration's
+_PRIOR_SPEAKERS = 30  # with this many, the spread of their scores counts as much as the calibration's
+_GROWTH = 0.25  # the power of a store's size that the calibration alone still answers for
 
 
 def pair_threshold(
@@ -40,16 +41,19 @@ def claim_threshold(gallery: Gallery, threshold: float | str | None, far: float 
 def search_threshold(gallery: Gallery, threshold: float | str | None, far: float | None) -> float | None:
     """For one recording against all N enrolled speakers. A number is used as it is.
 
-    A stranger gets a try at each speaker, so each try may pass only 1/N as often. Adding ln N to a log-likelihood
-    ratio's threshold does about that. It is raised further if the store's speakers sound alike.
+    A stranger gets a try at each speaker, so each try may pass only 1/N as often. In a small store the calibration
+    says where that is. It was fitted on hard speech too, and would miss nearly everyone in a large store of clean
+    speech. So there the store's own speakers say it, and the calibration gives a floor that rises slowly.
     """
-    limit = pair_threshold(gallery.backend, threshold, far, usual="far")
+    backend, count = gallery.backend, len(gallery)
+    limit = pair_threshold(backend, threshold, far, usual="far")
     if limit is None or threshold not in (None, "eer", "far"):
         return limit
-    limit += math.log(len(gallery))
     if threshold == "eer":
-        return limit
-    return max(limit, _among_enrolled(gallery, (far or gallery.backend.thresholds["far_rate"]) / len(gallery)))
+        return limit + math.log(count)
+    rate = far or backend.thresholds["far_rate"]
+    tries = min(count, _LEAST_SPEAKERS * (count / _LEAST_SPEAKERS) ** _GROWTH)
+    return max(backend.far_threshold(rate / tries), _among_enrolled(gallery, rate / count))
 
 
 def _among_enrolled(gallery: Gallery, rate: float) -> float:
