@@ -5,7 +5,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
@@ -20,6 +20,7 @@ from subtools.files.atomic import atomic_write
 from subtools.kaldi.skips import skip_list
 from subtools.models import weights
 from subtools.models.directory import FORMAT_VERSION, ModelDir
+from subtools.system.threads import polite_openmp
 from subtools.training.monitoring.data_stalls import DataWaits
 from subtools.training.monitoring.train_log import TrainLog
 from subtools.training.safeguards.bad_examples import BadExamples
@@ -177,7 +178,8 @@ class Trainer:
         bar = tqdm(total=steps, initial=first, desc=title, unit="step", disable=quiet, leave=False)
         with closing(batches), bar:
             for iteration in range(first, steps):
-                row = self._step(Progress(epoch, iteration, steps, settings.epochs), batches)
+                with polite_openmp() if self._device.type == "cpu" else nullcontext():  # other runs come and go
+                    row = self._step(Progress(epoch, iteration, steps, settings.epochs), batches)
                 if self._train_log:
                     self._train_log.add(row)
                 for name, value in row.items():
