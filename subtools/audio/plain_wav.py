@@ -23,9 +23,6 @@ class PlainWav(Recording):
         super().__init__(rate, 1, frames)
         self._handle, self._offset = handle, offset
 
-    def read(self, start: int, stop: int, channel: int) -> Array:
-        return self.read_stored(start, stop, channel).astype(np.float32)
-
     def read_stored(self, start: int, stop: int, channel: int) -> Array:
         data = os.pread(self._handle, 2 * (stop - start), self._offset + 2 * start)
         if len(data) < 2 * (stop - start):

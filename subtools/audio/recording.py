@@ -32,13 +32,13 @@ class Recording(ABC):
     def warn(self, *warnings: str) -> None:
         self.warnings = tuple(dict.fromkeys(self.warnings + warnings))
 
-    @abstractmethod
     def read(self, start: int, stop: int, channel: int) -> Array:
         """Samples [start, stop) of one channel, as float32 on the scale of +-32768."""
+        return self.read_stored(start, stop, channel).astype(np.float32, copy=False)
 
+    @abstractmethod
     def read_stored(self, start: int, stop: int, channel: int) -> Array:
         """The same values, but as int16 if the file has them so."""
-        return self.read(start, stop, channel)
 
 
 def check_size(rate: int, frames: int) -> None:
@@ -59,9 +59,6 @@ class RawRecording(Recording):
         super().__init__(rate, channels, frames)
         self._file, self._offset, self._dtype = file, offset, np.dtype(dtype)
 
-    def read(self, start: int, stop: int, channel: int) -> Array:
-        return self.read_stored(start, stop, channel).astype(np.float32, copy=False)
-
     def read_stored(self, start: int, stop: int, channel: int) -> Array:
         width = self._dtype.itemsize * self.channels
         self._file.seek(self._offset + start * width)
@@ -79,24 +76,17 @@ class LibsndfileRecording(Recording):
         super().__init__(sound.samplerate, sound.channels, sound.frames)
         self._sound = sound
 
-    def read(self, start: int, stop: int, channel: int) -> Array:
-        return _scaled(self._read(start, stop, "float32")[:, channel])
-
     def read_stored(self, start: int, stop: int, channel: int) -> Array:
-        if self._sound.subtype != "PCM_16":
-            return self.read(start, stop, channel)
-        return self._read(start, stop, "int16")[:, channel]
-
-    def _read(self, start: int, stop: int, dtype: str) -> Array:
+        is_pcm16 = self._sound.subtype == "PCM_16"
         try:
             self._sound.seek(start)
-            samples = self._sound.read(stop - start, dtype, always_2d=True)
+            samples = self._sound.read(stop - start, "int16" if is_pcm16 else "float32", always_2d=True)[:, channel]
         except soundfile.LibsndfileError as error:
             reason = error.error_string.strip() or "read error"
             raise DataError(f"the file is damaged or cut short ({reason})") from error
         if len(samples) < stop - start:
             raise cut_short(self.frames, start + len(samples))
-        return samples
+        return samples if is_pcm16 else _scaled(samples)
 
 
 def _scaled(samples: Array) -> Array:

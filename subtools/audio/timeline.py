@@ -55,7 +55,7 @@ class TimeLine(Recording):
         super().__init__(rate, len(self._channels), frames)
         self.tracks, self.starts_late = len(tracks), tracks[0][0].pause > 0
 
-    def read(self, start: int, stop: int, channel: int) -> Array:
+    def read_stored(self, start: int, stop: int, channel: int) -> Array:
         starts, parts, channel = self._channels[channel]
         samples = np.zeros(stop - start, np.float32)
         for index in range(max(bisect_right(starts, start) - 1, 0), bisect_right(starts, stop)):

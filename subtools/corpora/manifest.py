@@ -35,6 +35,7 @@ class _Entry:
 
     line: int
     cells: dict[str, str]
+    speaker: str
     path: str
     channel: int | None
     start: float
@@ -107,7 +108,8 @@ def _entry(manifest: Path, line: int, cells: dict[str, str]) -> _Entry:
     if end is not None and end <= start:
         raise DataError(f"the end, {end:g} s, is not after the start, {start:g} s")
     channel = parse_channel(re.sub(r"[.,]0+$", "", given["channel"])) if "channel" in given else None
-    return _Entry(line, cells, _locate(manifest, cells["path"]), channel, start, end)
+    speaker = unicodedata.normalize("NFC", cells["speaker"])
+    return _Entry(line, cells, speaker, _locate(manifest, cells["path"]), channel, start, end)
 
 
 def _seconds(cell: str) -> float:
@@ -126,8 +128,6 @@ def _locate(manifest: Path, cell: str) -> str:
         is_absolute = os.path.isabs(os.path.expanduser(cell))
         where = "" if is_absolute else ", neither from the current directory nor from the manifest's"
         raise FileNotFoundError(f"{cell} does not exist{where}")
-    if re.search(r"[\r\n]", path):
-        raise DataError(f"a table cannot hold {excerpt(path)}, which has a line break; rename it")
     return file_location(absolute(path))
 
 
@@ -197,7 +197,7 @@ def _in_seconds(entries: list[_Entry], unit: str, skipped: dict[str, str]) -> li
 
 
 def _fill(corpus: Corpus, entries: list[_Entry]) -> None:
-    speakers = distinct_ids({name: name for name in (_nfc(entry.cells["speaker"]) for entry in entries)})
+    speakers = distinct_ids({entry.speaker: entry.speaker for entry in entries})
     recordings = distinct_ids({entry.path: stem(os.path.basename(entry.path)) for entry in entries})
     if alike := [name for name, count in Counter(name.casefold() for name in speakers).items() if count > 1]:
         log.warning("speakers whose names differ only in case are kept apart: %s", first_few(alike))
@@ -206,14 +206,14 @@ def _fill(corpus: Corpus, entries: list[_Entry]) -> None:
         channel = "" if entry.channel is None else f"-ch{entry.channel}"
         end = "end" if entry.end is None else f"{round(entry.end * 1000):08d}"
         times = f"-{round(entry.start * 1000):08d}-{end}" if entry.is_part else ""
-        return f"{speakers[_nfc(entry.cells['speaker'])]}-{recordings[entry.path]}{channel}{times}"
+        return f"{speakers[entry.speaker]}-{recordings[entry.path]}{channel}{times}"
 
     keys = distinct_ids({f"line {entry.line}": proposed(entry) for entry in entries})
     corpus.speaker_names = {key: name for name, key in speakers.items()}
     segmented = any(entry.is_part for entry in entries)
     genders = {}
     for entry in entries:
-        key, speaker = keys[f"line {entry.line}"], speakers[_nfc(entry.cells["speaker"])]
+        key, speaker = keys[f"line {entry.line}"], speakers[entry.speaker]
         corpus.utt2spk[key] = speaker
         corpus.table("wav.scp")[recordings[entry.path] if segmented else key] = entry.path
         # A recording may be shared, as a call is; sessions are counted for each speaker.
@@ -230,7 +230,3 @@ def _fill(corpus: Corpus, entries: list[_Entry]) -> None:
         if gender := _GENDERS.get(entry.cells.get("gender", "").lower()):
             genders[speaker] = gender
     corpus.set_genders(genders)
-
-
-def _nfc(text: str) -> str:
-    return unicodedata.normalize("NFC", text)

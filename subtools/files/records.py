@@ -6,12 +6,11 @@ from typing import Any
 
 from subtools.errors import SubtoolsError
 from subtools.files import guard
-from subtools.files.atomic import atomic_write
+from subtools.files.atomic import write_text
 
 
-def write_json(path: Path, value: object, *, durable: bool = False) -> None:
-    with atomic_write(path, durable=durable) as stream:
-        stream.write(json.dumps(value, indent=2) + "\n")
+def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, indent=2) + "\n")
 
 
 def read_json(path: Path, *, format_version: int | None = None) -> dict[str, Any]:

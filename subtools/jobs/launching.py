@@ -5,7 +5,7 @@ import shlex
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -65,7 +65,9 @@ def tool_command(arguments: Sequence[str]) -> list[str]:
     return [inert(word) for word in (*TOOL, *arguments)]
 
 
-def run_elsewhere(cmd: str, log: Path, arguments: Sequence[str], count: int | None = None) -> int:
+def run_elsewhere(
+    cmd: str, log: Path, arguments: Sequence[str], count: int = 0, on_wait: Callable[[], None] = lambda: None
+) -> int:
     """Run a tool through run.pl, queue.pl or the like, and return the runner's exit status.
 
     With `count`, it runs as an array, and gets its number last.
@@ -83,7 +85,10 @@ def run_elsewhere(cmd: str, log: Path, arguments: Sequence[str], count: int | No
     except OSError as error:
         raise SubtoolsError(f"cannot run --cmd {cmd!r}: {error.strerror}; check cmd.sh and PATH") from error
     try:
-        return runner.wait()
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                return runner.wait(0.5)
+            on_wait()
     finally:
         runner.terminate()  # not killed, so that it can cancel its jobs
         runner.wait()

@@ -16,10 +16,8 @@ from subtools.system.processes import core_count, end_with_parent
 Process = subprocess.Popen[bytes] | Fork
 
 
-def run_locally(
-    tasks: Sequence[ArrayTask], at_once: int = 0, on_wait: Callable[[], None] | None = None, threads: int = 0
-) -> None:
-    """Run every task, `at_once` (by default as many as the cores hold) at a time, and raise if any fails."""
+def run_locally(tasks: Sequence[ArrayTask], at_once: int, threads: int, on_wait: Callable[[], None]) -> None:
+    """Run every task, and raise if any fails. With 0 for `at_once` or for each task's `threads`, the cores decide."""
     at_once = min(at_once or max(1, core_count() // (threads or 1)), len(tasks))
     # More threads than cores slow everything down.
     environment = {"OMP_NUM_THREADS": str(threads or max(1, core_count() // at_once))} | dict(os.environ)
@@ -36,8 +34,7 @@ def run_locally(
                 _log_end(task, started, process.wait())
                 if process.wait() != 0:
                     failed.add(task)
-            if on_wait:
-                on_wait()
+            on_wait()
     finally:
         for process, (task, started) in running.items():
             _log_end(task, started, _stop(process))

@@ -18,13 +18,7 @@ ENGINES = ("local", "slurm", "sge")
 MAX_LAG = 20  # seconds
 _OURS = ("config", "resume", "max_lag")  # options that never reach the scheduler
 _USUAL = ("gpu", "mem", "num_threads", "time", "nodes", "max_jobs_run")
-_LEAST = {
-    "gpu": 0,
-    "num_threads": 1,
-    "nodes": 1,
-    "max_jobs_run": 1,
-    "max_lag": 0,
-}  # of those that are numbers
+_LEAST = {"gpu": 0, "num_threads": 1, "nodes": 1, "max_jobs_run": 1, "max_lag": 0}  # of those that are numbers
 _NATIVE_VALUES = {"-V": 0, "-cwd": 0, "-notify": 0, "-pe": 2}  # how many values follow these; others take one
 
 
@@ -71,11 +65,11 @@ class Submission:
     def number(self, name: str, default: int = 0) -> int:
         return int(self.options.get(name, default))
 
-    def run(self, tasks: Sequence[ArrayTask], on_wait: Callable[[], None] | None = None) -> None:
+    def run(self, tasks: Sequence[ArrayTask], on_wait: Callable[[], None] = lambda: None) -> None:
         """Run all of `tasks`, and raise if any fails."""
         _forget(tasks)
         if self.engine == "local":
-            run_locally(tasks, self.number("max_jobs_run"), on_wait, self.number("num_threads"))
+            run_locally(tasks, self.number("max_jobs_run"), self.number("num_threads"), on_wait)
         else:
             self._run_queued(tasks, on_wait)
         _forget(tasks)
@@ -107,7 +101,7 @@ class Submission:
         own = next((path for name in names if (path := Path("conf", name)).is_file()), names[-1])
         return QueueConf(find_conf(self.options.get("config") or own))
 
-    def _run_queued(self, tasks: Sequence[ArrayTask], on_wait: Callable[[], None] | None) -> None:
+    def _run_queued(self, tasks: Sequence[ArrayTask], on_wait: Callable[[], None]) -> None:
         # Here, as most tools never need them.
         from subtools.jobs.queues.queued import Queue
         from subtools.jobs.queues.schedulers import SCHEDULERS

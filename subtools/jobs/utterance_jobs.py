@@ -30,7 +30,7 @@ from subtools.kaldi.skips import MAX_BAD, known_skips, report_skips, skip_list
 from subtools.kaldi.streams import ALLOW_PIPES, check_commands
 from subtools.kaldi.tables import write_rows
 from subtools.system.processes import core_count
-from subtools.system.progress import Notices, progress_bar
+from subtools.system.progress import job_progress
 
 log = logging.getLogger(__name__)
 
@@ -186,22 +186,15 @@ def _run(work: Path, logs: Path, name: str, parts: list[Sequence[str]], options:
     if not tasks:
         return
     cmd, status, lag = options.cmd, 0, MAX_LAG
-    notices = Notices(work / NOTICES)
-    if submission := own_submission(cmd):
-        lag = submission.number("max_lag", 0 if submission.engine == "local" else MAX_LAG)
-        if submission.engine == "local" and options.at_once:
-            submission.options.setdefault("max_jobs_run", str(options.at_once))
-        total = sum(len(parts[job - 1]) for job in tasks)
-        with progress_bar(name, total, [work / str(job) / "progress" for job in tasks]) as show_progress:
-
-            def on_wait() -> None:
-                show_progress()
-                notices.show()
-
-            submission.run(list(tasks.values()), on_wait)
-    else:
-        with notices.shown_meanwhile():
-            status = run_elsewhere(cmd, logs / f"{name}.JOB.log", arguments, len(parts))
+    total, counts = sum(len(parts[job - 1]) for job in tasks), [work / str(job) / "progress" for job in tasks]
+    with job_progress(name, total, counts, work / NOTICES) as show:
+        if submission := own_submission(cmd):
+            lag = submission.number("max_lag", 0 if submission.engine == "local" else MAX_LAG)
+            if submission.engine == "local" and options.at_once:
+                submission.options.setdefault("max_jobs_run", str(options.at_once))
+            submission.run(list(tasks.values()), show)
+        else:
+            status = run_elsewhere(cmd, logs / f"{name}.JOB.log", arguments, len(parts), show)
     if status or not all(wait_for(reports[job].is_file, reports[job].parent, lag) for job in tasks):
         lost = [task for job, task in tasks.items() if not reports[job].is_file()]
         raise failure(lost or list(tasks.values()), len(tasks), f"`{cmd}` ended with status {status}")

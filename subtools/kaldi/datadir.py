@@ -85,16 +85,13 @@ class DataDir:
     @cached_property
     def utterances(self) -> list[str]:
         """All utterances in C order, also for a directory without speakers."""
-        return list(self.utt2spk) if self.has("utt2spk") else c_sorted(self.table(self.source_table))
+        source = self.audio_table if self.has("wav.scp") else "feats.scp"
+        return list(self.utt2spk) if self.has("utt2spk") else c_sorted(self.table(source))
 
     @property
     def audio_table(self) -> str:
         """The table that has a line for each utterance's audio."""
         return "segments" if self.has("segments") else "wav.scp"
-
-    @property
-    def source_table(self) -> str:
-        return self.audio_table if self.has("wav.scp") else "feats.scp"
 
     def utt2reco(self) -> dict[str, str]:
         """The recording of each segment. Empty without segments, where a recording has its utterance's id."""

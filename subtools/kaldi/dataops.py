@@ -20,7 +20,6 @@ from subtools.kaldi.trials import Pairs, read_trials, write_trials
 
 log = logging.getLogger(__name__)
 
-Rows = list[tuple[str, str]]
 # Keys repeat in tables such as a CTM, but never in these.
 _UNIQUE = ("wav.scp", "segments", "feats.scp", "vad.scp", "text", "utt2dur", "utt2num_frames", "spk2gender")
 
@@ -65,7 +64,7 @@ def _rows(data: DataDir, name: str) -> Iterable[tuple[str, str]]:
     return data.table(name).items() if name in _UNIQUE else (row[1:] for row in read_rows(data.path / name))
 
 
-def write_sorted(path: Path, rows: Rows) -> None:
+def write_sorted(path: Path, rows: list[tuple[str, str]]) -> None:
     """Write rows in C order of their keys; rows of one key keep their order."""
     rows.sort(key=lambda row: to_bytes(row[0]))
     write_rows(path, rows)
@@ -201,8 +200,8 @@ def relocate(data: DataDir, out: Path, old: str, new: str) -> int:
 
 def combine(parts: Sequence[DataDir], out: Path) -> None:
     """Join directories. A key that two of them share must have the same value in both."""
-    names = sorted({name for part in parts for name in part.files()} - {"spk2utt", *_not_combinable(parts)})
     uses = Counter(speaker for part in parts for speaker in set(part.utt2spk.values()))
+    names = sorted({name for part in parts for name in part.files()} - {"spk2utt", *_not_combinable(parts)})
     if shared := c_sorted(speaker for speaker, count in uses.items() if count > 1):
         log.info("speakers in several of the directories are taken as the same people: %s", first_few(shared))
     with new_data_dir(out, *(part.path for part in parts)) as target:
@@ -227,8 +226,6 @@ def combine(parts: Sequence[DataDir], out: Path) -> None:
 def _not_combinable(parts: Sequence[DataDir]) -> Collection[str]:
     """The tables to leave out. Stored features can be joined only if every part has them, from one front end."""
     having = [part for part in parts if part.has("feats.scp")]
-    for part in parts:
-        part.require("utt2spk", "write it with lines of `utterance speaker`")
     if having and len(having) < len(parts):
         if not all(part.has("wav.scp") for part in parts):
             raise SubtoolsError("some directories have only features and others only audio; run make-features first")

@@ -85,12 +85,10 @@ def _allowed_calls(value: str, where: str = "") -> list[Call] | None:
             return parse_pipeline(Location.parse(value).path)
         except NotADecoder as error:
             reason = f"{error}. If you trust this table, give --allow-pipes true, or set {ALLOW_PIPES}=true"
-    place = f"{where}: " if where else _place(value)
-    raise SubtoolsError(f"{place}refused to run {excerpt(value, 200)}: {reason}")
-
-
-def _place(value: str) -> str:
-    return f"{value.table}:{value.line}: " if isinstance(value, TableCommand) else ""
+    if not where and isinstance(value, TableCommand):
+        where = f"{value.table}:{value.line}"
+    message = f"refused to run {excerpt(value, 200)}: {reason}"
+    raise SubtoolsError(f"{where}: {message}" if where else message)
 
 
 def open_file(path: str, offset: int | None = None) -> io.BufferedReader:

@@ -33,10 +33,6 @@ class Wave(NamedTuple):
 
 def encode(value: Array | Wave, *, text: bool = False, compression: str | None = None) -> bytes:
     """One entry's bytes, without its key. Only matrices are compressed."""
-    return bytes(_encoded(value, text, compression))
-
-
-def _encoded(value: Array | Wave, text: bool, compression: str | None) -> bytes | memoryview:
     method = None
     if isinstance(value, Wave):
         value = Wave(value.rate, np.clip(np.rint(value.samples), -32768, 32767).astype(np.int16))
@@ -57,7 +53,7 @@ def _encoded(value: Array | Wave, text: bool, compression: str | None) -> bytes 
     buffer = io.BytesIO()
     with np.errstate(all="ignore"):  # a constant column divides by zero, in a branch whose result is unused
         kaldiio.save_ark(buffer, {"": value}, text=text, compression_method=method)
-    return buffer.getbuffer()[1:]
+    return buffer.getvalue()[1:]  # without the space after the key
 
 
 class ArchiveWriter:
@@ -76,7 +72,7 @@ class ArchiveWriter:
         if key in self.index:
             raise SubtoolsError(f"the key {key} occurs twice; keys must be unique")
         head = to_bytes(key + " ")
-        body = value if isinstance(value, bytes) else _encoded(value, self._text, self._compression)
+        body = value if isinstance(value, bytes) else encode(value, text=self._text, compression=self._compression)
         self._stream.write(head)
         self._stream.write(body)
         self.checksum = zlib.crc32(body, zlib.crc32(head, self.checksum))

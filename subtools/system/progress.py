@@ -3,10 +3,9 @@
 import logging
 import shutil
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from subtools.files.text import from_bytes
@@ -14,51 +13,32 @@ from subtools.files.text import from_bytes
 log = logging.getLogger(__name__)
 
 
-class Notices:
-    """Passes on the warnings that running jobs leave in a folder, since nobody is watching their logs."""
+@contextmanager
+def job_progress(name: str, total: int, counts: list[Path], notices: Path) -> Iterator[Callable[[], None]]:
+    """Gives a function to call while jobs run.
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._last_look = folder, 0.0
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
+    It logs the warnings that they leave in the folder `notices`, and on a terminal shows the sum of their `counts`.
+    """
+    shutil.rmtree(notices, ignore_errors=True)
+    notices.mkdir()
+    bar, last_look = None, 0.0
 
-    def show(self) -> None:
-        if time.monotonic() < self._last_look + 0.5:
+    def show() -> None:
+        nonlocal last_look
+        if time.monotonic() < last_look + 0.5:
             return
-        self._last_look = time.monotonic()
-        for notice in self._folder.glob("[0-9]*"):
+        last_look = time.monotonic()
+        for notice in notices.glob("[0-9]*"):
             with suppress(OSError):
                 log.warning("job %s: %s", notice.name, from_bytes(notice.read_bytes()))
                 notice.unlink()
+        if bar is not None:
+            bar.update(max(0, sum(int(path.read_text()) for path in counts if path.is_file()) - bar.n))
 
-    @contextmanager
-    def shown_meanwhile(self) -> Iterator[None]:
-        """For a runner that does not return until its jobs have ended."""
-        ended = threading.Event()
+    with ExitStack() as stack:
+        if sys.stderr.isatty():
+            from tqdm import tqdm  # slow to import
 
-        def watch() -> None:
-            while not ended.wait(0.5):
-                self.show()
-
-        threading.Thread(target=watch, daemon=True).start()
-        try:
-            yield
-        finally:
-            ended.set()
-
-
-@contextmanager
-def progress_bar(name: str, total: int, files: list[Path]) -> Iterator[Callable[[], None]]:
-    """Gives a function that brings the bar up to date with the jobs' counts. Only a terminal gets a bar."""
-    if not sys.stderr.isatty():
-        yield lambda: None
-        return
-    from tqdm import tqdm
-
-    tqdm.monitor_interval = 0  # no thread, so that jobs can be forked
-    with tqdm(total=total, desc=name, unit="utt", leave=False) as bar:
-
-        def show() -> None:
-            bar.update(max(0, sum(int(path.read_text()) for path in files if path.is_file()) - bar.n))
-
+            tqdm.monitor_interval = 0  # no thread, so that jobs can be forked
+            bar = stack.enter_context(tqdm(total=total, desc=name, unit="utt", leave=False))
         yield show

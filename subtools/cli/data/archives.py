@@ -21,19 +21,19 @@ def copy_archive(argv: list[str]) -> None:
       subtools copy-archive --format CM scp:data/train/feats.scp ark,scp:small.ark,small.scp
       copy-feats scp:feats.scp ark:- | subtools copy-archive --range :,0:12 ark:- ark,t:-
     """
-    from subtools.kaldi import copying
+    from subtools.kaldi import api
     from subtools.kaldi.skips import MAX_BAD
 
     parser = Parser(copy_archive)
     parser.input("source", _SOURCE, specifier)
     parser.output("target", "ark:FILE, ark,t:FILE (text), ark,scp:ARK,SCP, ark:- or 'ark:| command'", specifier)
     formats = "how to store the values; auto is Kaldi's usual compression (default: as they are, uncompressed)"
-    parser.option("--format", formats, choices=copying.FORMATS)
+    parser.option("--format", formats, choices=api.FORMATS)
     parser.option("--range", "keep these rows, or rows and columns, with inclusive ends", metavar="A:B[,C:D]")
     parser.option("--max-bad", "with scp,p: fail if more than this share is unreadable", share, MAX_BAD)
     parser.pipes_option()
     args = parser.parse(argv)
-    copied = copying.copy_archive(args.source, args.target, args.format, args.range, args.max_bad)
+    copied = api.copy_archive(args.source, args.target, args.format, args.range, args.max_bad)
     log.info("copied %s", counted(copied, "array"))
 
 
