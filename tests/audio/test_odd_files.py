@@ -24,10 +24,11 @@ def tones(*pitches, rate=16000):
     return np.concatenate([tone(1, rate, hertz) for hertz in pitches])
 
 
-def encoded(kind, codec, *tracks, rate=16000, layout="mono", stamp=lambda time: time, **options):
+def encoded(kind, codec, *tracks, rate=16000, layout="mono", stamp=lambda time: time, title="", **options):
     """`stamp` maps the time of a packet to the time that is written."""
     file = io.BytesIO()
     with av.open(file, "w", kind, options=options) as container:
+        container.metadata.update({"title": title} if title else {})
         streams = [container.add_stream(codec, rate=rate, layout=layout) for _ in tracks]
         for stream, samples in zip(streams, tracks, strict=True):
             frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
@@ -221,9 +222,10 @@ def test_a_wav_header_with_wrong_sizes(subtype):
     assert not said
 
 
-def test_other_headers_that_count_too_few_samples():
+@pytest.mark.parametrize("count", [0, 8000])  # an encoder that writes to a pipe leaves 0
+def test_other_headers_that_count_too_few_samples(count):
     flac = bytearray(saved(noise(), "FLAC"))
-    flac[22:26] = struct.pack(">I", 8000)
+    flac[22:26] = struct.pack(">I", count)
     np.testing.assert_array_equal(read(flac)[0], noise())
     assert "left unread" in read(2 * saved(noise(), "CAF"))[1]
 
@@ -237,13 +239,7 @@ def test_a_cut_mp3_with_a_cover_and_a_cut_file_of_two_tracks_are_refused():
 
 
 def test_a_title_that_is_not_utf8():
-    with av.open("a.mka", "w") as container:
-        container.metadata["title"] = "Jorg"
-        stream = container.add_stream("flac", rate=16000, layout="mono")
-        frame = av.AudioFrame.from_ndarray(tones(300)[None], format="flt", layout="mono")
-        frame.sample_rate, frame.pts = 16000, 0
-        container.mux([*stream.encode(frame), *stream.encode(None)])
-    assert_pitches(read(Path("a.mka").read_bytes().replace(b"Jorg", b"J\xf6rg"))[0], 300)
+    assert_pitches(read(encoded("matroska", "flac", tones(300), title="Jorg").replace(b"Jorg", b"J\xf6rg"))[0], 300)
 
 
 def test_raw_pcm_is_refused_with_the_line_to_use():

@@ -80,13 +80,6 @@ def test_a_streamed_wav_gives_all_its_samples(size, subtype):
         np.testing.assert_array_equal(read(location), noise())
 
 
-def test_a_streamed_flac_gives_all_its_samples():
-    data = bytearray(write_audio("a.flac", noise()).read_bytes())
-    data[22:26] = bytes(4)  # the count of samples, which an encoder writing to a pipe leaves at 0
-    Path("a.flac").write_bytes(data)
-    np.testing.assert_array_equal(read("a.flac"), noise())
-
-
 def test_audio_in_archives(kaldi):
     write_lines("wav.scp", [f"{seed} {write_audio(f'{seed}.wav', noise(seed=seed))}" for seed in (1, 2)])
     kaldi("wav-copy scp:wav.scp ark,scp:k.ark,k.scp")

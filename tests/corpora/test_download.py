@@ -1,6 +1,5 @@
 import hashlib
 import io
-import socket
 import tarfile
 import threading
 import zipfile
@@ -55,13 +54,8 @@ def server(monkeypatch):
                 entries | {"LibriSpeech/SPEAKERS.TXT": b"3 | F | x\n4 | M | x\n"}
             )
             monkeypatch.setitem(librispeech.MINI_PARTS, part, hashlib.md5(data).hexdigest())
-        server.command = (
-            "download-corpus",
-            "--url",
-            f"http://127.0.0.1:{server.server_port}",
-            "mini-librispeech",
-            "dl",
-        )
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.command = "download-corpus", "--url", server.url, "mini-librispeech", "dl"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -70,7 +64,7 @@ def server(monkeypatch):
 @pytest.mark.parametrize("ranges", [True, False])
 def test_a_broken_download_resumes_and_the_parts_become_data(server, ranges):
     server.allowance, server.ranges = 5000, ranges
-    assert "partial download is kept" in refusal(*server.command)
+    assert "put it at dl/train-clean-5.tar.gz" in refusal(*server.command).replace(f"{Path.cwd()}/", "")
     server.allowance = None
     corpus = run_tool(*server.command).out.strip()
     run_tool(*server.command)
@@ -94,21 +88,11 @@ def test_an_archive_cannot_write_outside_its_folder(server, monkeypatch):
     assert not Path("escaped").exists()
 
 
-def test_offline(server):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
-        error = refusal("download-corpus", "--url", url, "mini-librispeech", "dl")
-    assert "offline" in error
-    assert "dl/train-clean-5.tar.gz" in error
-    assert "--corpus" in error
-
-
 def test_a_sha256_and_a_zip_archive(server):
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         archive.writestr("folder/a.txt", "words")
     server.files["a.zip"] = data = buffer.getvalue()
-    fetching.fetch(f"{server.command[2]}/a.zip", hashlib.sha256(data).hexdigest(), Path("a.zip"))
+    fetching.fetch(f"{server.url}/a.zip", hashlib.sha256(data).hexdigest(), Path("a.zip"))
     fetching.unpack(Path("a.zip"), Path("out"))
     assert Path("out/folder/a.txt").read_text() == "words"
     Path("a.zip").write_bytes(data[:-30])

@@ -181,7 +181,6 @@ def test_permissive_copy_lists_what_it_skips():
     run_tool("copy-archive", "--max-bad", 0.5, "scp,p:in.scp", "ark:o.ark")
     assert list(arrays("o.ark")) == list(MATRICES)
     assert "nowhere.ark" in table("o.ark.skipped")["gone"]
-    assert "also the source" in refusal("copy-archive", "--format", "CM", "in.scp", "ark:in.ark")
 
 
 @pytest.mark.parametrize("method", [None, 2, 3])

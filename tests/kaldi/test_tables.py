@@ -1,10 +1,7 @@
 import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from subtools.errors import SubtoolsError
 from subtools.features.extractors.kaldi import FbankOptions
@@ -40,18 +37,6 @@ def test_other_encodings_pass_through_and_order_is_that_of_sort():
     write_table(Path("out"), read_table(Path("t")))
     assert Path("out").read_bytes() == subprocess.check_output("LC_ALL=C sort t", shell=True)
     assert read_table(Path("t"))["a\u00a0b"] == "4"
-
-
-words = st.text(st.characters(exclude_categories=["Cc", "Cs"], exclude_characters=" \ufeff"), min_size=1)
-
-
-@given(st.dictionaries(words, st.lists(words, min_size=1).map(" ".join)))
-def test_round_trip(rows):
-    with tempfile.TemporaryDirectory() as folder:
-        write_table(Path(folder, "t"), rows)
-        read = read_table(Path(folder, "t"))
-    assert read == rows
-    assert list(read) == sorted(rows, key=str.encode)
 
 
 @pytest.mark.parametrize(

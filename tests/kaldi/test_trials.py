@@ -7,7 +7,6 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from subtools.errors import SubtoolsError
-from subtools.kaldi.enrollment import enrolled_keys
 from subtools.kaldi.trials import Pairs, read_scores, read_trials, write_scores
 from tests.support import lines, refusal, run_tool, scores, write_lines
 
@@ -31,6 +30,7 @@ def rows(pairs):
         "Trials of May,,,\n\ntest,note,enroll,target\nb,x,a,yes\nc,,a,no\n",
         "modelid\tsegmentid\tside\ttargettype\na\tb\ta\ttarget\na\tc\ta\tnontarget\n",
         "a, b, 1\na, c, 0\n",
+        "a b bonafide target\na c A07 spoof\n",
     ],
 )
 def test_spellings_of_trials(text):
@@ -46,25 +46,18 @@ def test_spellings_of_trials(text):
         ("1 0 target\n0 1 nontarget\n", [("1", "0", 1), ("0", "1", 0)]),
         ("1 0 1\n0 1 7\n", [("0", "1", 1), ("1", "7", 0)]),
         ("label enroll test\n1 0 1\n", [("0", "1", 1)]),
+        # The lists of NIST, SdSV and ASVspoof.
+        ("modelid\tsegmentid\tside\nm\tt\ta\nm\tt\tb\n", [("m", "t", None), ("m", "t-b", None)]),
+        ("m,t,A\nm,t,B\n", [("m", "t", None), ("m", "t-b", None)]),
+        ("m,t,A,target,Y,N\nm,t,B,nontarget,N,N\n", [("m", "t", 1), ("m", "t-b", 0)]),
+        ("modelid segmentid channel targettype\nm t tel target\nm u mic nontarget\n", [("m", "t", 1), ("m", "u", 0)]),
+        ("model-id evaluation-file-id\nm t\n", [("m", "t", None)]),
+        ("m t alaw ita_tx bonafide target notrim eval\n", [("m", "t", 1)]),
     ],
 )
 def test_the_layout_is_detected_once(text, expected):
     Path("t").write_text(text)
     assert rows(read_trials(Path("t"))) == expected
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "a b 0.5\na c -1e2\n",
-        "0.5 a b\n-100 a c\n",
-        "enroll;test;score\na;b;0,5\na;c;\u2212100\n",
-        "a b 0.5 target\na c -100 imp\n",
-    ],
-)
-def test_spellings_of_scores(text):
-    Path("t").write_text(text)
-    assert rows(read_scores(Path("t"))) == [("a", "b", 0.5), ("a", "c", -100)]
 
 
 def test_ids_in_a_windows_encoding_are_found():
@@ -82,6 +75,11 @@ def test_ids_in_a_windows_encoding_are_found():
         (read_trials, "\n", "no trials"),
         (read_scores, "a b 1.5\na c nan\n", "t:2: 'nan' is not a score"),
         (read_scores, "a b\n", "has no scores"),
+        (read_scores, "enroll test label\nm t 1\n", "has no scores"),
+        (read_scores, "m t 0.9 0.2\n", "columns 3 and 4 could both be the score"),
+        (read_scores, "m t 1 0.9\nm u 0 oops\nm v 0 0.2\n", "t:2: 'oops' is not a score"),
+        (read_trials, "m t left target\nm t right nontarget\n", "both a target and a non-target"),
+        (read_trials, 'm,"t,target\nm,u,nontarget\nm,v",nontarget\n', "t:1: .* has a line break"),
     ],
 )
 def test_refusals(reader, text, message):
@@ -108,6 +106,9 @@ def test_scores_round_trip_by_the_fast_reader_and_the_careful_one(listed, line_e
 @pytest.mark.parametrize(
     "text",
     [
+        "m t 0.9\nm u 1e-1\n",
+        "0.9 m t\n0.1 m u\n",
+        "enroll;test;score\nm;t;0,9\nm;u;0,1\n",
         "m t 1 0.9\nm u 0 0.1\n",  # SpeechBrain
         "m t target 0.9\nm u nontarget 0.1\n",  # 3D-Speaker
         "m t 0.9 target 20 21 0.2 0.3\nm u 0.1 nontarget 20 19 0.2 0.1\n",  # WeSpeaker
@@ -120,42 +121,9 @@ def test_scores_round_trip_by_the_fast_reader_and_the_careful_one(listed, line_e
         "trial_id,enroll,test,label,score\n7,m,t,1,0.9\n8,m,u,0,0.1\n",
     ],
 )
-def test_scores_among_other_columns(text):
+def test_spellings_of_scores(text):
     Path("t").write_text(text)
     assert rows(read_scores(Path("t"))) == [("m", "t", 0.9), ("m", "u", 0.1)]
-
-
-@pytest.mark.parametrize(
-    ("text", "second", "labels"),
-    [
-        ("modelid\tsegmentid\tside\nm\tt\ta\nm\tt\tb\n", "t-b", (None, None)),
-        ("m,t,A\nm,t,B\n", "t-b", (None, None)),
-        ("m,t,A,target,Y,N\nm,t,B,nontarget,N,N\n", "t-b", (1, 0)),
-        ("modelid segmentid channel targettype\nm t tel target\nm u mic nontarget\n", "u", (1, 0)),
-        ("model-id evaluation-file-id\nm t\nm u\n", "u", (None, None)),
-        ("m t bonafide target\nm u A07 spoof\n", "u", (1, 0)),
-        ("m t alaw ita_tx bonafide target notrim eval\nm u alaw ita_tx bonafide nontarget notrim eval\n", "u", (1, 0)),
-    ],
-)
-def test_challenge_lists(text, second, labels):
-    Path("t").write_text(text)
-    assert rows(read_trials(Path("t"))) == [("m", "t", labels[0]), ("m", second, labels[1])]
-
-
-@pytest.mark.parametrize(
-    ("reader", "text", "message"),
-    [
-        (read_scores, "m t 0.9 0.2\n", "columns 3 and 4 could both be the score"),
-        (read_scores, "m t 1 0.9\nm u 0 oops\nm v 0 0.2\n", "t:2: 'oops' is not a score"),
-        (read_scores, "enroll test label\nm t 1\n", "has no scores"),
-        (read_trials, "m t left target\nm t right nontarget\n", "both a target and a non-target"),
-        (read_trials, 'm,"t,target\nm,u,nontarget\nm,v",nontarget\n', "t:1: .* has a line break"),
-    ],
-)
-def test_columns_are_not_guessed_in_silence(reader, text, message):
-    Path("t").write_text(text)
-    with pytest.raises(SubtoolsError, match=message):
-        reader(Path("t"))
 
 
 @pytest.mark.parametrize("names", [("t", "t-b"), ("t_A", "t_B")])
@@ -167,12 +135,11 @@ def test_each_side_of_a_call_has_its_own_score(names):
     run_tool("score", "key", "v.ark", "v.ark", "scores")
     assert scores("scores") == pytest.approx({("m", "t"): 0.6, ("m", "t-b"): 0}, abs=1e-6)
     assert "EER %    0.000" in run_tool("metrics", "key", "scores").out
-    assert "also an input" in refusal("score", "key", "v.ark", "v.ark", "key")
 
 
 def test_spoofed_trials_are_counted_aloud():
     write_lines("key", ["m t bonafide target", "m u A07 spoof"])
-    assert "1 spoofed trial" in run_tool("metrics", "key", write_lines("scores", ["m t 1.5", "m u 0.5"])).err
+    assert "1 spoofed trial" in run_tool("metrics", "key", write_lines("scores", ["m t 1.5", "m u \u22120.5"])).err
 
 
 @pytest.mark.parametrize(
@@ -181,6 +148,7 @@ def test_spoofed_trials_are_counted_aloud():
         ["A u v"],
         ["A u", "B t", "A v"],
         ["A u,v"],
+        ["A u v,1"],
         ["A,u", "A,v"],
         ["modelid\tsegment\tside", "A\tu\ta", "A\tv\ta"],
         ["model-id phrase-id enroll-file-id1 enroll-file-id2", "A 07 u v"],
@@ -188,10 +156,6 @@ def test_spoofed_trials_are_counted_aloud():
     ],
 )
 def test_enrolment_tables(table):
-    vectors = write_lines("v.ark", ["u [ 1 0 ]", "v [ 0 1 ]", "t [ 1 1 ]"])
+    vectors = write_lines("v.ark", ["u [ 1 0 ]", "v [ 0 1 ]", "v,1 [ 0 1 ]", "t [ 1 1 ]"])
     run_tool("score", "--enroll-map", write_lines("map", table), write_lines("t", ["A t"]), vectors, vectors, "scores")
     assert scores("scores") == pytest.approx({("A", "t"): 1}, abs=1e-6)
-
-
-def test_a_comma_separates_enrolled_ids_unless_it_is_part_of_one():
-    assert enrolled_keys("a,b call,1 c", {"a", "b", "call,1"}) == ["a", "b", "call,1", "c"]

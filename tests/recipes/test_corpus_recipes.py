@@ -13,7 +13,8 @@ def recipe(name, *options):
     command = ["bash", ROOT / "egs" / name / "run.sh", "--work-dir", ".", "--nj", "1", *options]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    return done.stderr, json.loads(Path("exp/results.json").read_text())
+    results = Path("exp/results.json")
+    return done.stderr, results.exists() and json.loads(results.read_text())
 
 
 @pytest.mark.slow
@@ -96,20 +97,7 @@ def test_voxceleb_with_large_margin_fine_tuning(voxceleb):
         *voxceleb,
         *sets("train.epochs=1", "model.channels=8", "model.aggregation_channels=16", "train.precision=fp32"),
     ]
-    subprocess.run(
-        [
-            "bash",
-            ROOT / "egs/voxceleb/run.sh",
-            "--work-dir",
-            ".",
-            "--config",
-            "resnet34.yaml",
-            *small,
-            "--stop-stage",
-            "3",
-        ],
-        check=True,
-    )
+    recipe("voxceleb", "--config", "resnet34.yaml", *small, "--stop-stage", "3")
     tuning = ["--config", "resnet34_lm.yaml", "--model-dir", "exp/lm", "--set", "transfer.exist_model=exp/model"]
     said, results = recipe("voxceleb", *tuning, *small, "--set", "egs.chunk_size=100")
     assert "head: loaded for all 4 classes" in said

@@ -102,16 +102,8 @@ def test_a_users_data_directory_with_a_corrupt_file_and_markup_in_its_ids(tiny):
     rows = {f"<script>{key}": path for key, path in table(tiny / "train/wav.scp").items()}
     write_lines("mine/utt2spk", [f"{key} {key[8:-4]}" for key in rows])
     write_lines("mine/wav.scp", [f"{key} {path}" for key, path in rows.items()])
-    here = [
-        "--corpus",
-        "mine",
-        "--work-dir",
-        ".",
-        "--set",
-        "corpus={test_speakers: 4}",
-        "--set",
-        "extract.positions=[near,near_affine]",
-    ]
+    here = ["--corpus=mine", "--work-dir=.", "--set=corpus.test_speakers=4"]
+    here += ["--set", "extract.positions=[near,near_affine]"]
     here += ["--set", "score.backends={cosine: {}, plda: {scorer: plda}, adapted: {adaptation: coral}}"]
     recipe(*here, "--stop-stage", -1)
     broken = next(iter(table("data/test/wav.scp")))

@@ -4,11 +4,12 @@ import os
 import signal
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
 from subtools.system.threads import cores_are_shared
-from tests.support import ROOT, noise, write_audio
+from tests.support import ROOT, log_rows, noise, run_tool, write_audio
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="needs Linux and two cores")
 
@@ -91,6 +92,13 @@ def test_idle_threads_sleep_on_shared_cores_though_torch_and_numpy_were_imported
     assert int(sleeps) > 100
     assert blas_threads == "1"
     assert restored == "True"
+
+
+def test_each_step_of_a_cpu_training_asks_whether_the_cores_are_shared(tiny, monkeypatch):
+    monkeypatch.setattr("subtools.system.threads.gnu_openmp", lambda: [Mock(num_threads=2)])
+    monkeypatch.setattr("subtools.system.threads.cores_are_shared", asked := Mock(return_value=False))
+    run_tool("train", "--config", tiny / "tiny.yaml", "--set=train.epochs=1", tiny / "egs", "model")
+    assert asked.call_count >= len(log_rows("model")) > 1
 
 
 def test_another_busy_process_is_noticed():
