@@ -21,6 +21,7 @@ from subtools.metrics.roc import Roc
 _FOLDS = 5
 _RIDGE = 1e-4  # a few speakers in one sitting are often told apart without error
 _COPY_WEIGHT = 0.3  # against the real recordings, which are what will come
+_FEW_SPEAKERS = 10  # a threshold that is placed on n speakers lets about exp(10 / n) times as many others pass
 _COPY_TRIALS = 60_000  # more would only be slower
 
 
@@ -120,7 +121,8 @@ def fit_decisions(dev: DevelopmentSet, settings: BackendSettings, kept: Backend 
     real_trials = Pairs(dev.vectors.keys, dev.left[is_real], dev.right[is_real], None)
     backend.calibration = fitted._replace(fitted_on=np.unique(trial_marks(real_trials)))
     even = _evenly(np.flatnonzero(is_real), cells)
-    set_thresholds(backend, settings, Roc(fitted(inputs[even]), is_target[even]), far_is_asked=not settings.c_fa)
+    roc, margin = Roc(fitted(inputs[even]), is_target[even]), _FEW_SPEAKERS / (dev.speakers.max() + 1)
+    set_thresholds(backend, settings, roc, far_is_asked=not settings.c_fa, margin=margin)
     backend.set_trial_counts(int((is_real & is_target).sum()), int((is_real & ~is_target).sum()))
     return backend
 

@@ -133,9 +133,15 @@ def calibrate(
         backend.warn_once(caution, caution)
 
 
-def set_thresholds(backend: Backend, settings: BackendSettings, roc: Roc, far_is_asked: bool) -> None:
-    """Set the thresholds from the development ratios. A false-accept rate that was asked for becomes the default."""
+def set_thresholds(
+    backend: Backend, settings: BackendSettings, roc: Roc, far_is_asked: bool, margin: float = 0
+) -> None:
+    """Set the thresholds from the development ratios. A false-accept rate that was asked for becomes the default.
+
+    `margin` is the log of a factor by which `far` aims below its rate.
+    """
     backend.thresholds = fit_thresholds(roc, settings.far)
+    backend.thresholds["far"] += float(margin * backend.thresholds["far_slope"])
     backend.target_quantiles = tuple(np.quantile(roc.targets, np.linspace(0, 1, 21)).round(3).tolist())
     if far_is_asked or settings.far != USUAL_FAR:
         backend.thresholds["default"] = backend.thresholds["far"]

@@ -60,12 +60,20 @@ def test_one_threshold_holds_for_each_pair_of_conditions():
     assert "is damaged" in refusal("score", "--backend=backend", "test/trials", "test", "test", "scores")
 
 
-def test_nap_removes_what_the_line_adds():
+@pytest.mark.parametrize("options", [["--transforms=nap", "--nap-dim=1"], ["--transforms=telephone-wccn"]])
+def test_transforms_remove_what_the_line_adds(options):
     speakers("dev", 50, 0)
     speakers("test", 30, 1)
-    fit("--transforms=nap", "--nap-dim=1")
+    fit(*options)
     score()
     assert false_accepts("phone") < 0.02
+
+
+def test_transforms_refuse_vectors_that_cannot_show_them():
+    speakers("dev", 50, 0, ("wide",))
+    assert "both telephone and wideband" in refusal(
+        "train-backend", "--transforms=telephone", "dev", "dev/utt2spk", "b"
+    )
     assert "at most 29" in refusal("train-backend", "--transforms=nap", "--nap-dim=30", "dev", "dev/utt2spk", "b")
 
 
@@ -119,6 +127,18 @@ def test_a_cost_of_false_accepts_sets_the_default_threshold():
     backend = Backend.load(Path("backend"))
     assert backend.threshold(None, "eer") == pytest.approx(np.log(20)) != backend.threshold("eer", "eer")
     assert backend.threshold(None, "far") == backend.thresholds["far"]
+
+
+@pytest.mark.parametrize("options", [["--far=0.001"], ["--far=0.001", "--c-fa=2"], ["--far=0.01"]])
+def test_a_rate_that_is_asked_for_sets_the_default_threshold(options):
+    speakers("dev", 60, 0)
+    speakers("test", 60, 1)
+    fit(*options)
+    score()
+    strangers = [value for (a, b), value in scores("scores").items() if a[:6] != b[:6]]
+    backend = Backend.load(Path("backend"))
+    accepted = np.mean(np.array(strangers) >= backend.threshold(None, "eer"))
+    assert 1 / 4 < accepted / backend.thresholds["far_rate"] < 4
 
 
 def test_a_back_end_without_conditions_or_cautions_keeps_the_first_format():

@@ -1,6 +1,7 @@
-"""A model's errors at its default threshold on the test speakers: `python -m tests.bench.decisions MODEL NOISES ROOMS`.
+"""The table of docs/decisions.md: `python -m tests.bench.decisions WORK_DIR NOISES ROOMS`.
 
-The speech is degraded here with SciPy and libsndfile, not with the code that made the calibration's copies.
+WORK_DIR is that of egs/calibrate for `campplus`. Speech that it was not fitted on is degraded here with SciPy and
+libsndfile, not with the code that made the calibration's copies.
 """
 
 import io
@@ -12,10 +13,21 @@ import numpy as np
 import soundfile
 from scipy import signal
 
-import subtools
-from subtools.backend.scoring import Scorer
+from subtools.backend.cross_validation import (
+    DevelopmentSet,
+    cross_validated,
+    error_rates,
+    fit_decisions,
+    outcomes,
+)
+from subtools.backend.settings import BackendSettings
+from subtools.tasks.speaker.evaluation.calibrate import development_set, error_cells
+from subtools.tasks.speaker.model.embedding import MIN_SPEECH
+from subtools.tasks.speaker.model.loaded import LoadedModel
+from subtools.tasks.speaker.published import resolve_model
 
 RATE = 16000
+PIECE = round(3.5 * RATE)
 
 
 def wav(samples, rate=RATE, subtype="PCM_16"):
@@ -28,57 +40,95 @@ def mu_law(samples):
     return wav(signal.resample_poly(samples, 1, 2), 8000, "ULAW")
 
 
-def upsampled(samples):
-    return wav(signal.resample_poly(soundfile.read(io.BytesIO(mu_law(samples)))[0], 2, 1))
+def readers(data):
+    """(speaker, chapter, samples) for the first 4 s of every second test utterance that has them."""
+    paths = [path for path in sorted(data.glob("librispeech/test/*/*/*.flac")) if soundfile.info(path).duration >= 4]
+    return [(path.parts[-3], path.parts[-2], soundfile.read(path, 4 * RATE)[0]) for path in paths[::2]]
 
 
-LINES = {"clean": wav, "8 kHz mu-law": mu_law, "mu-law, upsampled": upsampled}
+def talkers(references):
+    """(speaker, piece, samples) for up to five pieces of what each speaker of each recording says alone."""
+    pieces = []
+    for reference in sorted(references):
+        samples = soundfile.read(reference.with_suffix(".flac"))[0]
+        speaks = {}
+        for words in map(str.split, reference.read_text().splitlines()):
+            start, seconds = float(words[3]), float(words[4])
+            speaker = words[7] if len(words[7]) > 1 else reference.stem + words[7]  # A and B are of one recording
+            speaks.setdefault(speaker, np.zeros(len(samples), bool))
+            speaks[speaker][int(start * RATE) : int((start + seconds) * RATE)] = True
+        for speaker, mask in speaks.items():
+            alone = samples[mask & (sum(speaks.values()) == 1)]
+            for at in range(min(len(alone) // PIECE, 5)):
+                pieces.append((speaker, f"{reference.stem} {speaker} {at}", alone[at * PIECE :][:PIECE]))
+    return pieces
 
 
-def clips(corpus):
-    """The first 4 s of each utterance that has them, by its id."""
-    found = {path.stem: soundfile.read(path, 4 * RATE)[0] for path in sorted(corpus.glob("test/*/*/*.flac"))}
-    return {key: samples for key, samples in found.items() if len(samples) == 4 * RATE}
+def paired(model, clips, change=wav, groups=None):
+    """The set of all pairs of (speaker, session, audio) from different sessions, and within any `groups`."""
+    speakers, sessions, sounds = zip(*clips, strict=True)
+    vectors = model.embed([change(sound) for sound in sounds], None, None)
+    left, right = np.triu_indices(len(clips), 1)
+    sessions, groups = np.array(sessions), np.array(groups or [""] * len(clips))
+    kept = (sessions[left] != sessions[right]) & (groups[left] == groups[right])
+    labels = np.unique(speakers, return_inverse=True)[1]
+    pairs = DevelopmentSet(vectors, labels, groups, np.zeros(len(clips), bool), left[kept], right[kept])
+    return pairs.only(vectors.conditions[:, 0] >= MIN_SPEECH)
 
 
-def embedded(model, speech, change):
-    return model._model.embed([change(samples) for samples in speech.values()], None, None)
+def errors(model, pairs):
+    return error_rates(pairs, outcomes(pairs, model.backend), np.ones(len(pairs.left), bool))
 
 
-def errors(model, keys, enroll, test):
-    """The metrics over all pairs of different chapters."""
-    speakers, chapters = np.array([key.split("-")[:2] for key in keys]).T
-    left, right = np.nonzero(chapters[:, None] != chapters)
-    backend = model._model.backend
-    ratios = Scorer(backend, enroll, test).scores(left, right)
-    return subtools.compute_metrics(ratios, speakers[left] == speakers[right], threshold=backend.threshold(None, "eer"))
-
-
-def conditions(noise_folder, room_folder):
+def unfitted_speech(data, noise_folder, room_folder):
     rng = np.random.default_rng(0)
-    noises, rooms = ([soundfile.read(path)[0] for path in sorted(at.iterdir())] for at in (noise_folder, room_folder))
+    noises, rooms = (sorted(folder.iterdir()) for folder in (noise_folder, room_folder))
 
     def noisy(samples):
-        sound = np.resize(np.trim_zeros(noises[rng.integers(len(noises))]), len(samples))
+        sound = np.resize(np.trim_zeros(soundfile.read(rng.choice(noises))[0]), len(samples))
         return wav(samples + sound * samples.std() / sound.std() / 10 ** (5 / 20))
 
     def reverberant(samples):
-        room = rooms[rng.integers(len(rooms))]
+        room = soundfile.read(rng.choice(rooms))[0]
         wet = signal.fftconvolve(samples, room)[np.abs(room).argmax() :][: len(samples)]
         return wav(wet * samples.std() / wet.std())
 
-    return LINES | {"noise at 5 dB": noisy, "reverberant": reverberant, "2 s": lambda samples: wav(samples[: 2 * RATE])}
+    others = readers(data)
+    return {
+        "meetings": (talkers(data.glob("diarization/conversations/ami_*.rttm")), wav),
+        "Malay conversations": (talkers(data.glob("diarization/two-party/*.rttm")), wav),
+        "other audiobooks": (others, wav),
+        "those as 8 kHz mu-law": (others, mu_law),
+        "those with noise at 5 dB": (others, noisy),
+        "those in live rooms": (others, reverberant),
+    }
 
 
-def report(model, keys, vectors):
-    print("| Speech | False accepts % | Misses % | EER % |\n|-|-|-|-|")
-    for first, second in [*zip(vectors, vectors, strict=True), ("clean", "8 kHz mu-law")]:
-        found = errors(model, keys, vectors[first], vectors[second])
-        name = first if first == second else f"{first} against {second}"
-        print(f"| {name} | {found.false_accepts:.1f} | {found.misses:.1f} | {found.eer:.1f} |")
+def row(name, pairs, trials, rates, strict_scores, backend, left_out="-"):
+    """A line of the table. `strict_scores` are those of the trials by `backend`."""
+    at_strict = 100 * np.mean(strict_scores[~pairs.is_target[trials]] >= backend.far_threshold(0.001))
+    speakers = len(np.unique(pairs.speakers[[pairs.left[trials], pairs.right[trials]]]))
+    print("|", " | ".join([name, str(speakers), *error_cells(rates), f"{at_strict:.2f}", left_out]), "|", flush=True)
+
+
+def main(work, noises, rooms):
+    model = LoadedModel(resolve_model("campplus"))
+    settings = BackendSettings(
+        transforms=[step.kind for step in model.backend.steps], far=model.backend.thresholds["far_rate"]
+    )
+    dev = development_set(work / "data/dev", work / "exp/xvectors_dev", work / "data/degraded", work / "exp/xvectors")
+    found = cross_validated(dev, settings)
+    print("| Speech | Speakers | False accepts % | Misses % | Cllr | EER % | Asked for 0.1% | Whole kind left out |")
+    print("|-" * 8 + "|")
+    for kind in np.unique(dev.kinds):
+        trials = dev.among((dev.kinds == kind) & ~dev.is_copy)
+        without = error_rates(dev, outcomes(dev, fit_decisions(dev.only(dev.kinds != kind), settings)), trials)
+        left_out = f"{without['false_accepts'][0]:.1f}, {without['misses'][0]:.1f}, {without['cllr'][0]:.2f}"
+        row(kind, dev, trials, error_rates(dev, found, trials), found.scores[trials], model.backend, left_out)
+    for name, (clips, change) in unfitted_speech(Path(os.environ["SUBTOOLS_TEST_DATA"], "data"), noises, rooms).items():
+        pairs = paired(model, clips, change)
+        row(name, pairs, slice(None), errors(model, pairs), pairs.scores(model.backend), model.backend)
 
 
 if __name__ == "__main__":
-    loaded, tested = subtools.load_model(sys.argv[1]), clips(Path(os.environ["SUBTOOLS_TEST_DATA"], "data/librispeech"))
-    changes = conditions(*map(Path, sys.argv[2:4]))
-    report(loaded, tested, {name: embedded(loaded, tested, change) for name, change in changes.items()})
+    main(*map(Path, sys.argv[1:]))

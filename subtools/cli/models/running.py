@@ -160,7 +160,7 @@ def test_model(argv: list[str]) -> None:
 def check_labels(argv: list[str]) -> None:
     """Find wrong speaker labels and duplicates in a corpus.
 
-    It also lists speakers who are probably one person.
+    It also lists recordings with a second voice, and speakers who are probably one person.
     Likeness is on the corpus's own scale: 0 is usual between two speakers, and 1 within one. The lists also go to
     OUT/findings.json. A second call reuses the x-vectors, so other limits are quick to try.
 

@@ -57,7 +57,7 @@ def calibrate_vectors(argv: list[str]) -> None:
     parser.experiment_options("an experiment's YAML file, for its section `score`")
     args = parser.parse(argv)
 
-    from subtools.backend.cross_validation import cross_validated, fit_decisions
+    from subtools.backend.cross_validation import fit_decisions
     from subtools.tasks.speaker.evaluation.calibrate import development_set, errors_text
     from subtools.tasks.speaker.model.description import ModelDescription
     from subtools.tasks.speaker.published import resolve_model
@@ -65,7 +65,7 @@ def calibrate_vectors(argv: list[str]) -> None:
     settings = next(filter(None, experiment_of(args).score.backends.values()))
     dev = development_set(args.data, args.xvectors, args.copies, args.copies_xvectors)
     fit_decisions(dev, settings).save(args.backend)
-    print(errors_text(dev, ModelDescription(resolve_model(args.model)), cross_validated(dev, settings)))
+    print(errors_text(dev, ModelDescription(resolve_model(args.model)), settings, kept=None))
 
 
 def hold_out_dev(argv: list[str]) -> None:

@@ -119,8 +119,8 @@ def best_correlation(first: Array, second: Array) -> float:
 
 
 def write_cleaned(data: DataDir, findings: dict[str, Any], out: Path) -> None:
-    """Make `out`, without the mislabelled recordings and the copies, and with one name for each person."""
-    wrong = {entry["utterance"] for entry in findings["mislabelled"]}
+    """Make `out`, without wrong labels, second voices and copies, and with one name for each person."""
+    wrong = {entry["utterance"] for entry in (*findings["mislabelled"], *findings.get("second_voices", ()))}
     dropped = wrong | {entry["utterance"] for entry in findings["duplicates"] if entry["copy_of"] not in wrong}
     names = {speaker: speaker for speaker in data.utt2spk.values()} | _joined_names(findings["same_speakers"])
     utt2spk = {key: names[speaker] for key, speaker in data.utt2spk.items() if key not in dropped}
@@ -162,7 +162,10 @@ def findings_text(findings: dict[str, Any], data: DataDir) -> str:
         "Probably mislabelled": [["utterance", "speaker", "likeness", "seems to be", "audio"]],
         "Duplicates": [["utterance", "copy of", "correlation", "audio"]],
         "Probably one person": [["speaker", "other", "likeness"]],
+        "A second voice": [["utterance", "where", "audio"]],
     }
+    for entry in findings["second_voices"]:
+        tables["A second voice"].append([entry["utterance"], entry["where"], audio(entry["utterance"])])
     for entry in findings["mislabelled"]:
         cells = entry["speaker"], f"{entry['likeness']:.2f}", entry["seems_to_be"] or "-"
         tables["Probably mislabelled"].append([entry["utterance"], *cells, audio(entry["utterance"])])

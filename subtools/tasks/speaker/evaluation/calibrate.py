@@ -11,7 +11,6 @@ import numpy as np
 from subtools.backend.backend import Backend
 from subtools.backend.cross_validation import (
     DevelopmentSet,
-    Outcomes,
     cross_validated,
     error_rates,
     fit_decisions,
@@ -36,7 +35,8 @@ from subtools.tasks.speaker.model.shipped import own_backend
 
 log = logging.getLogger(__name__)
 
-_LEAST_SPEAKERS = 6  # with two recordings, so that some are left when two fifths are held out
+_LEAST_SPEAKERS = 4  # with two recordings
+_LEAST_TO_MEASURE = 6  # speakers, so that enough are left to fit when two fifths are held out
 _ENOUGH_COPIES, _MOST_COPIES = 600, 8  # in all, and of each recording
 _MODEL_PARTS = ("config", "final.params", "model.onnx*")  # and not its checkpoints, vectors or results
 
@@ -63,7 +63,7 @@ def calibrate_model(
         for part in (part for pattern in _MODEL_PARTS for part in model.directory.path.glob(pattern)):
             (shutil.copytree if part.is_dir() else shutil.copyfile)(part, target / part.name)
         fit_decisions(dev, settings, own).save(target / "backend")
-        return errors_text(dev, model, cross_validated(dev, settings, own))
+        return errors_text(dev, model, settings, own)
 
 
 def development_set(data: Path, xvectors: Path, copies: Path, copies_xvectors: Path) -> DevelopmentSet:
@@ -78,8 +78,12 @@ def development_set(data: Path, xvectors: Path, copies: Path, copies_xvectors: P
         recordings.table("utt2kind"),
     )
     dev = dev.only(np.asarray(dev.vectors.conditions)[:, 0] >= MIN_SPEECH)  # the others never get a decision
-    _require_speakers(len(np.unique(dev.speakers[dev.left[dev.is_target & ~dev.is_copy[dev.left]]])), data)
+    _require_speakers(_compared_speakers(dev), data)
     return replace(dev, vectors=replace(dev.vectors, name="the corpus"))
+
+
+def _compared_speakers(dev: DevelopmentSet) -> int:
+    return len(np.unique(dev.speakers[dev.left[dev.is_target & ~dev.is_copy[dev.left]]]))
 
 
 def _require_speakers(count: int, corpus: Path) -> None:
@@ -97,9 +101,12 @@ def _own(model: ModelDescription) -> Backend | None:
     return backend if backend and backend.model in (None, model.identity()) else None
 
 
-def errors_text(dev: DevelopmentSet, model: ModelDescription, after: Outcomes) -> str:
-    """For each kind of speech, the errors on its recordings with the model's own back end, and those `after`."""
-    before, kinds = outcomes(dev, _own(model) or Backend()), np.unique(dev.kinds).tolist()
+def errors_text(dev: DevelopmentSet, model: ModelDescription, settings: BackendSettings, kept: Backend | None) -> str:
+    """For each kind of speech, the errors with the model's own back end, and after `fit_decisions`."""
+    if _compared_speakers(dev) < _LEAST_TO_MEASURE:
+        return f"With under {_LEAST_TO_MEASURE} speakers, the errors cannot be measured, and the threshold is a guess."
+    before, after = outcomes(dev, _own(model) or Backend()), cross_validated(dev, settings, kept)
+    kinds = np.unique(dev.kinds).tolist()
     rows = [["", "false accepts %", "misses %", "Cllr", "EER %"]]
     for kind in kinds:
         for name, found in (("before", before), ("after", after)):

@@ -13,6 +13,7 @@ from subtools.jobs.utterance_jobs import JobOptions
 from subtools.kaldi.datadir import DataDir, check_output
 from subtools.tasks.speaker.data.check_labels import find_faults, write_cleaned
 from subtools.tasks.speaker.data.preparation import prepare_whole
+from subtools.tasks.speaker.evaluation.second_voices import second_voices
 from subtools.tasks.speaker.evaluation.test_model import extract_if_stale
 from subtools.tasks.speaker.experiment import Experiment
 from subtools.tasks.speaker.model.description import ModelDescription
@@ -38,6 +39,8 @@ def check_corpus(
     data = prepare_whole(corpus, out / "checked_data", experiment, [out])
     extract_if_stale(model, data, out / "checked_xvectors", options, jobs)
     findings = find_faults(data, read_vectors(str(out / "checked_xvectors")), limits)
+    mixed = second_voices(model, data, out / "checked_xvectors", options, jobs)
+    findings["second_voices"] = [{"utterance": key, "where": place} for key, place in mixed.items()]
     protect(out / "findings.json")
     write_json(out / "findings.json", findings)
     if clean:

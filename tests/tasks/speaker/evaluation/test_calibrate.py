@@ -1,4 +1,4 @@
-"""Calibration by conditions from audio to a decision, and the one that campplus comes with."""
+"""Calibration from audio to a decision: the command, the recipe and the option."""
 
 import json
 import shutil
@@ -7,41 +7,34 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import soundfile
 
 import subtools
-from subtools.audio.effects import telephone
-from subtools.features.conditions import Conditions
-from tests.bench import decisions
 from tests.support import ROOT, arrays, lines, refusal, run_tool, scores, table, write_lines
-from tests.tasks.publishers import trained
 
 
 @pytest.mark.slow
-def test_campplus_decides_well_on_clean_and_telephone_speech_of_other_speakers(shared):
-    run_tool("import-model", "auto", trained("campplus_cn_en_common.pt"), "model")
-    model, speech = subtools.load_model("campplus"), decisions.clips(shared / "data/librispeech")
-    for name, change in decisions.LINES.items():
-        vectors = decisions.embedded(model, speech, change)
-        found = decisions.errors(model, speech, vectors, vectors)
-        assert found.false_accepts <= 3, (name, found)
-        assert found.misses <= 8, (name, found)
+def test_ten_callers_give_a_model_without_a_back_end_decisions_on_other_callers(campplus, shared):
+    shutil.copytree(campplus, "plain", ignore=shutil.ignore_patterns("backend"))
+    callers = [sorted(folder.iterdir())[1:] for folder in sorted(shared.glob("data/voices/telephone/M*"))]
+    for clips in callers[:10]:
+        Path("corpus", clips[0].parent.name).mkdir(parents=True)
+        for clip in clips[:2]:
+            shutil.copy(clip, Path("corpus", clip.parent.name))
+    before, after = run_tool("calibrate", "--nj=1", "plain", "corpus", "mine").out.splitlines()[2:4]
+    assert before.split()[:4] == ["before", "-", "-", "-"]
+    assert float(after.split()[1]) < 5
+    model, others = subtools.load_model("mine"), callers[10:20]
+    assert sum(model.compare(*clips[:2]).same_speaker for clips in others) >= 9
+    assert sum(model.compare(others[at - 1][0], others[at][0]).same_speaker for at in range(10)) <= 1
 
 
-@pytest.mark.parametrize("line", decisions.LINES)
-def test_telephone_speech_is_told_at_any_rate(speech, line):
-    for path in table(speech / "wav.scp").values():
-        Path("line.wav").write_bytes(decisions.LINES[line](soundfile.read(path)[0]))
-        samples, rate = soundfile.read("line.wav")
-        bandwidth = Conditions.of(samples * 32768, rate, 1).bandwidth
-        assert bandwidth > 6000 if line == "clean" else 3400 < bandwidth < 4600
-
-
-def test_the_telephone_line_is_as_noisy_as_g711():
-    wave = 0.3 * np.sin(np.arange(8000) * 0.41)
-    soundfile.write("g711.wav", wave, 8000, "ULAW")
-    ours = telephone((32768 * wave).astype(np.float32), 8000, band_pass=False) / 32768
-    assert np.std(ours - wave) == pytest.approx(np.std(soundfile.read("g711.wav")[0] - wave), rel=0.3)
+def test_too_few_speakers_are_refused_and_nothing_is_left(model, tiny):
+    for at, file in enumerate(list(table(tiny / "test/wav.scp").values())[:8]):
+        Path("corpus", str(at // 4)).mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, Path("corpus", str(at // 4)))
+    assert "2 speakers with two recordings" in refusal("calibrate", model, "corpus", "mine")
+    assert not Path("mine").exists()
+    assert "exists already" in refusal("calibrate", model, tiny / "train", "corpus")
 
 
 @pytest.mark.slow
@@ -72,9 +65,10 @@ def test_degraded_calibration_gives_one_answer_everywhere(tiny, model):
 @pytest.mark.slow
 def test_the_recipe_and_the_option_calibrate_any_model(tiny, model):
     command = ["bash", ROOT / "egs/calibrate/run.sh", "--work-dir=.", "--nj=1", "--corpus", tiny / "dev"]
-    command += ["--model", model, "--set=score.backends.cosine.degrade=3"]
-    command += ["--set=score.backends.cosine.transforms=submean"]  # the tiny model has too few dimensions for nap
+    command += ["--model", model, "--set=score.backends.cosine.far=0.001", "--set=score.backends.cosine.c_fa=7"]
     subprocess.run(command, check=True)
+    thresholds = json.loads(Path("exp/backend/backend.json").read_text())["thresholds"]
+    assert thresholds["far_rate"] == 0.001
     originals = table("data/degraded/utt2uniq")
     trials = {(originals[a], originals[b], label) for a, b, label in map(str.split, lines("data/degraded/trials"))}
     assert trials == set(map(tuple, map(str.split, lines(tiny / "dev/trials"))))
@@ -84,8 +78,10 @@ def test_the_recipe_and_the_option_calibrate_any_model(tiny, model):
     # The tiny model is at chance on degraded speech, so its decisions say nothing, but its scores can be checked.
     paths = list(table(tiny / "test/wav.scp").values())[:2]
     a, b = subtools.load_model(model).embed(paths) - np.mean(list(arrays("exp/xvectors/xvector.scp").values()), 0)
-    for backend in ("exp/backend", "backend"):
-        result = json.loads(run_tool("verify", "--json", "--backend", backend, model, *paths).out)
-        assert result["score"] == pytest.approx(a @ b / np.linalg.norm(a) / np.linalg.norm(b), abs=1e-3)
-        assert np.isfinite(result["llr"])
-        assert result["same_speaker"] is not None
+    by_recipe, by_option = (
+        json.loads(run_tool("verify", "--json", "--backend", backend, model, *paths).out)
+        for backend in ("exp/backend", "backend")
+    )
+    assert by_recipe["threshold"] == thresholds["far"]
+    assert by_option["score"] == pytest.approx(a @ b / np.linalg.norm(a) / np.linalg.norm(b), abs=1e-3)
+    assert by_option["same_speaker"] is not None
