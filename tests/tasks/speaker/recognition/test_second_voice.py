@@ -19,7 +19,7 @@ def test_enrolment_is_refused_with_the_place_of_the_other_voice(trained, call):
     with pytest.raises(subtools.SubtoolsError, match="second voice") as refusal:
         store.enroll("Ann", call, 8000)
     start, end = map(float, re.search(r"at ([\d.]+)-([\d.]+) s", str(refusal.value)).groups())
-    assert 9.5 < start < 11.5
+    assert 9 < start < 11  # a window may start before the change
     assert 13.5 < end <= 15
     assert not store.speakers()
 
