@@ -29,10 +29,10 @@ def load(path):
     return 0.05 * samples[loud[0] : loud[-1]] / samples[loud[0] : loud[-1]].std()
 
 
-def cases(folder, first=1):
+def cases(folder):
     """Yield (case, samples): a speaker's single clips, their clips joined, and those with a third of another's."""
     rng, voices = np.random.default_rng(0), {}
-    for speaker in sorted(folder.glob("*/"))[first::2]:
+    for speaker in sorted(folder.glob("*/"))[1::2]:
         voices[speaker.name] = [file for file in sorted(speaker.rglob("*")) if file.suffix in (".flac", ".mp3")][:6]
     group = {name: re.match(r"[a-zA-Z-]*", name)[0] for name in voices}
 

@@ -11,7 +11,6 @@ import numpy as np
 from subtools.arrays import Array
 from subtools.audio.reader import AudioReader, Clip
 from subtools.backend.transforms import apply_steps, unit_length
-from subtools.features.conditions import Conditions
 from subtools.features.detectors.silero import runs
 from subtools.features.trimming import find_speech
 from subtools.tasks.speaker.model.loaded import LoadedModel
@@ -20,9 +19,8 @@ _EXCERPTS, _EXCERPT = 8, 15.0  # of a recording that is longer than all of them 
 _WINDOW = (1.0, 1.5)  # seconds; between these, a quarter of the speech
 _WINDOWS = (5, 40)  # the fewest that can be judged, and the most that are embedded
 _LEAST_SHARE = 0.15  # of the windows; less may be a laugh or a cough
-_TELEPHONE = 4600  # hertz
-# Chosen with CAM++ on every second speaker of five kinds of speech. tests/bench/second_voice.py measures the others.
-_RATIO, _FOR_FEW_WINDOWS, _FOR_TELEPHONE = 0.66, -0.19, 0.04
+# Chosen with CAM++ on every second speaker of four kinds of speech. tests/bench/second_voice.py measures the others.
+_RATIO, _FOR_FEW_WINDOWS = 0.68, 0.28
 _LEAST_WITHIN = 0.2  # a model that scores one voice lower than this from window to window cannot tell
 
 
@@ -32,12 +30,11 @@ class Split(NamedTuple):
     within: float  # the mean cosine of two windows of one group
     across: float  # and of different groups
     windows: int  # in the smaller group
-    is_telephone: bool  # on which strangers sound more alike
     spans: Array  # [stretches, 2]: the seconds at which the smaller group speaks
 
     @property
     def is_two_voices(self) -> bool:
-        limit = _RATIO + _FOR_FEW_WINDOWS / self.windows + _FOR_TELEPHONE * self.is_telephone
+        limit = _RATIO - _FOR_FEW_WINDOWS / self.windows  # by chance, a few windows lie further from the rest
         return self.within >= _LEAST_WITHIN and self.across < limit * self.within
 
 
@@ -77,7 +74,6 @@ def split_voices(model: LoadedModel, reader: AudioReader, clip: Clip) -> Split |
         float(cosines[pairs & is_same].mean()),
         float(cosines[pairs & ~is_same].mean()),
         int(is_minor.sum()),
-        Conditions.of(speech, rate, 0.0).bandwidth < _TELEPHONE,
         _in_recording(np.column_stack([starts[first], starts[stop - 1] + size - 1]) / rate, spans),
     )
 
