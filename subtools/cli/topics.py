@@ -17,7 +17,7 @@ class Topic(NamedTuple):
 TOPICS = {
     "speakers": Topic(
         "Compare voices, enrol people and name them",
-        {"speakers": "verify enroll identify list-store"},
+        {"speakers": "verify enroll identify list-store", "scoring.development": "calibrate"},
         [
             "verify campplus ann1.wav ann2.wav",
             "enroll campplus speakers Ann ann1.wav ann2.wav",
@@ -91,7 +91,7 @@ TOPICS = {
         {
             "scoring.backends": "score train-backend rank-speakers adapt-plda train-fusion fuse-scores",
             "scoring.results": "metrics evaluate compare-runs show-results",
-            "scoring.development": "calibrate calibrate-vectors hold-out-dev degrade-data",
+            "scoring.development": "calibrate-vectors hold-out-dev degrade-data",
         },
         [
             "extract campplus data/test exp/test",
@@ -140,8 +140,8 @@ INTERNAL = {"recipes": "stage was-trained-on run-job"}
 
 # What `subtools` alone shows. It must fit 24 lines.
 FIRST_SCREEN = {
-    "Everyday": "verify enroll identify diarize",
-    "Models": "list-models test-model calibrate extract",
+    "Everyday": "verify enroll identify diarize calibrate",
+    "Models": "list-models import-model test-model extract",
     "Data": "import-corpus validate-data make-features",
     "Training": "new-recipe train",
     "Scoring": "score metrics",
