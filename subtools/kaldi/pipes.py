@@ -29,6 +29,7 @@ WARN_AFTER = 8.0  # seconds
 MAX_PIPE_BYTES = 2**34
 
 _CLOSED_BY_US = (0, -signal.SIGPIPE, 128 + signal.SIGPIPE)
+_FFMPEG_CLOSED = (1, 224)  # by version, how FFmpeg ends when its reader has had enough, as `sox ... trim` soon has
 _KALDI_FOLDERS = ("src/featbin", "tools/sph2pipe_v2.5", "tools/sph2pipe")  # in $KALDI_ROOT, searched after PATH
 _job: ContextVar[tuple[Path, Path] | None] = ContextVar("job", default=None)
 
@@ -118,10 +119,12 @@ def _has_ended(process: subprocess.Popen[bytes], seconds: float) -> bool:
 
 def _status(processes: list[subprocess.Popen[bytes]], calls: list[Call] | None) -> int:
     """A pipeline's first failure. Unlike in a shell each decoder counts, or half a recording could pass as whole."""
-    # FFmpeg alone calls it a failure when its reader has had enough, as `sox ... trim` soon has.
-    earlier = [processes[at] for at, call in enumerate((calls or [])[:-1]) if call.program != "ffmpeg"]
-    statuses = (process.poll() or 0 for process in [*earlier, processes[-1]])
-    return next((status for status in statuses if status not in _CLOSED_BY_US), 0)
+    for at, process in enumerate(processes):
+        is_early_ffmpeg = calls and at + 1 < len(calls) and calls[at].program == "ffmpeg"
+        status = process.poll() or 0
+        if status not in _CLOSED_BY_US and not (is_early_ffmpeg and status in _FFMPEG_CLOSED):
+            return status
+    return 0
 
 
 def _start(stack: ExitStack, words: list[str], **options: Any) -> subprocess.Popen[bytes]:

@@ -146,6 +146,12 @@ def test_a_failure_early_in_a_pipeline_counts(programs):
         output("flac -cds a.flac | sox -t wav - -t wav - |")
 
 
+def test_an_ffmpeg_that_is_killed_early_in_a_pipeline_counts(monkeypatch):
+    monkeypatch.setenv("PATH", f"{script('bin/ffmpeg', 'echo half; kill -9 $$').parent}:{os.environ['PATH']}")
+    with pytest.raises(DataError, match="status -9"):
+        output("ffmpeg -i a.m4a -f wav - | cat |")
+
+
 def test_only_the_users_own_copy_of_a_program_runs(monkeypatch):
     planted = script("data/sph2pipe", ": > ran")
     line = f"{planted} -f wav -p -c 2 /corpus/sw02001.sph |"
