@@ -53,6 +53,8 @@ def risks(command: Sequence[str], directory: Path, environment: Mapping[str, str
     for word in words:
         if "|" in word or "=--" in word:  # a recipe would hand the second on as an option
             yield f"{word} may be taken as a command"
+    if program == "bash" and re.fullmatch("--[^=]*", command[-1]):
+        yield f"{command[-1]} lacks its value, and would swallow the new --work-dir"
     for settings in (read_yaml(experiment), parse_overrides(dict, overrides)):
         for name, value in flattened(settings).items():
             if value and (name == "base" or name.endswith("blueprint") or re.search(r".\||\|.", str(value))):

@@ -80,6 +80,7 @@ def test_another_script_is_shown_and_runs_only_if_asked():
         ([*TRAIN, "--trust-blueprint=true"], {}, "--trust-blueprint true"),
         ([*TRAIN, "--trials", "touch ran |"], {}, "taken as a command"),
         ([*QUICKSTART, "--noise=--cmd=mine"], {}, "taken as a command"),
+        ([*QUICKSTART, "--work-dir=elsewhere", "--noise"], {}, "lacks its value"),
         ([*TRAIN, "--set", "model={blueprint: mine.py}"], {}, "model.blueprint is mine.py"),
         (TRAIN, {"settings": "model.blueprint: mine.py"}, "model.blueprint is mine.py"),
         (TRAIN, {"settings": "base: theirs.yaml"}, "base is theirs.yaml"),
