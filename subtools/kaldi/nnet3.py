@@ -61,12 +61,12 @@ def read_nnet3(path: Path) -> Nnet3:
         if (end := data.find(b"<NumComponents>")) < 0:
             raise DataError("it is cut short")
         nodes = parse_nodes(data[header.end() : end].decode(errors="replace").splitlines())
-        return Nnet3(nodes, _components(_Cursor(data, end), path))
+        return Nnet3(nodes, _components(Cursor(data, end), path))
     except (DataError, ValueError, struct.error) as error:
         raise SubtoolsError(f"{path} is damaged: {error}") from error
 
 
-def _components(cursor: "_Cursor", path: Path) -> dict[str, Component]:
+def _components(cursor: "Cursor", path: Path) -> dict[str, Component]:
     count, components = cursor.value(cursor.tag()), {}
     tag = cursor.tag()
     while tag == "ComponentName":
@@ -81,8 +81,8 @@ def _components(cursor: "_Cursor", path: Path) -> dict[str, Component]:
     return components
 
 
-class _Cursor:
-    """Reads a file's tags and values in turn."""
+class Cursor:
+    """Reads in turn the tags and values of any of Kaldi's objects, from `position` on."""
 
     def __init__(self, data: bytes, position: int) -> None:
         self._data, self._at, self._binary = data, position, data.startswith(_BINARY)
@@ -107,7 +107,7 @@ class _Cursor:
         if ahead.startswith(b"<"):
             return None
         if ahead.startswith((b"[", b"FM ", b"FV ", b"DM ", b"DV ")):
-            return self._array()
+            return self.array()
         if ahead.startswith((b"T", b"F")):
             self._at += 1
             return ahead.startswith(b"T")
@@ -120,7 +120,7 @@ class _Cursor:
         self._at += struct.calcsize(form)
         return number
 
-    def _array(self) -> Any:
+    def array(self) -> Any:
         # Inside an object, an array lacks the mark that tells binary from text.
         mark = _BINARY if self._binary else b""
         stream: io.BufferedReader = io.BufferedReader(io.BytesIO(mark + memoryview(self._data)[self._at :]))

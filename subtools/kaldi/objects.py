@@ -1,6 +1,6 @@
 """Kaldi's files of one object: a vector (mean.vec), a matrix (transform.mat) or a PLDA model."""
 
-import io
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ from subtools.errors import DataError, SubtoolsError
 from subtools.files.atomic import atomic_write
 from subtools.files.guard import note_input
 from subtools.kaldi.archives import read_entry
-from subtools.kaldi.matrices import read_array
+from subtools.kaldi.nnet3 import Cursor
 from subtools.kaldi.streams import file_location
 from subtools.kaldi.writer import encode
 
@@ -34,22 +34,16 @@ def read_plda(path: Path) -> tuple[Array, Array, Array]:
     """(mean, transform, psi), from the binary or the text form."""
     note_input(path)
     data = path.read_bytes()
-    mark = _BINARY if data.startswith(_BINARY) else b""
-    body = data[len(mark) :].removeprefix(b"\xef\xbb\xbf").lstrip()
-    if not body.startswith(b"<Plda> "):
+    if not (header := re.match(rb"(\0B|\xef\xbb\xbf)?\s*<Plda> ", data)):
         raise SubtoolsError(f"{path} is not a Kaldi PLDA model: it does not start with <Plda>")
-    body, parts = body[len(b"<Plda> ") :], []
+    cursor = Cursor(data, header.end())
     try:
-        for _ in range(3):
-            # Inside an object, arrays lack the mark that tells binary from text.
-            stream: io.BufferedReader = io.BufferedReader(io.BytesIO(mark + body))
-            parts.append(read_array(stream).astype(np.float64))
-            body = stream.read()
+        mean, transform, psi = parts = [cursor.array().astype(np.float64) for _ in range(3)]
+        end = cursor.tag()
     except DataError as error:
         raise SubtoolsError(f"{path} is damaged: {error}") from error
-    mean, transform, psi = parts
     fits = mean.ndim == 1 and psi.shape == mean.shape and transform.shape == 2 * mean.shape and (psi >= 0).all()
-    if not fits or not body.lstrip().startswith(b"</Plda>") or not all(np.isfinite(part).all() for part in parts):
+    if not fits or end != "/Plda" or not all(np.isfinite(part).all() for part in parts):
         raise SubtoolsError(f"{path} is damaged: its mean, transform and psi do not make a PLDA model")
     return mean, transform, psi
 
