@@ -36,7 +36,7 @@ for shell in (published, own):
 exec(code)
 PYTHON
 
-if subtools export egs/quickstart/exp/model onnx 2>said || ! grep 'pip install onnx' said; then
+if subtools export egs/quickstart/exp/model onnx 2>said || ! grep 'pip install onnxscript' said; then
   echo "installed.sh: export should have named the packages that it lacks" >&2
   exit 1
 fi

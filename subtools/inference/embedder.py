@@ -24,7 +24,8 @@ class Embedder(ABC):
     It cuts long ones, forms batches and shares the work among threads. A subclass runs the network.
     """
 
-    batch_frames = 0  # padded frames in a batch; 0 takes one piece at a time, which is fastest on a CPU
+    batch_frames = 0  # padded frames in a batch, for a GPU
+    unpadded_frames = 0  # in a batch of pieces of one length, which then share each pass over the weights
     threads = 1  # short pieces that may run side by side
     chunk_size: int | None = None  # Kaldi's models cut long input into pieces of this size, and a rest
 
@@ -62,8 +63,9 @@ class Embedder(ABC):
     def _batches(self, pieces: list[tuple[int, Array]]) -> Iterator[list[tuple[int, Array]]]:
         batch = pieces[:1]
         for pair in pieces[1:]:
-            length = len(pair[1])
-            if length * (len(batch) + 1) > self.batch_frames or length > _MOST_PADDING * len(batch[0][1]):
+            length, shortest = len(pair[1]), len(batch[0][1])
+            most = self.batch_frames or self.unpadded_frames * (length == shortest)
+            if length * (len(batch) + 1) > most or length > _MOST_PADDING * shortest:
                 yield batch
                 batch = []
             batch.append(pair)

@@ -1,4 +1,4 @@
-"""Running an exported network with ONNX Runtime."""
+"""Running a network's graph with ONNX Runtime."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -18,9 +18,9 @@ INPUT, OUTPUT = "features", "embedding"  # in the graphs that we export
 class OnnxEmbedder(Embedder):
     """Runs a graph from features [batch, frames, bins] to embeddings [batch, dim], on the CPU."""
 
-    def __init__(self, graph: Path) -> None:
+    def __init__(self, path: Path, graph: bytes | None = None) -> None:
         self.threads = own_cores()
-        self.session = OnnxSession(graph, self.threads)
+        self.session = OnnxSession(path, self.threads, graph)
 
     @cached_property
     def _unthreaded(self) -> OnnxSession:
@@ -30,4 +30,7 @@ class OnnxEmbedder(Embedder):
         return nullcontext(partial(self._run, session=self._unthreaded))
 
     def _run(self, pieces: Sequence[Array], session: OnnxSession | None = None) -> Array:
-        return (session or self.session)(np.stack(pieces))
+        batch = np.stack(pieces, dtype=np.float32)
+        vectors = (session or self.session)(batch)
+        vectors[~np.isfinite(batch).all((1, 2))] = np.nan  # a fused ReLU turns NaN into zero
+        return vectors

@@ -63,14 +63,19 @@ def gpu_for_job(ids: Sequence[int], job: int) -> int | None:
     return ids[(job - 1) % len(ids)] if ids else None
 
 
+def may_have_gpu() -> bool:
+    """Whether the driver of NVIDIA, of AMD or of Windows' Linux is there. Asking torch would take seconds."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return not is_hidden and any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")))
+
+
 def spread_over_gpus(
     jobs: JobOptions, use_gpu: bool | None, gpu_id: tuple[int, ...]
 ) -> tuple[JobOptions, tuple[int, ...]]:
     """The jobs to run, and the GPUs that they take in turn."""
-    has_gpu = os.path.exists("/dev/nvidiactl") and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
     submission, count = own_submission(jobs.cmd), len(gpu_id) or 1
     is_queued = submission.engine != "local" if submission else not (gpu_id or "run.pl" in jobs.cmd)
-    if use_gpu is not False and (gpu_id or has_gpu):
+    if use_gpu is not False and (gpu_id or (may_have_gpu() and os.path.exists("/dev/nvidiactl"))):
         # A job for each core would fill a GPU's memory with copies of the model.
         nj = jobs.nj or count
         jobs = replace(jobs, nj=nj if is_queued else min(nj, count), at_once=count)

@@ -289,10 +289,10 @@ class AffineBlock(nn.Module):
         super().__init__()
         self.affine = TimeConv(inputs, outputs, bias=settings.bias)
         name, norm = settings.nonlinearity, settings.bn_params
-        self._activation = ACTIVATIONS[name] if name else nn.Identity()
+        self.activation = ACTIVATIONS[name] if name else nn.Identity()
         if name == "leaky_relu":
-            self._activation = nn.LeakyReLU(settings.nonlinearity_params.negative_slope)
-        self._norm_first = settings.bn_relu
+            self.activation = nn.LeakyReLU(settings.nonlinearity_params.negative_slope)
+        self.norm_first = settings.bn_relu
         self.batchnorm = (
             nn.BatchNorm1d(outputs, momentum=norm.momentum, affine=norm.affine) if settings.bn else nn.Identity()
         )
@@ -305,4 +305,4 @@ class AffineBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.affine(x)
-        return self._activation(self.batchnorm(x)) if self._norm_first else self.batchnorm(self._activation(x))
+        return self.activation(self.batchnorm(x)) if self.norm_first else self.batchnorm(self.activation(x))

@@ -114,14 +114,14 @@ class Statistics(Pooling):
 
     def __init__(self, channels: int, settings: ModelSettings) -> None:
         super().__init__()
-        self._stddev = settings.pooling_params.stddev
-        self._epsilon = settings.variance_epsilon if settings.unbiased_variance else None
+        self.stddev = settings.pooling_params.stddev
+        self.epsilon = settings.variance_epsilon if settings.unbiased_variance else None
         # Published networks without an epsilon give a dead channel no deviation at all.
-        self._floor = 1e-20 if settings.unbiased_variance else _FLOOR
+        self.floor = 1e-20 if settings.unbiased_variance else _FLOOR
         self.output_dim = _moment_count(settings) * channels
 
     def forward(self, x: Tensor) -> Tensor:
-        return _plain_moments(x, self._floor, self._epsilon) if self._stddev else precise(x).mean(1)
+        return _plain_moments(x, self.floor, self.epsilon) if self.stddev else precise(x).mean(1)
 
 
 class ChannelAttentive(Pooling, Foldable):
@@ -129,14 +129,14 @@ class ChannelAttentive(Pooling, Foldable):
 
     def __init__(self, channels: int, settings: ModelSettings) -> None:
         super().__init__()
-        self._global_context, width = settings.ecapa.global_context, settings.ecapa.attention_channels
-        self.linear1 = TimeConv(channels * (3 if self._global_context else 1), width)
+        self.global_context, width = settings.ecapa.global_context, settings.ecapa.attention_channels
+        self.linear1 = TimeConv(channels * (3 if self.global_context else 1), width)
         self.linear2 = TimeConv(width, channels)
         assert self.linear2.bias is not None
         self.linear2.bias.requires_grad_(False)
         self.output_dim = 2 * channels
-        self._epsilon = settings.variance_epsilon if settings.unbiased_variance else None
-        self._floor = 1e-7 if settings.unbiased_variance else 1e-9
+        self.epsilon = settings.variance_epsilon if settings.unbiased_variance else None
+        self.floor = 1e-7 if settings.unbiased_variance else 1e-9
 
     def _matrices(self) -> list[Tensor]:
         """The weights for a frame, for the context, and for the logits."""
@@ -162,11 +162,11 @@ class ChannelAttentive(Pooling, Foldable):
         """`forward` for the frames of one utterance on a CPU, a few channels at a time."""
         (local, logits_of), blocks = self._kernels, frames.split(_BLOCK, 1)
         bias: Any = self.linear1.bias
-        if self._global_context:
+        if self.global_context:
             centre = frames.mean(0)
             squares = [(x - mean).square_().sum(0) for x, mean in zip(blocks, centre.split(_BLOCK), strict=True)]
-            variance = _corrected(torch.cat(squares)[None] / len(frames), frames[None], self._epsilon)
-            bias = F.linear(_joined(centre[None], variance, self._floor), self._matrices()[1], bias)
+            variance = _corrected(torch.cat(squares)[None] / len(frames), frames[None], self.epsilon)
+            bias = F.linear(_joined(centre[None], variance, self.floor), self._matrices()[1], bias)
         hidden, means, variances = self.activation(local(frames)[None] + bias)[0], [], []
         for x, linear in zip(blocks, logits_of, strict=True):
             shares = linear(hidden)
@@ -174,24 +174,24 @@ class ChannelAttentive(Pooling, Foldable):
             scratch = shares * x
             means.append(scratch.sum(0) / total)
             variances.append(torch.sub(x, means[-1], out=scratch).square_().mul_(shares).sum(0) / total)
-        return _joined(torch.cat(means)[None], torch.cat(variances)[None], self._floor)
+        return _joined(torch.cat(means)[None], torch.cat(variances)[None], self.floor)
 
     def forward(self, x: Tensor) -> Tensor:
         if hasattr(self, "matrix0") and kernels.can_take(x) and len(x) == 1:
             return self._in_blocks(x[0])
         local, context, weight = self._matrices()
-        if self._global_context:
+        if self.global_context:
             # The context is the same for every frame, so it gets one small product instead of one a frame.
-            moments = _plain_moments(x, self._floor, self._epsilon)
+            moments = _plain_moments(x, self.floor, self.epsilon)
             hidden = F.linear(x, local) + F.linear(moments, context, self.linear1.bias)[:, None]
         else:
             hidden = F.linear(x, local, self.linear1.bias)
         hidden = self.activation(hidden)
         # linear2's bias is the same for all frames, so the softmax removes it. It is kept for checkpoints alone.
         if torch.compiler.is_compiling() or torch.is_autocast_enabled(x.device.type):
-            return _moments(x, F.linear(hidden, weight), self._floor, stddev=True)
+            return _moments(x, F.linear(hidden, weight), self.floor, stddev=True)
         mean, variance = _WeightedMoments.apply(x, hidden, weight)
-        return _joined(mean, variance, self._floor)
+        return _joined(mean, variance, self.floor)
 
 
 class Attentive(Pooling):
@@ -200,13 +200,13 @@ class Attentive(Pooling):
     def __init__(self, channels: int, settings: ModelSettings) -> None:
         super().__init__()
         params = settings.pooling_params
-        self._stddev = params.stddev
+        self.stddev = params.stddev
         self.linear1 = TimeConv(channels, params.hidden_size, params.context)
         self.linear2 = TimeConv(params.hidden_size, 1)
         self.output_dim = _moment_count(settings) * channels
 
     def forward(self, x: Tensor) -> Tensor:
-        return _moments(x, self.linear2(F.relu(self.linear1(x))), _FLOOR, self._stddev)
+        return _moments(x, self.linear2(F.relu(self.linear1(x))), _FLOOR, self.stddev)
 
 
 class MultiHead(Pooling):
@@ -216,7 +216,7 @@ class MultiHead(Pooling):
         super().__init__()
         params, split = settings.pooling_params, settings.pooling == "multi-head"
         heads = self._heads = params.num_head
-        self._split, self._stddev, self._share = split, params.stddev, params.share
+        self._split, self.stddev, self._share = split, params.stddev, params.share
         if split and channels % heads:
             raise SubtoolsError(f"model.pooling_params.num_head={heads} must divide the encoder's {channels} channels")
         width = channels // heads if split else channels
@@ -240,14 +240,14 @@ class MultiHead(Pooling):
         temperature = self.temperature if self.tau is None else 1 + self.tau.square()
         logits = precise(logits).unflatten(2, (self._heads, -1)) / temperature
         if self._split or not self._share:
-            return _moments(x.unflatten(2, (self._heads if self._split else 1, -1)), logits, _FLOOR, self._stddev)
+            return _moments(x.unflatten(2, (self._heads if self._split else 1, -1)), logits, _FLOOR, self.stddev)
         # A product, so that no [batch, time, heads, channel] tensor is made.
         with torch.autocast(x.device.type, enabled=False):
             weights, x = logits[..., 0].softmax(1).transpose(1, 2), precise(x)
             centre = x.mean(1, keepdim=True).detach()  # so that a constant channel has no variance from rounding
             x = x - centre
             offset = weights @ x
-            if not self._stddev:
+            if not self.stddev:
                 return (centre + offset).flatten(1)
             return _joined(centre + offset, weights @ x.square() - offset.square(), _FLOOR)
 

@@ -67,28 +67,28 @@ class Block(Foldable):
 
     def __init__(self, inputs: int, width: int, stride: int, bottleneck: bool, time_stride: int | None = None) -> None:
         super().__init__()
-        self._stride, self._bottleneck = (stride, time_stride or stride), bottleneck
+        self.stride, self._bottleneck = (stride, time_stride or stride), bottleneck
         self.outputs = 4 * width if bottleneck else width
         if bottleneck:
             self.conv1, self.bn1 = conv_and_norm(inputs, width, 1)
-            self.conv2, self.bn2 = conv_and_norm(width, width, 3, self._stride)
+            self.conv2, self.bn2 = conv_and_norm(width, width, 3, self.stride)
             self.conv3, self.bn3 = conv_and_norm(width, self.outputs, 1)
         else:
-            self.conv1, self.bn1 = conv_and_norm(inputs, width, 3, self._stride)
+            self.conv1, self.bn1 = conv_and_norm(inputs, width, 3, self.stride)
             self.conv2, self.bn2 = conv_and_norm(width, width, 3)
         self.shortcut = Shortcut(inputs, self.outputs, stride)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """`mask` is [batch, 1, 1, time]."""
         y = clipped(self.conv1, self.bn1, masked(x, mask))
-        residual = self.shortcut(subsampled(x, self._stride))
+        residual = self.shortcut(subsampled(x, self.stride))
         if self._bottleneck:
             return clipped(self.conv3, self.bn3, clipped(self.conv2, self.bn2, masked(y, mask)), residual)
         return clipped(self.conv2, self.bn2, masked(y, self.shortened(mask)), residual)
 
     def shortened(self, mask: Tensor | None) -> Tensor | None:
         """The mask of the block's output."""
-        return None if mask is None else mask[..., :: self._stride[1]]
+        return None if mask is None else mask[..., :: self.stride[1]]
 
     def fold(self) -> None:
         for number in (1, 2, 3) if self._bottleneck else (1, 2):

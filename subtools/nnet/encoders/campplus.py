@@ -31,7 +31,7 @@ PARAMS = {
     "m_channels": (None, "The channels of the 2-D head; null is a quarter of model.channels."),
 }
 CHANNEL_GROUPS = 4
-_SEGMENT = 100  # frames, after the stride of 2
+SEGMENT = 100  # frames, after the stride of 2
 
 
 class Head(Foldable):
@@ -86,8 +86,8 @@ class Segments:
 
     def __init__(self, x: Tensor, mask: Tensor | None) -> None:
         length, self.mask = x.shape[1], mask
-        self.of_frame = torch.arange(length, device=x.device) // _SEGMENT
-        numbers = torch.arange((length + _SEGMENT - 1) // _SEGMENT, device=x.device)
+        self.of_frame = torch.arange(length, device=x.device) // SEGMENT
+        numbers = torch.arange((length + SEGMENT - 1) // SEGMENT, device=x.device)
         members = (numbers[:, None] == self.of_frame).to(x.dtype)[None]
         if mask is not None:
             members = members * mask.transpose(1, 2)
@@ -203,16 +203,16 @@ class CamPlusPlus(EmbeddingNet, Foldable):
             for kernel in self._kernels:
                 x = kernel(x[0], segments.means[0], segments.of_frame)[None]
         else:
-            for block, transit in self._stages():
+            for block, transit in self.stages():
                 x = transit(block(x, segments))
         return self.xvector["out_nonlinear"](x)
 
-    def _stages(self) -> list[tuple[nn.Module, nn.Module]]:
+    def stages(self) -> list[tuple[nn.Module, nn.Module]]:
         return [(self.xvector[f"block{at}"], self.xvector[f"transit{at}"]) for at in range(1, self._blocks + 1)]
 
     @cached_property
     def _kernels(self) -> list[DenseKernel]:
-        return [DenseKernel(block.children(), transit) for block, transit in self._stages()]
+        return [DenseKernel(block.children(), transit) for block, transit in self.stages()]
 
     def fold(self) -> None:
         self._is_folded = True

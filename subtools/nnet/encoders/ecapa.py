@@ -66,7 +66,7 @@ class Ecapa(EmbeddingNet, Foldable):
         super().__init__()
         channels, form, bias = settings.channels, settings.ecapa, settings.ecapa.conv_bias
         width = settings.aggregation_channels or 3 * channels
-        self._cumulative = form.cumulative
+        self.cumulative = form.cumulative
         self.layer1 = Unit(feat_dim, channels, 5, bias=bias, padded=self.zero_padded)
         self.layer2, self.layer3, self.layer4 = (
             Block(
@@ -86,7 +86,7 @@ class Ecapa(EmbeddingNet, Foldable):
         outputs: list[Tensor] = []
         for block in (self.layer2, self.layer3, self.layer4):
             if outputs:
-                x = x + outputs[-1] if self._cumulative else outputs[-1]
+                x = x + outputs[-1] if self.cumulative else outputs[-1]
             outputs.append(block(x, mask))
         return rectified(self.conv, self.bn_conv, torch.cat(outputs, 2))
 

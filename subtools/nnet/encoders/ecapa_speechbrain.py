@@ -41,7 +41,7 @@ class NormedAttentive(ChannelAttentive):
     def __init__(self, channels: int, settings: ModelSettings) -> None:
         super().__init__(channels, settings)
         self.bn = nn.BatchNorm1d(settings.ecapa.attention_channels)
-        self._floor = 1e-12
+        self.floor = 1e-12
 
     def activation(self, hidden: Tensor) -> Tensor:
         return on_rows(self.bn, hidden.relu()).tanh()

@@ -51,7 +51,7 @@ PARAMS = {
     "return_2d_output": (True, "Whether the last layer reads each frequency apart, not the flat rows."),
 }
 _PER_STAGE = ("frequency_strides", "time_strides", "blocks", "expansions", "time_divisors")
-_HEADS = 4
+HEADS = 4
 _NARROW = 64  # channels, up to which a stage's first convolution is faster without its groups
 _EPSILON = 1e-6  # of the layer norms, and of a projection's batch norm
 
@@ -165,7 +165,7 @@ class Transformer(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
         query, key, value = (
-            self.attention[f"{name}_proj"](x).unflatten(2, (_HEADS, -1)).transpose(1, 2) for name in "qkv"
+            self.attention[f"{name}_proj"](x).unflatten(2, (HEADS, -1)).transpose(1, 2) for name in "qkv"
         )
         seen = F.scaled_dot_product_attention(
             query, key, value, None if mask is None else mask[:, None, None, :, 0] > 0
@@ -213,14 +213,14 @@ class Mix(nn.Module):
 
     def __init__(self, rows: int, strides: Sequence[int]) -> None:
         super().__init__()
-        self.w, self._strides = nn.Parameter(torch.zeros(1, len(strides), rows, 1)), strides
+        self.w, self.strides = nn.Parameter(torch.zeros(1, len(strides), rows, 1)), strides
 
     def forward(self, outputs: Sequence[Tensor]) -> Tensor:
         # From the coarsest to the finest, so that broadcasting repeats the frames and no output is stored upsampled.
         shares = self.w[0, :, :, 0].softmax(0)
         total = outputs[-1] * shares[-1]
         for at in reversed(range(len(outputs) - 1)):
-            runs = outputs[at].unflatten(1, (total.shape[1], self._strides[at + 1] // self._strides[at]))
+            runs = outputs[at].unflatten(1, (total.shape[1], self.strides[at + 1] // self.strides[at]))
             if kernels.can_take(total):
                 total = total if runs.shape[2] == 1 else total.repeat_interleave(runs.shape[2], 1)
                 total.addcmul_(outputs[at], shares[at])
@@ -237,7 +237,7 @@ class Stage(nn.Module):
         super().__init__()
         params, number = settings.encoder_params, len(strides) - 2
         kernel = params["frequency_strides"][number], strides[-1]
-        self.outputs, self._channels, self._stride = channels * kernel[0], channels, strides[-1]
+        self.outputs, self.channels, self._stride = channels * kernel[0], channels, strides[-1]
         expansion = params["expansions"][number]
         width = max(int(self.outputs * expansion), 1)
         if width % params["group_divisor"]:
@@ -251,7 +251,7 @@ class Stage(nn.Module):
         if expansion != 1:
             steps.append(Projection(TimeConv(width, self.outputs), nn.BatchNorm1d(self.outputs, _EPSILON)))
         narrow = max(rows // params["time_divisors"][number], 1)
-        steps += [None, TimeBlock(rows, math.ceil(narrow / _HEADS) * _HEADS), None]
+        steps += [None, TimeBlock(rows, math.ceil(narrow / HEADS) * HEADS), None]
         if params["agg_gnorm"]:
             steps.append(GroupNorm(settings.channels, rows))
         for at, step in enumerate(steps):
@@ -260,7 +260,7 @@ class Stage(nn.Module):
 
     def forward(self, outputs: Sequence[Tensor], mask: Tensor | None) -> Tensor:
         mix, conv, *steps = self.children()
-        x = conv(mix(outputs).unflatten(2, (-1, self._channels)))
+        x = conv(mix(outputs).unflatten(2, (-1, self.channels)))
         for step in steps:
             x = step(x, None if mask is None else mask[:, :: self._stride])
         return x
@@ -275,23 +275,23 @@ class Backbone(nn.Module):
         strides = list(itertools.accumulate(params["time_strides"], operator.mul, initial=1))
         self.stem = nn.Sequential(MapConv(1, channels, 3, padding=1), nn.LayerNorm(channels, _EPSILON))
         self.stem_gnorm = GroupNorm(channels, rows) if params["agg_gnorm"] else None
-        self._stages = [f"stage{number}" for number in range(len(strides) - 1)]
-        for number, name in enumerate(self._stages):
+        self.stages = [f"stage{number}" for number in range(len(strides) - 1)]
+        for number, name in enumerate(self.stages):
             stage = Stage(rows, channels, strides[: number + 2], settings)
             self.add_module(name, stage)
             channels = stage.outputs
         self.fin_wght1d = Mix(rows, strides)
-        self._channels = channels if params["return_2d_output"] else rows
+        self.channels = channels if params["return_2d_output"] else rows
         width = settings.aggregation_channels
-        self.head = TimeConv(self._channels, width) if width else nn.Identity()
-        self.outputs = rows // self._channels * (width or self._channels)
+        self.head = TimeConv(self.channels, width) if width else nn.Identity()
+        self.outputs = rows // self.channels * (width or self.channels)
 
     def forward(self, features: Tensor, mask: Tensor | None) -> Tensor:
         x = self.stem(masked(features, mask)[..., None]).flatten(2)
         outputs = [self.stem_gnorm(x, mask) if self.stem_gnorm else x]
-        for name in self._stages:
+        for name in self.stages:
             outputs.append(self.get_submodule(name)(outputs, mask))
-        return self.head(self.fin_wght1d(outputs).unflatten(2, (-1, self._channels))).transpose(2, 3).flatten(2)
+        return self.head(self.fin_wght1d(outputs).unflatten(2, (-1, self.channels))).transpose(2, 3).flatten(2)
 
 
 class ReDimNet2(EmbeddingNet):
@@ -309,18 +309,18 @@ class ReDimNet2(EmbeddingNet):
                 f"redimnet2 divides the frequencies by {divisor}, and the features have {feat_dim}; choose a multiple, "
                 "or other model.encoder_params.frequency_strides"
             )
-        self._multiple = math.prod(params["time_strides"])
+        self.multiple = math.prod(params["time_strides"])
         self.backbone = Backbone(feat_dim, settings)
         self.finish(self.backbone.outputs, settings)
 
     def pooled_frames(self, length: int) -> int:
-        return torch.sym_max(length // self._multiple, 1) * self._multiple
+        return torch.sym_max(length // self.multiple, 1) * self.multiple
 
     def frames(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         """Drops the last frames, to a multiple of the stride. An utterance that is shorter repeats its last frame."""
         counts = frame_counts(features, mask)
         index = torch.arange(self.pooled_frames(features.shape[1]), device=features.device)
         if mask is not None:
-            kept = (counts // self._multiple).clamp(min=1) * self._multiple
+            kept = (counts // self.multiple).clamp(min=1) * self.multiple
             mask = (index < kept)[..., None].to(mask)
         return self.backbone(picked(features, index.minimum(counts - 1)), mask)

@@ -30,7 +30,7 @@ class XvectorKaldi(Xvector):
 
     def __init__(self, feat_dim: int, settings: ModelSettings) -> None:
         super().__init__(feat_dim, settings)
-        self._least = max(settings.encoder_params["min_chunk_size"], self._context + 1)
+        self.least_frames = max(settings.encoder_params["min_chunk_size"], self._context + 1)
         for layer in self.modules():
             if isinstance(layer, nn.BatchNorm1d):
                 layer.eps = _EPSILON
@@ -48,10 +48,10 @@ class XvectorKaldi(Xvector):
         return units
 
     def pooled_frames(self, length: int) -> int:
-        return max(length, self._least) - self._context
+        return max(length, self.least_frames) - self._context
 
     def frames(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         counts = frame_counts(features, mask)
-        before = (self._least - counts).clamp(min=0) // 2
-        index = torch.arange(torch.sym_max(features.shape[1], self._least), device=features.device) - before
+        before = (self.least_frames - counts).clamp(min=0) // 2
+        index = torch.arange(torch.sym_max(features.shape[1], self.least_frames), device=features.device) - before
         return self.tdnn(picked(features, index.clamp(min=0).minimum(counts - 1)))

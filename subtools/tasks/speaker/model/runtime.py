@@ -1,11 +1,20 @@
-"""Choosing what runs a speaker model: torch, or ONNX Runtime for an exported one, which then needs no torch."""
+"""Choosing what runs a speaker model: its graph on a CPU, and torch on a GPU or for a network that has no graph."""
+
+from typing import TYPE_CHECKING
 
 from subtools.errors import SubtoolsError
 from subtools.inference.embedder import Embedder
 from subtools.inference.onnx_runner import OnnxEmbedder
+from subtools.inference.workers import may_have_gpu
 from subtools.system.installation import require
 from subtools.system.threads import polite_openmp
 from subtools.tasks.speaker.model.description import ModelDescription
+from subtools.tasks.speaker.model.graphs import CachedGraphs
+
+if TYPE_CHECKING:
+    import torch
+
+_UNPADDED_BATCH = 1200  # frames
 
 
 def open_embedder(
@@ -19,16 +28,27 @@ def open_embedder(
 def _runner(
     model: ModelDescription, epoch: str, position: str, use_gpu: bool | None, gpu_id: int | None, trusted: bool
 ) -> Embedder:
+    wants_gpu = use_gpu or (use_gpu is None and gpu_id is not None)
     if model.export:
-        if use_gpu or (use_gpu is None and gpu_id is not None):
+        if wants_gpu:
             raise SubtoolsError(f"{model.directory.path} is exported, and runs on the CPU; use its original on a GPU")
         return OnnxEmbedder(model.graph())
-    require("a model that is not exported", "torch")
+    on_cpu = not wants_gpu and (use_gpu is False or not may_have_gpu() or _device(None, None).type == "cpu")
+    is_own = not (model.settings.blueprint or model.settings.pretrained)
+    if on_cpu and is_own and (embedder := CachedGraphs(model, epoch, position).in_onnx_runtime()):
+        embedder.unpadded_frames = _UNPADDED_BATCH
+        return embedder
+    device = _device(False if on_cpu else use_gpu, gpu_id)
     from subtools.inference.torch_runner import TorchEmbedder
-    from subtools.nnet.devices import choose_device
     from subtools.tasks.speaker.model.network import load_network
 
     with polite_openmp():
-        network = load_network(model, model.params(epoch), trust_blueprint=trusted)
-        network = network.frozen().to(choose_device(use_gpu, gpu_id))
+        network = load_network(model, model.params(epoch), trust_blueprint=trusted).frozen().to(device)
     return TorchEmbedder(network, position, thread_safe=not model.settings.blueprint)
+
+
+def _device(use_gpu: bool | None, gpu_id: int | None) -> "torch.device":
+    require("a model that is not exported", "torch")
+    from subtools.nnet.devices import choose_device
+
+    return choose_device(use_gpu, gpu_id)

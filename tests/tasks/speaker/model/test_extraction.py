@@ -21,6 +21,7 @@ from subtools.kaldi.datadir import DataDir
 from subtools.tasks.speaker.model import network as speaker_model
 from subtools.tasks.speaker.model.description import ModelDescription
 from subtools.tasks.speaker.model.extraction import ExtractWorker
+from subtools.tasks.speaker.model.graphs import CachedGraphs
 from tests.support import arrays, audio_dir, lines, noise, refusal, run_tool, table, write_audio, write_lines
 
 
@@ -179,9 +180,14 @@ def test_a_copy_with_the_same_ids_is_embedded_and_old_vectors_are_not_evaluated(
     )
 
 
+def batch_as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(CachedGraphs, "in_onnx_runtime", lambda self: None)
+    monkeypatch.setattr(TorchEmbedder, "batch_frames", 500)
+
+
 def test_batches_by_length_as_on_a_gpu_give_the_same_vectors(model, tiny, monkeypatch):
     alone, sizes, run = extract(model, tiny / "test"), [], TorchEmbedder._run
-    monkeypatch.setattr(TorchEmbedder, "batch_frames", 500)
+    batch_as_on_a_gpu(monkeypatch)
     monkeypatch.setattr(TorchEmbedder, "_run", lambda self, x: sizes.append(len(x)) or run(self, x))
     batched = subtools.load_model(model).embed(list(table(tiny / "test/wav.scp").values()))
     assert max(sizes) > 2
@@ -193,7 +199,7 @@ def test_several_processes_feed_a_gpu_with_what_one_would_read(model, tiny, monk
     files = dict(list(table(tiny / "test/wav.scp").items())[:6])
     files |= {"gone": "missing.wav", "narrow": write_audio("narrow.wav", noise(1, 8000), 8000)}
     data, results = DataDir(audio_dir("data", files)), []
-    monkeypatch.setattr(TorchEmbedder, "batch_frames", 500)
+    batch_as_on_a_gpu(monkeypatch)
     monkeypatch.setattr(feeding, "_AHEAD", 1)
     params = ModelUse(model).in_jobs(data, JobOptions())[0] | {"position": "near", "given": None, "detect_speech": True}
     for cores in (1, 4):
