@@ -219,7 +219,8 @@ class SpeakerStore:
         >>> speakers.enroll_label("Ann", "ann1.wav", turns=[(0.0, 1.5, "speaker1")], label="speaker1")
         """
         if isinstance(turns, Diarization):
-            turns, channel = turns.turns, turns.channels.get(label, channel)
+            channel = turns.channels.get(label, channel)
+            turns = turns.turns
         listed = [Turn(*turn) for turn in turns]
         enroll_label(self._store, speaker, audio, sample_rate, listed, label, channel, replace)
 
