@@ -224,6 +224,7 @@ class SpeakerStore:
         listed = [Turn(*turn) for turn in turns]
         enroll_label(self._store, speaker, audio, sample_rate, listed, label, channel, replace)
 
+    @one_blas_thread()
     def enroll_corpus(
         self,
         corpus: str | os.PathLike[str],

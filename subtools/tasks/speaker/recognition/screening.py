@@ -15,6 +15,7 @@ from subtools.tasks.speaker.recognition.channels import choose_channel
 from subtools.tasks.speaker.recognition.second_voice import second_voice
 
 _CHOOSE = "choose one with --channel, or channel= in Python"
+_SEPARATE = "diarize it, or if that is one person give --detect-second-voice false"
 
 
 class Screened(NamedTuple):
@@ -42,7 +43,7 @@ def screen(
             if is_call:
                 reasons[at] = f"{names[at]} has different voices on its channels; {_CHOOSE}"
         if model.detect_second_voice and at not in reasons and (where := second_voice(model, reader, clip)):
-            reasons[at] = f"{names[at]} has a second voice {where}"
+            reasons[at] = f"{names[at]} has a second voice {where}; {_SEPARATE}"
         channels[at] = clip.channel
         return clip
 

@@ -85,6 +85,24 @@ def test_the_stores_own_speakers_keep_the_false_accept_rate(far):
     assert claim_threshold(gallery, None, far) > gallery.backend.far_threshold(far)
 
 
+def test_a_large_store_of_unlike_voices_keeps_a_threshold_that_they_can_reach():
+    gallery = gallery_of(alike(2000, 0) - 1)
+    threshold = search_threshold(gallery, None, None)
+    assert threshold < gallery.backend.far_threshold(0.01 / 2000) - 2
+    assert np.mean(best_scores(gallery, alike(500, 1) - 1) >= threshold) < 0.02
+
+
+def test_a_store_too_large_for_its_model_says_what_misses_to_expect(trained, callers, caplog):
+    speakers, clip = subtools.SpeakerStore(None, trained), callers[0][0]
+    speakers.enroll("Ann", clip)
+    few = speakers.identify(clip).expected_misses
+    assert "Expect about" not in caplog.text
+    speakers.enroll_embeddings([str(number) for number in range(20000)], alike(20000, 0) - 1)
+    many = speakers.identify(clip).expected_misses
+    assert few < 0.3 < many
+    assert f"Expect about {many:.0%}" in caplog.text
+
+
 @pytest.mark.parametrize("count", [3, 6, 20])
 def test_one_person_under_two_names_hardly_moves_the_threshold(count):
     distinct = alike(count, 0)
@@ -94,7 +112,8 @@ def test_one_person_under_two_names_hardly_moves_the_threshold(count):
 
 
 @pytest.mark.slow
-def test_telephone_strangers_get_no_name_from_identify_or_diarize(trained, callers):
+def test_telephone_strangers_get_no_name_from_identify_or_diarize(trained, callers, monkeypatch):
+    monkeypatch.setattr(trained._model, "detect_second_voice", False)  # so that every stranger gets a decision
     enrolled, strangers = callers[:40:2], callers[1:40:2]
     speakers = subtools.SpeakerStore(None, trained)
     for number, clips in enumerate(enrolled):
