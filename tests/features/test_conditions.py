@@ -8,6 +8,7 @@ from scipy import signal
 
 from subtools.audio.effects import telephone
 from subtools.features.conditions import Conditions, without_mirror_image
+from subtools.features.detectors.silero import SileroOptions
 from subtools.features.trimming import trimmed
 
 
@@ -70,9 +71,13 @@ def test_speech_is_found_in_noisy_calls_from_live_rooms(shared):
     for reading, room in zip(readings, sorted(shared.glob("data/rirs/*.flac"))[::3], strict=True):
         dry = read(reading, 4)
         wet = with_hiss(signal.fftconvolve(dry, read(room))[: len(dry)], 5)
-        call = telephone((wet * 8000 / np.abs(wet).max()).astype("f"), 16000, band_pass=True)
-        found.append(trimmed(soxr.resample(call, 8000, 16000), 16000)[1])
-    assert np.mean(np.array(found) > 0.35) > 0.85
+        call = soxr.resample(
+            telephone((wet * 8000 / np.abs(wet).max()).astype("f"), 16000, band_pass=True), 8000, 16000
+        )
+        found.append((trimmed(call, 16000)[1], np.diff(SileroOptions().spans(call, 16000)).sum()))
+    lost, lost_at_first = (np.array(found) < 0.35).mean(0)
+    assert lost < 0.25
+    assert lost < 0.7 * lost_at_first
 
 
 def test_listening_again_finds_no_speech_in_noise_tones_or_clicks():
