@@ -20,7 +20,7 @@ _WINDOW = (1.0, 1.5)  # seconds; between these, a quarter of the speech
 _WINDOWS = (5, 40)  # the fewest that can be judged, and the most that are embedded
 _LEAST_SHARE = 0.15  # of the windows; less may be a laugh or a cough
 # Chosen with CAM++ on every second speaker of four kinds of speech. tests/bench/second_voice.py measures the others.
-_RATIO, _FOR_FEW_WINDOWS = 0.68, 0.28
+_RATIO, _FOR_SHARE, _FOR_FEW_WINDOWS = 0.545, 0.33, 0.2
 _LEAST_WITHIN = 0.2  # a model that scores one voice lower than this from window to window cannot tell
 
 
@@ -29,12 +29,14 @@ class Split(NamedTuple):
 
     within: float  # the mean cosine of two windows of one group
     across: float  # and of different groups
-    windows: int  # in the smaller group
+    windows: int  # that lie wholly in the smaller group
+    share: float  # of all windows, in that group
     spans: Array  # [stretches, 2]: the seconds at which the smaller group speaks
 
     @property
     def is_two_voices(self) -> bool:
-        limit = _RATIO - _FOR_FEW_WINDOWS / self.windows  # by chance, a few windows lie further from the rest
+        # By chance, a few windows or a small part of a recording lie further from the rest.
+        limit = _RATIO + _FOR_SHARE * self.share - _FOR_FEW_WINDOWS / self.windows
         return self.within >= _LEAST_WITHIN and self.across < limit * self.within
 
 
@@ -73,7 +75,8 @@ def split_voices(model: LoadedModel, reader: AudioReader, clip: Clip) -> Split |
     return Split(
         float(cosines[pairs & is_same].mean()),
         float(cosines[pairs & ~is_same].mean()),
-        int(is_minor.sum()),
+        int(np.sum(is_minor & is_kept)),
+        float(is_minor.mean()),
         _in_recording(np.column_stack([starts[first], starts[stop - 1] + size - 1]) / rate, spans),
     )
 
