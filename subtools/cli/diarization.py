@@ -9,6 +9,7 @@ from subtools.diarization.options import ClusterOptions, DiarizeOptions
 from subtools.errors import SubtoolsError, counted
 from subtools.files import absolute
 from subtools.files.atomic import atomic_write, write_text
+from subtools.files.text import LEGACY
 from subtools.kaldi.options import find_conf, load_options
 
 if TYPE_CHECKING:
@@ -56,20 +57,24 @@ def _convention_options(parser: Parser) -> None:
 
 
 def diarize(argv: list[str]) -> None:
-    """Tell who spoke when.
+    """Tell who spoke when, and who said what.
 
     The number of speakers is found, and overlapping speech is labelled.
     A file's recording id is its name without the suffix. Speakers are speaker1, speaker2, ... by their first words.
 
     Example:
       subtools diarize campplus meeting.m4a meeting.rttm
+      subtools diarize --asr whisper-base --store speakers campplus meeting.m4a meeting.srt
       subtools diarize --store speakers --link campplus meetings meetings.rttm
     """
     parser = Parser(diarize)
     parser.input("model", MODEL)
     parser.input("audio", _AUDIO)
-    parser.output("rttm", "the file to write, or -")
+    parser.output("out", "the file to write: .srt, .vtt, .txt, .json or .html, and RTTM otherwise; or -")
     parser.input("--store", "name the speakers who are enrolled here")
+    parser.input("--transcript", "take the words from this SRT, VTT, CTM or Whisper's JSON, or a folder of them")
+    parser.option("--asr", "or recognise them: whisper-base, whisper-small, ..., or a model's folder", metavar="NAME")
+    parser.option("--language", "for --asr: a code such as en (default: it is detected)", metavar="CODE")
     parser.option("--link", "give a voice one label in all recordings, and print the talk times", boolean, False)
     parser.output("--talk-times", "also write each person's talk time, as CSV")
     parser.output("--picture", f"also draw the time line, as {', '.join(_PICTURES)}")
@@ -78,29 +83,31 @@ def diarize(argv: list[str]) -> None:
     parser.input("--reco2num-spk", _COUNTS)
     parser.option("--use-segments", "take a data directory's segments as its speech", boolean, True)
     parser.option("--exclusive", "write one speaker at a time, as for a transcript", boolean, False)
+    parser.option("--encoding", "of a transcript that is not Unicode", default=LEGACY)
     parser.output("--data-dir", "also write the turns as a data directory")
     parser.job_options()
     args = parser.parse(argv)
 
-    from subtools.diarization.rttm import write_rttm
     from subtools.diarization.tables import read_counts
     from subtools.files.sheets import write_sheet
-    from subtools.tasks.speaker.diarizing import batch, turn_tables
+    from subtools.tasks.speaker.diarizing import batch, saving, turn_tables
     from subtools.tasks.speaker.diarizing.linking import Linker
     from subtools.tasks.speaker.diarizing.talk_times import TalkTime, talk_table, talk_times
+    from subtools.tasks.speaker.diarizing.transcribing import WordSource
 
     _check_outputs(parser, args)
     options, source = _given(args), batch.read_source(args.audio, use_segments=args.use_segments)
-    counts, work = read_counts(args.reco2num_spk, source.clips), batch.work_folder(args.rttm, "diarize")
+    counts, work = read_counts(args.reco2num_spk, source.clips), batch.work_folder(args.out, "diarize")
+    words = WordSource(args.transcript and str(args.transcript), args.asr, args.language, args.encoding)
+    files = saving.own_files(args.out, source.clips) if args.audio.is_dir() else None
     choice = _model_choice(args)
     link = Linker(choice.load(), options.name_threshold) if args.link else None
-    results = batch.diarize_source(choice, source, options, counts, args.store, work, jobs_of(args))
+    results = batch.diarize_source(choice, source, options, counts, args.store, words, work, jobs_of(args))
     if link:
         results = link(results, source.clips)
     if args.exclusive:
         results = {key: replace(result, turns=result.exclusive()) for key, result in results.items()}
-    turns = {key: result.turns for key, result in results.items()}
-    write_rttm(args.rttm, turns)
+    saving.save_results(args.out, results, files)
     if args.talk_times:
         write_sheet(args.talk_times, TalkTime._fields, talk_times(results, linked=args.link))
     if args.data_dir:
@@ -108,23 +115,32 @@ def diarize(argv: list[str]) -> None:
     if args.picture:
         from subtools.reports.timelines import save_time_lines
 
+        turns = {key: result.turns for key, result in results.items()}
         with atomic_write(args.picture, binary=True) as stream:
             save_time_lines(stream, args.picture.suffix[1:].lower(), turns)
     for key, result in results.items():
         if args.json:
             print(json.dumps({"recording": key} | result.to_json()))
-        elif str(args.rttm) != "-":
-            print(f"{key}: {counted(len(result.speakers), 'speaker')}, {counted(len(result.turns), 'turn')}")
-    if args.link and not args.json and str(args.rttm) != "-":
+        elif str(args.out) != "-":
+            found = {"speaker": len(result.speakers), "turn": len(result.turns)}
+            if result.transcript is not None:
+                found["word"] = sum(len(segment.words) for segment in result.transcript)
+            place = f", in {files[key]}" if files else ""
+            print(f"{key}: {', '.join(counted(number, noun) for noun, number in found.items())}{place}")
+    if args.link and not args.json and str(args.out) != "-":
         print("", talk_table(talk_times(results, linked=True)), sep="\n")
 
 
 def _check_outputs(parser: Parser, args: Arguments) -> None:
     """Refuse before the work what could not be written after it."""
     from subtools.kaldi.datadir import check_output
+    from subtools.tasks.speaker.diarizing.result import WORD_FORMATS
 
-    if args.rttm.is_dir():
-        parser.error(f"{args.rttm} is a directory; give the name of the RTTM file")
+    if args.out.is_dir():
+        parser.error(f"{args.out} is a directory; give the name of a file, such as out.rttm or out.srt")
+    shows_words = args.json or str(args.out) == "-" or args.out.suffix.lower() in WORD_FORMATS
+    if (args.transcript or args.asr) and not shows_words:
+        parser.error(f"{args.out} would be RTTM, which has no words; end its name in one of {', '.join(WORD_FORMATS)}")
     if args.picture and args.picture.suffix.lower() not in _PICTURES:
         parser.error(f"the name of --picture must end in one of {', '.join(_PICTURES)}")
     if args.data_dir:

@@ -10,7 +10,7 @@ from webvtt import Caption, WebVTT
 from webvtt.models import Timestamp
 
 from subtools.transcripts.segments import Segment
-from subtools.transcripts.words import gap
+from subtools.transcripts.words import joined
 
 # SRT has no escapes. This invisible character keeps a player from taking text for a tag or a time.
 WORD_JOINER = "\u2060"
@@ -40,8 +40,8 @@ def plain_text(segments: Sequence[Segment]) -> str:
     lines = []
     for speaker, group in groupby(segments, lambda segment: segment.speaker):
         own = list(group)
-        text = own[0].text + "".join(gap(a.text, b.text) + b.text for a, b in pairwise(own))
-        lines.append(f"[{_clock(own[0].start)[:-4]} - {_clock(own[-1].end)[:-4]}] {_line(speaker, text.strip())}\n")
+        text = joined([segment.text for segment in own])
+        lines.append(f"[{_clock(own[0].start)[:-4]} - {_clock(own[-1].end)[:-4]}] {_line(speaker, text)}\n")
     return "".join(lines)
 
 

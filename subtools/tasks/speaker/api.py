@@ -2,8 +2,9 @@
 
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -143,19 +144,28 @@ class SpeakerModel:
         sample_rate: int | None = None,
         *,
         store: "SpeakerStore | str | os.PathLike[str] | None" = None,
+        transcript: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+        asr: str | os.PathLike[str] | None = None,
+        language: str | None = None,
+        encoding: str = LEGACY,
+        progress: Callable[[str, float], object] | None = None,
         **options: object,
     ) -> Diarization:
         """Who spoke when in one recording. With a `store`, a SpeakerStore or its path, enrolled speakers are named.
 
-        The `options` are those of `subtools diarize`, such as `num_speakers`, `max_speakers` and `per_channel`.
+        The result's `segments` get their words from a `transcript`, which is a file or Whisper's result, or from the
+        recogniser `asr`, such as "whisper-base". `progress` is called with each step's name and how far it is, from
+        0 to 1; what it raises ends the work. The `options` are those of `subtools diarize`, such as `num_speakers`.
 
         >>> model.diarize("ann1.wav", num_speakers=1, segmentation="windows").speakers
         ['speaker1']
         """
         from subtools.tasks.speaker.diarizing.diarizer import diarize_audio  # SciPy is slow to import
+        from subtools.tasks.speaker.diarizing.transcribing import word_source
 
         speakers = store._store if isinstance(store, SpeakerStore) else Path(store) if store else None
-        return diarize_audio(self._model, audio, sample_rate, speakers, options)
+        words = word_source(transcript, asr, language, encoding)
+        return diarize_audio(self._model, audio, sample_rate, speakers, options, words, progress)
 
 
 class SpeakerStore:

@@ -19,7 +19,7 @@ from subtools.diarization.options import DiarizeOptions
 from subtools.diarization.tables import read_segments
 from subtools.diarization.turns import union
 from subtools.errors import SubtoolsError
-from subtools.files import absolute, file_digest
+from subtools.files import absolute, digest, file_digest
 from subtools.files.guard import note_input
 from subtools.files.locks import locked
 from subtools.inference.workers import ModelUse, gpu_for_job
@@ -31,8 +31,10 @@ from subtools.kaldi.tables import c_sorted, read_table, write_table
 from subtools.tasks.speaker.diarizing.diarizer import Diarizer
 from subtools.tasks.speaker.diarizing.result import Diarization
 from subtools.tasks.speaker.diarizing.segmentation import find_segmentation
+from subtools.tasks.speaker.diarizing.transcribing import WordSource
 from subtools.tasks.speaker.model.description import ModelDescription
 from subtools.tasks.speaker.model.loaded import LoadedModel
+from subtools.tasks.speaker.model.recordings import file_of
 from subtools.tasks.speaker.recognition import store
 
 log = logging.getLogger(__name__)
@@ -119,11 +121,12 @@ class DiarizeWorker(Worker):
         model, speakers = ModelChoice(**params["choice"]).load(params["job"]), params["store"]
         self._diarizer = Diarizer(model, DiarizeOptions(**params["options"]), Path(speakers) if speakers else None)
         self._clips, self._speech, self._counts = ClipTable(data), params["speech"], params["counts"]
+        self._words = WordSource(**params["words"]).load(data.table("wav.scp"), model.device)
 
     def __call__(self, key: str) -> Outputs:
         speech = None if self._speech is None else np.reshape(self._speech.get(key, []), (-1, 2))
         with AudioReader() as reader:
-            result = self._diarizer(reader, self._clips[key], speech, self._counts.get(key))
+            result = self._diarizer(reader, self._clips[key], speech, self._counts.get(key), self._words[key])
         return {_RESULTS: json.dumps(result.to_json())}
 
 
@@ -133,6 +136,7 @@ def diarize_source(
     options: DiarizeOptions,
     counts: dict[str, int],
     speakers: Path | None,
+    words: WordSource,
     work: Path,
     jobs: JobOptions,
 ) -> dict[str, Diarization]:
@@ -140,19 +144,21 @@ def diarize_source(
     options = replace(options, segmentation=find_segmentation(options.segmentation))  # once, and not in each job
     if len(source.clips) == 1 and jobs.cmd == "local":  # here, with every core and a progress bar
         [(key, clip)] = source.clips.items()
+        model = choice.load()
+        diarizer, own_words = Diarizer(model, options, speakers), words.load([key], model.device)[key]
         with AudioReader() as reader:
-            results = {
-                key: Diarizer(choice.load(), options, speakers)(reader, clip, source.speech_of(key), counts.get(key))
-            }
+            results = {key: diarizer(reader, clip, source.speech_of(key), counts.get(key), own_words)}
     else:
         speech = source.speech and {key: regions.tolist() for key, regions in source.speech.items()}
-        params = {"options": asdict(options), "counts": counts, "speech": speech}
+        params = {"options": asdict(options), "counts": counts, "speech": speech, "words": asdict(words.resolved())}
+        if words.transcript:  # a fault is told here, and a job's result is stale once its transcript has changed
+            params["transcripts"] = digest(words.load(source.clips, "cpu"))
         results = _in_jobs(choice, source, params, speakers, work, jobs)
     for key, result in results.items():
         note_input(source.clips[key].location)
         for warning in result.warnings:
             log.warning("%s: %s", key, warning)
-    return results
+    return {key: replace(result, audio=file_of(source.clips[key])) for key, result in results.items()}
 
 
 def _in_jobs(

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -18,20 +19,24 @@ from subtools.diarization.options import ClusterOptions, DiarizeOptions
 from subtools.diarization.pieces import Pieces
 from subtools.diarization.turns import Turn, anonymous, bridged, by_speaker, covers, merged, without
 from subtools.errors import SubtoolsError
+from subtools.files import absolute
 from subtools.kaldi.options import load_options
 from subtools.tasks.speaker.diarizing.naming import Names, speech_of
 from subtools.tasks.speaker.diarizing.result import Diarization
 from subtools.tasks.speaker.diarizing.segmentation import WINDOWS, Segmenter, find_segmentation
-from subtools.tasks.speaker.diarizing.streams import Stream
+from subtools.tasks.speaker.diarizing.streams import Progress, Stream, embed_spans
+from subtools.tasks.speaker.diarizing.transcribing import WordSource, add_words
+from subtools.tasks.speaker.diarizing.whisper import Whisper
 from subtools.tasks.speaker.diarizing.windows import Windows, detect_speech
 from subtools.tasks.speaker.model import recordings
 from subtools.tasks.speaker.model.loaded import LoadedModel
 from subtools.tasks.speaker.model.recordings import Audio
 from subtools.tasks.speaker.recognition.gallery import OpenStore
+from subtools.transcripts.reading import Transcript
 
 log = logging.getLogger(__name__)
 
-_LEAST_INPUT = 0.3  # seconds; a shorter piece is repeated, as some networks need so much
+_CRUMB = 0.3  # seconds; less than this beside a leak is part of the leak
 _LEVEL_RATE = 8000  # hertz, at which the channels' levels are compared
 
 
@@ -64,11 +69,17 @@ class Diarizer:
         self._segmenter = None if graph == WINDOWS else Segmenter(graph)
 
     def __call__(
-        self, reader: AudioReader, clip: Clip, speech: Array | None = None, count: int | None = None
+        self,
+        reader: AudioReader,
+        clip: Clip,
+        speech: Array | None = None,
+        count: int | None = None,
+        words: Transcript | Whisper | None = None,
+        progress: Progress | None = None,
     ) -> Diarization:
         """`speech` [regions, 2] takes the place of speech detection, and `count` that of the options' counts."""
         channel = self._options.channel if clip.channel is None else clip.channel
-        stream, options = Stream(reader, clip._replace(channel=channel)), self._options.with_count(count)
+        stream, options = Stream(reader, clip._replace(channel=channel), progress), self._options.with_count(count)
         powers = _powers(stream) if options.per_channel and channel is None and stream.channels > 1 else None
         if powers is not None and powers.size and not crosstalk.are_copies(powers):
             voices, warnings = list(self._parties(stream, crosstalk.leaks(powers), speech)), []
@@ -78,7 +89,8 @@ class Diarizer:
             voices, warnings = self.voices(self.hear(stream, speech), options, channel)
             if options.per_channel:
                 warnings.append("it has one channel, or copies of one, so the parties were told apart by their voices")
-        return self._named(stream, voices, warnings if voices else ["no speech was found"])
+        result = self._named(stream, voices, warnings if voices else ["no speech was found"])
+        return result if words is None else add_words(result, words, stream, self._model)
 
     def hear(self, stream: Stream, speech: Array | None = None) -> Heard:
         """`speech` [regions, 2] takes the place of speech detection."""
@@ -93,16 +105,9 @@ class Diarizer:
                 if chunks
                 else Windows(detected, stream.seconds, speech)
             )
-            embeddings = self._embedded(stream, route.spans)
+            embeddings = embed_spans(self._model, stream, route.spans, "embedding")
             transformed = apply_steps(self._backend.steps, embeddings) if len(embeddings) else embeddings
             yield Heard(route, embeddings, route.pieces(transformed))
-
-    def _embedded(self, stream: Stream, spans: Array) -> Array:
-        rate = self._model.sample_rate
-        least = round(_LEAST_INPUT * rate)
-        pieces = (np.resize(piece, max(len(piece), least)) for piece in stream.cut(spans, rate, "embedding"))
-        # Digital silence, which a user's segments may hold, has no embedding in some networks.
-        return np.nan_to_num(self._model.embed.of_speech(pieces), posinf=0, neginf=0)
 
     def voices(
         self, heard: Heard, options: ClusterOptions, channel: int | None = None
@@ -121,7 +126,7 @@ class Diarizer:
             heard = self.hear(stream.channel(number), speech)
             for voice in self.voices(heard, ClusterOptions(num_speakers=1))[0]:
                 spans = without(voice.spans, leaked)
-                is_crumb = (np.diff(spans)[:, 0] < _LEAST_INPUT) & np.isin(spans, leaked).any(1)
+                is_crumb = (np.diff(spans)[:, 0] < _CRUMB) & np.isin(spans, leaked).any(1)
                 if (is_own := covers(spans[~is_crumb], heard.pieces.spans.mean(1))).any():
                     yield Voice(spans[~is_crumb], heard.mean(is_own), number)
 
@@ -161,14 +166,21 @@ def diarize_audio(
     sample_rate: int | None,
     store: OpenStore | Path | None,
     options: Mapping[str, object],
+    source: WordSource | Transcript,
+    progress: Progress | None,
 ) -> Diarization:
     """`SpeakerModel.diarize`."""
     if recordings.is_list(audio):
         raise SubtoolsError("diarize takes one recording at a time")
     diarizer = Diarizer(model, load_options(DiarizeOptions, overrides=options), store)
     name = recordings.name_of(audio, 0)
+    key = "_".join(Path(name).stem.split())
+    words = source if isinstance(source, Transcript) else source.load([key], model.device)[key]
     with AudioReader() as reader:
-        result = diarizer(reader, Clip(recordings.hold(reader, audio, sample_rate, name)))
+        result = diarizer(
+            reader, Clip(recordings.hold(reader, audio, sample_rate, name)), words=words, progress=progress
+        )
     for warning in result.warnings:
         log.warning("%s: %s", name, warning)
-    return result
+    file = recordings.file_of(audio)
+    return replace(result, audio=file and absolute(file))

@@ -82,4 +82,6 @@ def _renamed(result: Diarization, labels: Mapping[str, str]) -> Diarization:
         turns=sorted(turn._replace(speaker=labels.get(turn.speaker, turn.speaker)) for turn in result.turns),
         embeddings={labels.get(name, name): vector for name, vector in result.embeddings.items()},
         channels={labels.get(name, name): channel for name, channel in result.channels.items()},
+        transcript=result.transcript
+        and [one._replace(speaker=labels.get(one.speaker, one.speaker)) for one in result.transcript],
     )

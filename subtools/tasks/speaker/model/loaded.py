@@ -38,7 +38,7 @@ class LoadedModel:
             )
         position = description.position(None)
         self.detect_speech, self.detect_second_voice = detect_speech, detect_speech and detect_second_voice
-        self.frontend = description.frontend
+        self.frontend, self.device = description.frontend, str(device)
         self.sample_rate = self.frontend.rate
         self.dim = description.settings.embd_dim
         self.identity = description.identity("final", position)  # marks its embeddings, in a store or a back end

@@ -26,7 +26,7 @@ def download_model(name: str) -> None:
         if out.exists():  # another job has made it meanwhile
             return
         try:
-            source = _fetch_release(entry, folder) if entry else _fetch_repository(name, folder)
+            source = fetch_release(entry, folder) if entry else _fetch_repository(name, folder)
         except DownloadError as error:
             raise SubtoolsError(f"{str(error).rstrip('.')}.\n{_by_hand(name)}") from error
         try:
@@ -47,7 +47,7 @@ def cached_file(release: Release) -> Path:
         if path.is_file():  # another job has fetched it meanwhile
             return path
         try:
-            fetched = _fetch_release(release, folder)
+            fetched = fetch_release(release, folder)
         except DownloadError as error:
             remedy = f"To do without the download, fetch {_url(release, release.files[0])} and save it as {path}"
             raise SubtoolsError(f"{error}. {remedy}") from error
@@ -57,7 +57,7 @@ def cached_file(release: Release) -> Path:
     return path
 
 
-def _fetch_release(release: Release, folder: Path) -> Path:
+def fetch_release(release: Release, folder: Path) -> Path:
     """Fetch a release's files into `folder`, and return the path of its weights."""
     _refuse_offline(release.name)
     _announce(release.name, release.licence_text)
