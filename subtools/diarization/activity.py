@@ -22,6 +22,7 @@ _DETECTOR_SHARE = 0.35  # of the probability of speech; the segmentation model h
 _OVERLAP = 0.4  # the probability from which two people speak
 _CLEAR = 0.75  # the probability from which speech is clear; laughter, music and animals seldom reach it
 _SHORTEST, _LONGEST = 12, 240  # frames of a piece: 0.2 and 4 s
+_SHORTEST_OVERLAP = 60  # frames; the model hears shorter ones also where one person speaks
 _HINT = 0.3  # of a pause or a change, from which a piece is cut: the model misses changes between alike voices
 _EDGE = 50  # frames that such a cut leaves on each side
 _CHANGE_FRAMES = 12  # a change of speaker is sought between the frames so far before and after
@@ -80,19 +81,22 @@ class Activity:
             is_speech, is_clear = sureness > speech, sureness > min(_CLEAR, 2.2 * speech)
         is_overlap = self._mean(probabilities[..., 4:].sum(2)) > _OVERLAP
         self._counts = np.where(is_speech & (times < seconds), 1 + is_overlap, 0)
-        stretches = self._stretches(self._counts == 1, _SHORTEST) or self._stretches(self._counts > 0, _SHORTEST // 2)
+        alone = self._stretches(self._counts == 1, _SHORTEST)
+        overlaps = self._stretches(self._counts == 2, _SHORTEST_OVERLAP) if alone else []
+        stretches = sorted(alone + overlaps or self._stretches(self._counts > 0, _SHORTEST // 2))
         self._pieces = np.array(stretches, int).reshape(-1, 2)
+        self._is_overlap = np.isin(self._pieces[:, 0], [start for start, _ in overlaps])
         self._shares = self._local_shares(self._pieces)
         self._weights, self._clear = (self._seconds_in(mask) for mask in (self._counts > 0, is_clear))
         self.spans = seconds_of(self._pieces)
 
     def pieces(self, embeddings: Array) -> Pieces:
-        return Pieces(self.spans, embeddings, self._weights, self._clear)
+        return Pieces(self.spans, embeddings, self._weights, self._clear, self._is_overlap)
 
     def turns(self, labels: Array) -> list[Turn]:
         """Who speaks when, given each piece's speaker."""
         speakers, lengths = labels.max() + 1, self._weights * RATE / HOP
-        members = (labels[:, None] == np.arange(speakers)) * lengths[:, None]
+        members = (labels[:, None] == np.arange(speakers)) * (lengths * ~self._is_overlap)[:, None]
         local = self._shares.T @ members  # each local speaker's frames of each speaker
         local = (local / (local.sum(1, keepdims=True) + 1)).reshape(-1, 3, speakers)
         scores, counts = np.zeros((len(self._votes), speakers), np.float32), self._counts.copy()
@@ -104,6 +108,8 @@ class Activity:
                 counts[start:end] = 0
             else:
                 scores[start:end, label] += length / _OWN
+        for speaker in range(speakers):  # so that none is outvoted everywhere
+            scores[slice(*self._pieces[(lengths * (labels == speaker)).argmax()]), speaker] += 1
         for column in scores.T:
             column += uniform_filter1d(column.clip(max=1), _NEARBY) / 20
         first = scores.argmax(1)

@@ -22,12 +22,15 @@ NOBODY = -1  # the label of a piece that is no speech
 _SHORTEST = 0.4  # seconds; shorter pieces resemble each other whoever speaks, so they only join speakers at the end
 _MOST_GROUPS = 1000  # that are merged pair by pair
 _MOST_SPECTRAL = 20  # speakers, unless the bounds say more
-_LEAST_CLEAR = 0.7  # seconds of clear speech that make a speaker
-_LEAST_CLEAR_SHARE = 0.2  # of a speaker's own seconds
-_GROWTH = 0.002
+_LEAST_CLEAR = (1.0, 2.0)  # seconds of clear speech that make a speaker: in a short recording, and in a long one
+_LONG = 600.0  # seconds of clear speech
+_CLARITY = 0.6  # of the recording's share of clear speech, which a minor speaker must reach too
+_MAJOR = 0.1  # of all speech, from which a speaker is not minor
+_UNCLEAR = 0.15  # the share of clear speech below which a cluster is no speaker at all
 _FOREIGN = 0.3  # the likeness to every speaker below which unclear sound is no speech
 _BENEFIT = 0.1  # of the doubt: added to the limits when the user says that there are more speakers
 _SETTLED = 10.0  # seconds of clear speech from which more hardly makes a speaker surer
+_LEAST_SPLIT = 2.0  # seconds of clear speech on each side of such a split
 _SPLITS = 8  # the most parts into which a speaker is cut, to look for another
 
 
@@ -38,7 +41,7 @@ class Clustering(NamedTuple):
 
 def cluster(pieces: Pieces, options: ClusterOptions, plda: Plda | None = None) -> Clustering:
     """Find the speakers of a recording. Only VBx uses `plda`, which must take the pieces' embeddings."""
-    if not pieces.clear.any():
+    if pieces.clear.sum() <= min(_LEAST_CLEAR[0], _UNCLEAR * pieces.weights.sum()):
         return Clustering(np.full(len(pieces), NOBODY), [])
     labels, warnings = _speakers(pieces, options, plda), []
     spoken = labels != NOBODY
@@ -71,22 +74,30 @@ def by_appearance(labels: Array) -> Array:
 
 def _speakers(pieces: Pieces, options: ClusterOptions, plda: Plda | None) -> Array:
     """Each piece's speaker or NOBODY, whatever the count."""
-    lengths = pieces.spans[:, 1] - pieces.spans[:, 0]
-    rows = np.flatnonzero(lengths >= min(_SHORTEST, np.median(lengths)))
+    rows = np.flatnonzero(_is_telling(pieces))
     long = pieces.take(rows)
     groups = _merged(long, _groups(long, options, plda), options.threshold)
     clusters, clear = long.clusters(groups), np.bincount(groups, long.clear)
-    is_clear = clear >= _LEAST_CLEAR_SHARE * clusters.seconds
-    is_speaker = is_clear & (clear >= _LEAST_CLEAR + _GROWTH * clear.sum())
+    enough, is_unclear = np.interp(clear.sum(), (0, _LONG), _LEAST_CLEAR), clear < _UNCLEAR * clusters.seconds
+    shares = clusters.seconds / clusters.seconds.sum()
+    is_speaker = (clear >= enough) & ~is_unclear & ((shares >= _MAJOR) | (clear >= _CLARITY * shares * clear.sum()))
     is_speaker[clear.argmax()] = True
     speakers = clusters.take(is_speaker)
     labels = _nearest(pieces, speakers)
     if options.method == "vbx":  # its labels also draw on the order of time
         labels[rows] = np.where(is_speaker[groups], is_speaker.cumsum()[groups] - 1, labels[rows])
-    is_noise = ~is_speaker & ~is_clear & (clusters.likeness(speakers).max(1) < _FOREIGN)
+    is_noise = ~is_speaker & is_unclear & (clusters.likeness(speakers).max(1) < _FOREIGN)
     labels[rows[is_noise[groups]]] = NOBODY
+    if is_speaker.sum() == 1 and pieces.clear[pieces.is_overlap].sum() >= enough:
+        labels[pieces.is_overlap] = 1  # someone who is never heard alone
     labels[labels != NOBODY] = by_appearance(labels[labels != NOBODY])
     return labels
+
+
+def _is_telling(pieces: Pieces) -> Array:
+    """Which pieces say enough of one voice to tell speakers apart."""
+    lengths = (pieces.spans[:, 1] - pieces.spans[:, 0]) * ~pieces.is_overlap
+    return lengths >= min(_SHORTEST, np.median(lengths[lengths > 0]))
 
 
 def _groups(pieces: Pieces, options: ClusterOptions, plda: Plda | None) -> Array:
@@ -135,27 +146,33 @@ def _one_fewer(pieces: Pieces, labels: Array) -> Array:
 
 
 def _one_more(pieces: Pieces, labels: Array, threshold: float) -> tuple[Array, bool]:
-    """Set apart the part of a speaker that is most likely someone else, or else the one that does the least harm.
+    """Add a speaker, and tell whether a further voice was really heard.
 
-    Also tells whether it was the former.
+    The best place is a speaker who nearly came out as two. Next comes an overlap, where those who say little are
+    mostly heard. The last resort is the one piece that is least like its speaker.
     """
-    gains = []
-    for rows, part in _parts(pieces, labels):
-        rest, apart = (pieces.take(rows).clusters(part.astype(int)).take([side]) for side in (0, 1))
-        margin = (apart.limits(rest, threshold) + _BENEFIT - apart.likeness(rest)).item()
-        seconds = pieces.clear if margin > 0 else pieces.weights
-        gains.append((margin * min(seconds[rows[part]].sum(), seconds[rows[~part]].sum()), rows[part]))
-    gain, rows = max(gains, key=lambda pair: pair[0])
+    gain, rows = max(_splits(pieces, labels, threshold), key=lambda split: split[0], default=(0.0, labels[:0]))
+    if gain <= 0:
+        typical = np.vecdot(pieces.vectors, unit_length(pieces.clusters(labels).means)[labels])
+        is_movable = np.bincount(labels)[labels] > 1
+        if (is_movable & pieces.is_overlap).any():
+            is_movable &= pieces.is_overlap
+        rows = np.where(is_movable, typical, np.inf).argmin(keepdims=True)
     labels = labels.copy()
     labels[rows] = labels.max() + 1
     return labels, gain > 0
 
 
-def _parts(pieces: Pieces, labels: Array) -> Iterator[tuple[Array, Array]]:
-    """The rows of a speaker's pieces and a mask of some of them, for each split that is worth a try."""
-    for speaker in range(labels.max() + 1):
-        rows = np.flatnonzero(labels == speaker)
-        tree = Dendrogram(pieces.vectors[rows], pieces.weights[rows])
-        for count in range(2, min(_SPLITS, len(rows)) + 1):
-            parts = tree.labels(count)
-            yield from ((rows, parts == part) for part in range(count))
+def _splits(pieces: Pieces, labels: Array, threshold: float) -> Iterator[tuple[float, Array]]:
+    """Parts of speakers that might be someone else: the gain in setting each apart, and its rows."""
+    is_telling = _is_telling(pieces)
+    for speaker in np.unique(labels[is_telling]):
+        rows = np.flatnonzero(is_telling & (labels == speaker))
+        own = pieces.take(rows)
+        tree = Dendrogram(own.vectors, own.weights)
+        for count in range(2, min(_SPLITS, len(own)) + 1):
+            for part in tree.labels(count) == np.arange(count)[:, None]:
+                sides, clear = own.clusters(part.astype(int)), np.bincount(part, own.clear).min()
+                margin = (sides.limits(sides, threshold) - sides.likeness(sides))[0, 1] + _BENEFIT
+                if clear >= min(_LEAST_SPLIT, pieces.clear.sum() / 5):
+                    yield margin * clear, rows[part]

@@ -13,8 +13,6 @@ from subtools.diarization.ahc import weighted_means
 _NOISE = 2.0  # seconds of speech whose embedding is half voice and half noise
 # How far below 1 the likeness of one voice may fall, at a threshold of 0: for a moment of it, and for much of it.
 _SLACK_OF_LITTLE, _SLACK_OF_MUCH = 1.0, 0.22
-_HALFWAY = 3.0  # seconds of the smaller cluster at which the slack is halfway between those
-_ODD_SHARE = 0.07  # of the larger cluster, added to that: the longer one talks, the more odd moments add up
 
 
 @dataclass
@@ -25,12 +23,13 @@ class Pieces:
     embeddings: Array  # [pieces, dim], after the back end's transforms
     weights: Array  # the seconds of speech that each stands for
     clear: Array  # the part of those seconds that is surely speech
+    is_overlap: Array  # whether two people speak in it; its embedding is then mostly that of the louder
 
     @classmethod
     def of_windows(cls, spans: Array, embeddings: Array) -> Self:
         """Pieces that are all speech. Where they overlap, each second counts once."""
         weights = np.minimum(spans[:, 1] - spans[:, 0], np.diff(spans[:, 0], append=np.inf)).clip(min=1e-3)
-        return cls(spans, embeddings, weights, weights)
+        return cls(spans, embeddings, weights, weights, np.zeros(len(spans), bool))
 
     def __len__(self) -> int:
         return len(self.spans)
@@ -40,7 +39,9 @@ class Pieces:
         return unit_length(self.embeddings)
 
     def take(self, rows: Array) -> "Pieces":
-        return Pieces(self.spans[rows], self.embeddings[rows], self.weights[rows], self.clear[rows])
+        return Pieces(
+            self.spans[rows], self.embeddings[rows], self.weights[rows], self.clear[rows], self.is_overlap[rows]
+        )
 
     def clusters(self, labels: Array) -> "Clusters":
         return Clusters(*weighted_means(self.vectors, self.weights, labels))
@@ -67,7 +68,7 @@ class Clusters(NamedTuple):
         coincide, since strangers who share a room, a line or a language reach 0.7.
         """
         smaller, larger = (choose.outer(self.seconds, others.seconds) for choose in (np.minimum, np.maximum))
-        evidence = smaller / (smaller + _HALFWAY + _ODD_SHARE * larger)
+        evidence = smaller / (smaller + np.sqrt(larger))  # the longer one talks, the more odd moments add up
         return 1 - (1 - threshold) * (_SLACK_OF_LITTLE + evidence * (_SLACK_OF_MUCH - _SLACK_OF_LITTLE))
 
     def _denoised(self) -> Array:
