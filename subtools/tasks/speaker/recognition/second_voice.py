@@ -4,6 +4,7 @@ Short windows of the speech are embedded, and split into the two groups that dif
 high across that split as within the groups, and two voices score far lower. The ratio needs no calibration.
 """
 
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ _EXCERPTS, _EXCERPT = 8, 15.0  # of a recording that is longer than all of them 
 _WINDOW = (1.0, 1.5)  # seconds; between these, a quarter of the speech
 _WINDOWS = (5, 40)  # the fewest that can be judged, and the most that are embedded
 _LEAST_SHARE = 0.15  # of the windows; less may be a laugh or a cough
+_CHANNEL_STEPS = ("telephone", "wccn", "nap")  # of a back end; centring and LDA would move the ratio's scale
 # Chosen with CAM++ on every second speaker of four kinds of speech. tests/bench/second_voice.py measures the others.
 _RATIO, _FOR_SHARE, _FOR_FEW_WINDOWS = 0.545, 0.33, 0.2
 _LEAST_WITHIN = 0.2  # a model that scores one voice lower than this from window to window cannot tell
@@ -61,7 +63,8 @@ def split_voices(model: LoadedModel, reader: AudioReader, clip: Clip) -> Split |
         return None
     starts = np.linspace(0, len(speech) - size, count).astype(int)
     vectors = model.embed.of_speech(speech[start : start + size] for start in starts)
-    vectors = unit_length(apply_steps(model.backend.steps if model.backend_fits else [], vectors))
+    steps = takewhile(lambda step: step.kind in _CHANNEL_STEPS, model.backend.steps if model.backend_fits else [])
+    vectors = unit_length(apply_steps(list(steps), vectors))
     if not np.isfinite(vectors).all():
         return None
     is_minor = _best_split(vectors)
