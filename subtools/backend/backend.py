@@ -75,7 +75,7 @@ class Backend:
         try:
             value = self.thresholds[str(wanted)] if wanted in ("eer", "far") else float(wanted)
         except KeyError:
-            raise SubtoolsError(f"{self.name} has no thresholds; train it with --dev, or give a number") from None
+            raise SubtoolsError(f"{self.name} has no thresholds; run `subtools calibrate`, or give a number") from None
         except ValueError:
             value = np.nan
         if not np.isfinite(value):
@@ -107,7 +107,7 @@ class Backend:
         self.few_trials = (targets, nontargets) if is_few else None
 
     def cautions(self, *names: str) -> list[str]:
-        """Sentences on what is doubtful about the saved thresholds of these names."""
+        """A sentence for each doubt about the named thresholds, such as too few trials."""
         if not (marks := self.thresholds) or not self.calibration:
             return []
         # The first release kept no counts, but neither kind can outnumber all the trials.
@@ -201,7 +201,7 @@ def _step_file(number: int, kind: str) -> str:
 
 
 def save_calibration(calibration: Calibration, directory: Path) -> dict[str, Any]:
-    """Write the marks of its trials, and return the rest for a manifest."""
+    """Write the marks of a calibration's trials, and return its weights for a manifest."""
     record = {"weights": calibration.weights.tolist(), "offset": calibration.offset}
     if not calibration.fitted_on.size:  # a published model's, which comes without them
         return record | {"marks": False}

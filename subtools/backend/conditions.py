@@ -1,4 +1,4 @@
-"""The conditions that a calibration was fitted in: its inputs from them, and how other audio differs."""
+"""Calibration by conditions: the inputs that it takes from them, and the ranges that it was fitted on."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
@@ -22,7 +22,7 @@ class FittedConditions(NamedTuple):
 
     @classmethod
     def of(cls, table: Array) -> Self | None:
-        """From [recordings, 3], or None if none is known. A few odd recordings do not widen the ranges."""
+        """Summarise the conditions [recordings, 3], leaving out the oddest 2% at each end. None if none is known."""
         known = table[np.isfinite(table).all(1) & (table[:, 0] > 0)]
         if not len(known):
             return None
@@ -48,7 +48,7 @@ class FittedConditions(NamedTuple):
         return _hardships(within) - _hardships(np.array([self.typical]))
 
     def differences(self, table: Array) -> dict[tuple[str, str], Array]:
-        """For each condition and each way to lie well outside its range, which rows of `table` do."""
+        """The rows of `table` that lie well outside the fitted ranges, by (condition, how they differ)."""
         (speech, bandwidth, snr), low, high = table.T, self.lowest, self.highest
         return {
             ("speech", "less speech"): speech < 0.6 * low.speech,
@@ -73,7 +73,7 @@ def _hardships(table: Array) -> Array:
 
 
 def pair_inputs(scores: Array, left: Array, right: Array) -> Array:
-    """The calibration's inputs from both sides' hardships. They move the score's slope as well as its offset.
+    """The calibration's inputs from both sides' hardships. The first half move its offset, and the rest its slope.
 
     Each hardship enters as that of the better and of the worse side, so a mismatched pair has its own calibration.
     """

@@ -72,7 +72,7 @@ class Plda(NamedTuple):
             )
 
     def adapted(self, vectors: Array, mean_diff_scale: float, within_scale: float, between_scale: float) -> "Plda":
-        """Add to the covariances what unlabelled in-domain `vectors` vary beyond the model's total."""
+        """Adapt the model to unlabelled `vectors`, by adding their excess variance to its two covariances."""
         self._check(vectors)
         mean = vectors.mean(0, dtype=np.float64)
         shift = mean - self.mean

@@ -142,7 +142,7 @@ class Scorer:
 
     @cached_property
     def conditions(self) -> tuple[Array, Array]:
-        """Those of the enrolled and of the test vectors, each [vectors, 3], with NaN for what is unknown."""
+        """The conditions of the enrolled and of the test vectors, each [vectors, 3], with NaN for what is unknown."""
         enroll, test = self._vectors
         left = self._conditions_of(enroll)
         return left, left if test is enroll else self._conditions_of(test)
@@ -159,7 +159,7 @@ class Scorer:
         return np.full((len(vectors), len(Conditions._fields)), np.nan)
 
     def _warn_of_conditions(self, *scored: Array) -> None:
-        """Say how any of the scored rows of each side are unlike the audio that the back end was fitted on."""
+        """Warn if scored recordings are unlike those that the back end was fitted on. `scored` has each side's rows."""
         if not (fitted := self._backend.conditions):
             return
         for vectors, table, rows in zip(self._vectors, self.conditions, scored, strict=True):
@@ -172,7 +172,7 @@ class Scorer:
                         difference,
                         f"{vectors.keys[odd[0]]} has {difference} ({value}) than the audio that {self._backend.name} "
                         f"was fitted on ({fitted.range_text(name)}){others}. Ratios and decisions may be wrong; "
-                        "calibrate on such audio, or with --degrade. This is said once",
+                        "run `subtools calibrate` on such audio. This is said once",
                     )
 
 
@@ -212,6 +212,17 @@ def score_trials(
     if calibrated and backend.calibration:
         backend.calibration.refuse_overlap(trials, "score them with `subtools score --calibrated false`")
     return trials, Scorer(backend, enroll, test).scores(left, right, calibrated=calibrated)
+
+
+def ranking_threshold(backend: Backend, wanted: str | None, speakers: int) -> float:
+    """The score from which the best of some enrolled speakers is named. `wanted` is as in `Backend.threshold`."""
+    threshold = backend.threshold(wanted, usual="far")
+    if wanted is not None:
+        return -np.inf if threshold is None else threshold
+    if threshold is None:
+        log.warning("there is no threshold, so nobody is named; if no test is a stranger's, give --threshold none")
+        return np.inf
+    return backend.far_threshold(backend.thresholds["far_rate"] / speakers)
 
 
 def best_matches(scorer: Scorer, count: int) -> Iterator[tuple[Array, Array]]:

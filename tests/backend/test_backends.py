@@ -216,7 +216,7 @@ def test_identification_ranks_as_scoring_does():
         *TEST[1:],
         "scores",
     )
-    expected, threshold = scores("scores"), Backend.load(Path("b")).thresholds["far"]
+    expected, threshold = scores("scores"), Backend.load(Path("b")).far_threshold(0.002 / 10)
     rows = [
         json.loads(line)
         for line in run_tool("rank-speakers", *options, "--top-k=3", "--json", *TEST[1:]).out.splitlines()
@@ -228,9 +228,12 @@ def test_identification_ranks_as_scoring_does():
         )
         assert row["speaker"] == (best[0] if expected[best[0], key] >= threshold else None)
     assert 20 < sum(row["speaker"] is None for row in rows) < len(rows) - 20
-    assert run_tool("rank-speakers", "--threshold=2", "--top-k=999", *TEST[1:]).out.startswith(
-        f"{keys[0]} <unknown> {keys[0]} 1 "
-    )
+    for option, decision in (
+        ("--threshold=2", "<unknown>"),
+        ("--top-k=999", "<unknown>"),
+        ("--threshold=none", keys[0]),
+    ):
+        assert run_tool("rank-speakers", option, *TEST[1:]).out.startswith(f"{keys[0]} {decision} {keys[0]} 1 ")
 
 
 def test_unknown_ids_and_bad_vectors():

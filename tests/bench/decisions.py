@@ -118,7 +118,7 @@ def main(work, noises, rooms):
     )
     dev = development_set(work / "data/dev", work / "exp/xvectors_dev", work / "data/degraded", work / "exp/xvectors")
     found = cross_validated(dev, settings)
-    print("| Speech | Speakers | False accepts % | Misses % | Cllr | EER % | Asked for 0.1% | Whole kind left out |")
+    print("| Speech | Speakers | False accepts % | Misses % | Cllr | EER % | When asked for 0.1% | Kind left out |")
     print("|-" * 8 + "|")
     for kind in np.unique(dev.kinds):
         trials = dev.among((dev.kinds == kind) & ~dev.is_copy)

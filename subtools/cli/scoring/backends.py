@@ -224,8 +224,7 @@ def rank_speakers(argv: list[str]) -> None:
     """Find the best enrolled speakers for each test vector.
 
     It prints `test decision best score second score ...`, with <unknown> below the threshold.
-    A threshold's false-accept rate holds for one comparison: against N enrolled speakers, a stranger is accepted up to
-    N times as often.
+    By default, the back end's false-accept rate holds for a stranger's tries at all the enrolled speakers together.
 
     Example:
       subtools rank-speakers --backend exp/backend --enroll-map data/enroll/spk2utt --top-k 3 enroll.scp test.scp
@@ -233,18 +232,17 @@ def rank_speakers(argv: list[str]) -> None:
     parser = Parser(rank_speakers)
     _scoring_options(parser)
     parser.option("--top-k", "speakers to list", positive, 5)
-    parser.option("--threshold", "a number; eer or far, from the back end; or none (default: far if it has one)")
+    parser.option("--threshold", "for each comparison: a number, eer or far; none always names the best")
     parser.json_option()
     args = parser.parse(argv)
 
-    from subtools.backend.scoring import Scorer, best_matches
+    from subtools.backend.scoring import Scorer, best_matches, ranking_threshold
 
     backend, enroll, test = _scoring_inputs(args)
-    if (threshold := backend.threshold(args.threshold, usual="far")) is None:
-        log.info("no threshold: every test vector is taken to be an enrolled speaker's")
+    threshold = ranking_threshold(backend, args.threshold, len(enroll))
     for key, (rows, scores) in zip(test.keys, best_matches(Scorer(backend, enroll, test), args.top_k), strict=True):
         top = [(enroll.keys[row], value) for row, value in zip(rows.tolist(), scores.tolist(), strict=True)]
-        decision = top[0][0] if threshold is None or top[0][1] >= threshold else None
+        decision = top[0][0] if top[0][1] >= threshold else None
         if args.json:
             print(json.dumps({"test": key, "speaker": decision, "top": [{"speaker": k, "score": v} for k, v in top]}))
         else:

@@ -3,6 +3,8 @@
 import logging
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -55,15 +57,26 @@ def calibrate_model(
         copies = int(np.clip(_ENOUGH_COPIES // len(data.utterances), 1, _MOST_COPIES))
         # An impostor is likely to be of the speaker's gender, and other pairs would make the threshold too loose.
         trials = make_trials(data, same_gender=data.table("spk2gender").keys() >= set(data.utt2spk.values()))
-        degrade_data(data, trials, {}, work / "copies", Degradation(copies, rate=model.frontend.rate), jobs)
-        for name in ("data", "copies"):
-            extract(model.directory.path, DataDir(work / name), work / f"{name}_xvectors", options, jobs)
+        log.info("embedding %s, and %d degraded copies of each", counted(len(data.utterances), "recording"), copies)
+        extract(model.directory.path, data, work / "data_xvectors", options, jobs)
+        with _without_warnings():  # some copies are meant to lose their speech, and the user never sees them
+            degrade_data(data, trials, {}, work / "copies", Degradation(copies, rate=model.frontend.rate), jobs)
+            extract(model.directory.path, DataDir(work / "copies"), work / "copies_xvectors", options, jobs)
         dev = development_set(work / "data", work / "data_xvectors", work / "copies", work / "copies_xvectors")
         shutil.rmtree(work)
         for part in (part for pattern in _MODEL_PARTS for part in model.directory.path.glob(pattern)):
             (shutil.copytree if part.is_dir() else shutil.copyfile)(part, target / part.name)
         fit_decisions(dev, settings, own).save(target / "backend")
         return errors_text(dev, model, settings, own)
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def development_set(data: Path, xvectors: Path, copies: Path, copies_xvectors: Path) -> DevelopmentSet:

@@ -23,7 +23,7 @@ def test_ten_callers_give_a_model_without_a_back_end_decisions_on_other_callers(
     before, after = run_tool("calibrate", "--nj=1", "plain", "corpus", "mine").out.splitlines()[2:4]
     assert before.split()[:4] == ["before", "-", "-", "-"]
     assert float(after.split()[1]) < 5
-    model, others = subtools.load_model("mine"), callers[10:20]
+    model, others = subtools.load_model("mine", detect_second_voice=False), callers[10:20]
     assert sum(model.compare(*clips[:2]).same_speaker for clips in others) >= 9
     assert sum(model.compare(others[at - 1][0], others[at][0]).same_speaker for at in range(10)) <= 1
 
