@@ -57,9 +57,11 @@ class EmbeddingNet(nn.Module):
         if lengths is None:
             x = self.stats(self.frames(features))
         else:
-            mask = torch.arange(features.shape[1])[:, None] < torch.tensor(lengths)[:, None, None]
-            frames = self.frames(features, mask.to(features))
-            x = torch.cat([self.stats(frames[at, None, : self.pooled_frames(n)]) for at, n in enumerate(lengths)])
+            # One copy, before any work: a later one would wait for a GPU.
+            given, pooled = torch.tensor([lengths, [*map(self.pooled_frames, lengths)]]).to(features.device)
+            frames = self.frames(features, _mask(features, given))
+            mask = _mask(frames, pooled)
+            x = self.stats(frames.masked_fill(mask == 0, 0), mask)
         x = self.bn_stats(x)
         if self.fc1 is not None:
             if position == "far":
@@ -68,3 +70,8 @@ class EmbeddingNet(nn.Module):
         if position == "near_affine":
             return self.fc2.affine(x)
         return F.dropout(self.fc2(x), self.tail_dropout, self.training)
+
+
+def _mask(x: Tensor, lengths: Tensor) -> Tensor:
+    """[batch, time, 1]: 1 for the frames of x that lie within `lengths`, and 0 for the padding."""
+    return (torch.arange(x.shape[1], device=x.device)[:, None] < lengths[:, None, None]).to(x)

@@ -1,7 +1,10 @@
-"""Poolings from [batch, time, channel] to [batch, output_dim]. Sums over time are in float32 or better."""
+"""Poolings from [batch, time, channel] to [batch, output_dim]. Sums over time are in float32 or better.
 
+A padded batch comes with a `mask` [batch, time, 1], which is 0 on the padding, where the frames are zeros.
+"""
+
+import math
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -9,17 +12,20 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from subtools.errors import SubtoolsError
-from subtools.nnet import kernels
-from subtools.nnet.layers import Foldable, TimeConv, time_sum
+from subtools.nnet.layers import Foldable, TimeConv, masked, time_mean, time_sum
 from subtools.nnet.settings import ModelSettings
 
 _FLOOR = 1e-10  # of a variance; keeps the gradient of a constant chunk finite
-_BLOCK = 64  # channels, whose frames stay in a core's own cache
 
 
 def precise(x: Tensor) -> Tensor:
     """x in float32 or better, since half precision is too coarse for variances and margins."""
     return x.float() if x.element_size() < 4 else x
+
+
+def _without_padding(logits: Tensor, mask: Tensor | None) -> Tensor:
+    """Logits [batch, time, any] whose softmax over time gives the padding no weight."""
+    return logits if mask is None else logits.masked_fill(mask == 0, -math.inf)
 
 
 def _moments(x: Tensor, logits: Tensor, floor: float, stddev: bool) -> Tensor:
@@ -39,25 +45,26 @@ def _joined(mean: Tensor, variance: Tensor, floor: float) -> Tensor:
     return torch.cat([mean.flatten(1), variance.clamp(min=floor).sqrt().flatten(1)], 1)
 
 
-def _plain_moments(x: Tensor, floor: float, epsilon: float | None) -> Tensor:
+def _plain_moments(x: Tensor, floor: float, epsilon: float | None, mask: Tensor | None) -> Tensor:
     """Means, then deviations. With an `epsilon`, the variance is the unbiased one plus that."""
     x = precise(x)
-    eager = not torch.compiler.is_compiling()
-    mean, variance = _MeanAndVariance.apply(x) if eager else _mean_and_variance(x)
-    return _joined(mean, _corrected(variance, x, epsilon), floor)
+    eager = mask is None and not torch.compiler.is_compiling()
+    mean, variance = _MeanAndVariance.apply(x) if eager else _mean_and_variance(x, mask)
+    return _joined(mean, _corrected(variance, x, epsilon, mask), floor)
 
 
-def _corrected(variance: Tensor, x: Tensor, epsilon: float | None) -> Tensor:
+def _corrected(variance: Tensor, x: Tensor, epsilon: float | None, mask: Tensor | None) -> Tensor:
     if epsilon is None:
         return variance
-    count = torch.ones_like(x[:1, :, 0]).sum()  # a tensor, so that an exported graph takes any length
+    # A tensor, so that an exported graph takes any length.
+    count = torch.ones_like(x[:1, :, 0]).sum() if mask is None else mask.sum(1)
     # The sign is 1. Without it, the ONNX exporter takes an epsilon of 1e-8 for zero, and drops the sum.
     return variance * (count / (count - 1).clamp(min=1)) + epsilon * count.sign()
 
 
-def _mean_and_variance(x: Tensor) -> tuple[Tensor, Tensor]:
-    mean = time_sum(x) / x.shape[1]
-    return mean, time_sum((x - mean[:, None]).square_()) / x.shape[1]
+def _mean_and_variance(x: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    mean = time_mean(x, mask)
+    return mean, time_mean((x - mean[:, None]).square_(), mask)
 
 
 # Autograd would make several tensors of x's size for each of these two. The compiler fuses them by itself.
@@ -80,7 +87,7 @@ class _WeightedMoments(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, hidden: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-        shares = F.linear(hidden, weight)
+        shares = precise(F.linear(hidden, weight))
         total = shares.sub_(shares.amax(1, keepdim=True)).exp_().sum(1)
         scratch = shares * x
         mean = scratch.sum(1) / total
@@ -95,7 +102,7 @@ class _WeightedMoments(torch.autograd.Function):
         a, b, c = ((value / total)[:, None] for value in (of_mean, of_variance, -of_variance * variance))
         centred = x - mean[:, None]
         linear = torch.addcmul(a, centred, b)
-        of_logits = torch.addcmul(c, centred, linear).mul_(shares)
+        of_logits = torch.addcmul(c, centred, linear).mul_(shares).to(hidden.dtype)
         return (
             linear.addcmul_(centred, b).mul_(shares),
             of_logits @ weight,
@@ -120,8 +127,8 @@ class Statistics(Pooling):
         self.floor = 1e-20 if settings.unbiased_variance else _FLOOR
         self.output_dim = _moment_count(settings) * channels
 
-    def forward(self, x: Tensor) -> Tensor:
-        return _plain_moments(x, self.floor, self.epsilon) if self.stddev else precise(x).mean(1)
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        return _plain_moments(x, self.floor, self.epsilon, mask) if self.stddev else time_mean(precise(x), mask)
 
 
 class ChannelAttentive(Pooling, Foldable):
@@ -153,44 +160,19 @@ class ChannelAttentive(Pooling, Foldable):
     def activation(self, hidden: Tensor) -> Tensor:
         return hidden.tanh()
 
-    @cached_property
-    def _kernels(self) -> tuple[kernels.Linear, list[kernels.Linear]]:
-        local, _, weight = self._matrices()
-        return kernels.Linear(local), [kernels.Linear(block) for block in weight.split(_BLOCK)]
-
-    def _in_blocks(self, frames: Tensor) -> Tensor:
-        """`forward` for the frames of one utterance on a CPU, a few channels at a time."""
-        (local, logits_of), blocks = self._kernels, frames.split(_BLOCK, 1)
-        bias: Any = self.linear1.bias
-        if self.global_context:
-            centre = frames.mean(0)
-            squares = [(x - mean).square_().sum(0) for x, mean in zip(blocks, centre.split(_BLOCK), strict=True)]
-            variance = _corrected(torch.cat(squares)[None] / len(frames), frames[None], self.epsilon)
-            bias = F.linear(_joined(centre[None], variance, self.floor), self._matrices()[1], bias)
-        hidden, means, variances = self.activation(local(frames)[None] + bias)[0], [], []
-        for x, linear in zip(blocks, logits_of, strict=True):
-            shares = linear(hidden)
-            total = shares.sub_(shares.amax(0)).exp_().sum(0)
-            scratch = shares * x
-            means.append(scratch.sum(0) / total)
-            variances.append(torch.sub(x, means[-1], out=scratch).square_().mul_(shares).sum(0) / total)
-        return _joined(torch.cat(means)[None], torch.cat(variances)[None], self.floor)
-
-    def forward(self, x: Tensor) -> Tensor:
-        if hasattr(self, "matrix0") and kernels.can_take(x) and len(x) == 1:
-            return self._in_blocks(x[0])
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         local, context, weight = self._matrices()
         if self.global_context:
             # The context is the same for every frame, so it gets one small product instead of one a frame.
-            moments = _plain_moments(x, self.floor, self.epsilon)
+            moments = _plain_moments(x, self.floor, self.epsilon, mask)
             hidden = F.linear(x, local) + F.linear(moments, context, self.linear1.bias)[:, None]
         else:
             hidden = F.linear(x, local, self.linear1.bias)
         hidden = self.activation(hidden)
         # linear2's bias is the same for all frames, so the softmax removes it. It is kept for checkpoints alone.
-        if torch.compiler.is_compiling() or torch.is_autocast_enabled(x.device.type):
-            return _moments(x, F.linear(hidden, weight), self.floor, stddev=True)
-        mean, variance = _WeightedMoments.apply(x, hidden, weight)
+        if mask is not None or torch.compiler.is_compiling():
+            return _moments(x, _without_padding(F.linear(hidden, weight), mask), self.floor, stddev=True)
+        mean, variance = _WeightedMoments.apply(precise(x), hidden, weight.to(hidden.dtype))
         return _joined(mean, variance, self.floor)
 
 
@@ -205,8 +187,8 @@ class Attentive(Pooling):
         self.linear2 = TimeConv(params.hidden_size, 1)
         self.output_dim = _moment_count(settings) * channels
 
-    def forward(self, x: Tensor) -> Tensor:
-        return _moments(x, self.linear2(F.relu(self.linear1(x))), _FLOOR, self.stddev)
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        return _moments(x, _without_padding(self.linear2(F.relu(self.linear1(x))), mask), _FLOOR, self.stddev)
 
 
 class MultiHead(Pooling):
@@ -233,18 +215,19 @@ class MultiHead(Pooling):
         self.register_buffer("temperature", fixed.float()[:, None], persistent=False)
         self.output_dim = _moment_count(settings) * heads * width
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         logits = self.linear1(x)
         if self.linear2 is not None:
             logits = self.linear2(F.relu(logits))
         temperature = self.temperature if self.tau is None else 1 + self.tau.square()
         logits = precise(logits).unflatten(2, (self._heads, -1)) / temperature
+        logits = _without_padding(logits.flatten(2), mask).view_as(logits)
         if self._split or not self._share:
             return _moments(x.unflatten(2, (self._heads if self._split else 1, -1)), logits, _FLOOR, self.stddev)
         # A product, so that no [batch, time, heads, channel] tensor is made.
         with torch.autocast(x.device.type, enabled=False):
             weights, x = logits[..., 0].softmax(1).transpose(1, 2), precise(x)
-            centre = x.mean(1, keepdim=True).detach()  # so that a constant channel has no variance from rounding
+            centre = time_mean(x, mask)[:, None].detach()  # so that a constant channel has no variance from rounding
             x = x - centre
             offset = weights @ x
             if not self.stddev:
@@ -262,12 +245,13 @@ class LearnableDictionary(Pooling):
         self.s = nn.Parameter(torch.ones(centres))
         self.output_dim = channels * centres
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):
             x = precise(x)
             distance = x.square().sum(2, keepdim=True) - 2 * x @ self.mu + self.mu.square().sum(0)
-            weights = (-(self.s.square() + _FLOOR) * distance).softmax(2)
-            return (x.transpose(1, 2) @ weights / x.shape[1] - self.mu * weights.mean(1, keepdim=True)).flatten(1)
+            weights = masked((-(self.s.square() + _FLOOR) * distance).softmax(2), mask)
+            count = x.shape[1] if mask is None else mask.sum(1, keepdim=True)
+            return ((x.transpose(1, 2) @ weights - self.mu * weights.sum(1, keepdim=True)) / count).flatten(1)
 
 
 POOLINGS: dict[str, Callable[[int, ModelSettings], Pooling]] = {

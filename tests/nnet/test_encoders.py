@@ -72,6 +72,22 @@ def test_folded_layers_and_padded_batches_change_no_embedding(encoder):
 
 
 @pytest.mark.parametrize("pooling", POOLINGS)
+@pytest.mark.parametrize(
+    "form",
+    [
+        {"pooling_params": {"context": [-1, 0, 2], "share": False}, "ecapa": {"global_context": True}},
+        {"pooling_params": {"stddev": False}},
+        {"unbiased_variance": True, "ecapa": {"global_context": True}},
+    ],
+)
+def test_a_pooling_ignores_the_padding(pooling, form):
+    model = network(13, encoder="xvector", pooling=pooling, channels=16, aggregation_channels=16, **form)
+    model, utterances = model.double().eval(), [torch.randn(length, 13).double() for length in (1, 7, 30)]
+    padded = torch.nn.utils.rnn.pad_sequence(utterances, batch_first=True)
+    torch.testing.assert_close(model(padded, lengths=[1, 7, 30]), torch.cat([model(x[None]) for x in utterances]))
+
+
+@pytest.mark.parametrize("pooling", POOLINGS)
 @pytest.mark.parametrize("encoder", ["ecapa", "ecapa-paper", "xvector", "resnet18", "resnet50"])
 def test_each_encoder_works_with_each_pooling_at_any_length(encoder, pooling):
     model = network(13, encoder=encoder, pooling=pooling, channels=16, embd_dim=6)
