@@ -42,8 +42,8 @@ def open_recording(text: str, stack: ExitStack) -> Recording:
     if location.ranges is not None:  # part of a file's name, as in `take[1]`
         location = Location(text)
     if not location.is_pipe:
-        may_be_plain = location.offset or location.path.endswith(".wav")
-        if may_be_plain and (plain := open_plain_wav(location.path, location.offset or 0, stack)):
+        if plain := open_plain_wav(location):
+            stack.callback(plain.close)
             return plain
         file = stack.enter_context(open_file(location.path))
         if file.seekable():

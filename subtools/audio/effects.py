@@ -6,6 +6,7 @@ import numpy as np
 import soxr
 
 from subtools.arrays import Array
+from subtools.audio.plain_wav import read_plain_wav
 from subtools.audio.reader import AudioReader, Clip
 from subtools.errors import DataError
 
@@ -116,7 +117,7 @@ class SoundBank:
         for _ in range(20):  # many sound effects are padded with digital silence
             index = int(rng.integers(len(self._locations)))
             samples = self._part(index, rng.random() if loops else 0.0, length)
-            if samples[:64].any() or samples.any():
+            if np.count_nonzero(samples[:64]) or samples.any():
                 samples = looped(samples, length) if loops else samples
                 return samples if self._as_stored else samples.astype(np.float32)
         last = self._clip(index).location
@@ -131,6 +132,8 @@ class SoundBank:
         samples = self._kept.get(index)
         if samples is None:
             clip = self._clip(index)
+            if (part_of_wav := self._part_of_wav(clip, place, length)) is not None:
+                return part_of_wav
             with AudioReader(self._rate) as reader:
                 seconds, wanted = reader.seconds(clip), length / self._rate
                 if seconds > self.SHORT:
@@ -143,3 +146,14 @@ class SoundBank:
                 self._room -= len(samples)
         first = int(place * max(len(samples) - length, 0))
         return samples[first : first + length]
+
+    def _part_of_wav(self, clip: Clip, place: float, length: int) -> Array | None:
+        """The same samples by a faster way, for a plain WAV that will not be kept."""
+
+        def span(frames: int) -> tuple[int, int] | None:
+            is_long = frames > self.SHORT * self._rate
+            first = int(place * max(frames - length, 0) + (0.5 if is_long else 0))
+            return (first, first + length) if is_long or frames > self._room else None
+
+        is_whole = clip.end is None and not (clip.start or clip.channel)
+        return read_plain_wav(clip.location, self._rate, span) if is_whole else None

@@ -10,6 +10,7 @@ import numpy as np
 
 from subtools.arrays import Array
 from subtools.audio.effects import looped
+from subtools.audio.plain_wav import read_plain_wav
 from subtools.audio.reader import AudioReader, Clip
 from subtools.egs.augmentation.chain import AudioChain, DrawingChain
 from subtools.egs.augmentation.spec_augment import draw_masks
@@ -91,16 +92,19 @@ class ChunkExamples:
 
     def _samples(self, eg: Eg, speed: float = 1.0, rng: np.random.Generator | None = None) -> tuple[Array, int]:
         """The samples that the chunk needs at `speed`, and its length. With `rng`, from anywhere in its utterance."""
-        with AudioReader(self._rate) as reader:
-            if eg.span is None:
-                samples = reader.read(Clip(eg.location, channel=eg.channel), as_stored=True)
-                return samples, len(samples)
-            bounds = eg.bounds or eg.span
-            needed = min(math.ceil(len(eg.span) * speed), len(bounds))
-            latest = bounds.stop - needed
-            start = int(rng.integers(bounds.start, latest, endpoint=True)) if rng else min(eg.span.start, latest)
+        if eg.span is None:
+            with AudioReader(self._rate) as reader:
+                whole = reader.read(Clip(eg.location, channel=eg.channel), as_stored=True)
+            return whole, len(whole)
+        bounds = eg.bounds or eg.span
+        needed = min(math.ceil(len(eg.span) * speed), len(bounds))
+        latest = bounds.stop - needed
+        start = int(rng.integers(bounds.start, latest, endpoint=True)) if rng else min(eg.span.start, latest)
+        samples = None if eg.channel else read_plain_wav(eg.location, self._rate, lambda _: (start, start + needed))
+        if samples is None:
             clip = Clip(eg.location, start / self._rate, (start + needed) / self._rate, eg.channel)
-            samples = reader.read(clip, as_stored=True)
+            with AudioReader(self._rate) as reader:
+                samples = reader.read(clip, as_stored=True)
         if len(samples) < needed - self._rate // 100:  # rounding in utt2dur and in resampling is forgiven
             raise DataError(
                 f"{eg.location} ends before sample {start + needed}; run compute-durations and make-egs again"

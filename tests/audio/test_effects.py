@@ -42,6 +42,15 @@ def test_sounds_are_looped_or_cut_and_never_silent():
         SoundBank([Clip(str(silent))], 16000).sound(np.random.default_rng(0), 100)
 
 
+@pytest.mark.parametrize("seconds", [0.5, 3, 20])
+def test_a_plain_wav_gives_the_same_sounds_as_flac(seconds, monkeypatch):
+    monkeypatch.setattr(SoundBank, "BUDGET", 0)
+    wav, flac = (SoundBank([Clip(str(write_audio(name, noise(seconds))))], 16000) for name in ("a.wav", "a.flac"))
+    for seed in range(10):
+        np.testing.assert_array_equal(*(bank.sound(np.random.default_rng(seed), 16000) for bank in (wav, flac)))
+        np.testing.assert_array_equal(*(bank.impulse_response(np.random.default_rng(seed)) for bank in (wav, flac)))
+
+
 def test_an_augmented_copy(tiny, kaldi):
     write_audio("noises/n.wav", noise(3))
     for nj in (1, 2):
