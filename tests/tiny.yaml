@@ -5,5 +5,5 @@ loader: {batch_size: 16, num_workers: 0}
 model: {channels: 16, embd_dim: 12}
 optimizer: {name: adamW, learn_rate: 0.01}
 scheduler: {name: cosine}
-train: {epochs: 2}
+train: {epochs: 2, precision: fp32} # on every processor
 score: {bootstrap: 50, audio_seconds: 0}

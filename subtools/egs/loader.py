@@ -147,7 +147,7 @@ class Loader:
             cores = max(1, core_count() // self._place.local_size)
             # On the CPU, workers take cores from training, which pays only if examples cost real work.
             on_cpu = -(-cores // 4) if self._source.is_costly else 0
-            wanted = min(_MOST_WORKERS[self._source.is_costly], cores - 1 if self._device.type == "cuda" else on_cpu)
+            wanted = min(_MOST_WORKERS[self._source.is_costly], on_cpu if self._device.type == "cpu" else cores - 1)
         return self._source.fitting_workers(max(0, min(wanted, len(self) - 1)))
 
 

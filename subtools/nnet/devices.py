@@ -48,6 +48,21 @@ def choose_device(use_gpu: bool | None = None, gpu_id: int | None = None) -> tor
     return torch.device("cuda", gpu_id)
 
 
+def has_bfloat16_cpu() -> bool:
+    """Whether the processor multiplies bfloat16 itself. Others emulate it, far more slowly than float32."""
+    features = torch.cpu.get_capabilities()
+    has_them = features.get("amx_bf16") or features.get("avx512_bf16")
+    return bool(has_them and torch.ops.mkldnn._is_mkldnn_bf16_supported())  # oneDNN may be held to older instructions
+
+
+def make_deterministic() -> None:
+    """Have a GPU sum in one order in every run. Call it before the GPU's first product, and before Horovod starts."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    os.environ["HOROVOD_FUSION_THRESHOLD"] = "0"  # fusion joins whichever gradients are ready, which changes the order
+    torch.backends.cudnn.benchmark = False
+    torch.use_deterministic_algorithms(True, warn_only=True)  # CTC, for one, has no such kernel
+
+
 def driver_fault() -> str | None:
     """If NVIDIA's driver is too old for this build of torch: the cause, and the way out."""
     if not torch.version.cuda:

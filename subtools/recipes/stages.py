@@ -18,7 +18,7 @@ from subtools.recipes.fingerprints import Dependencies, source_digests
 from subtools.recipes.run_locks import wait_for_readers, wait_for_turn
 from subtools.recipes.stage_records import StageRecord
 from subtools.recipes.staleness import Verdict, judge
-from subtools.settings import flattened, recorded, under
+from subtools.settings import under
 
 log = logging.getLogger(__name__)
 
@@ -101,8 +101,7 @@ def _dependencies(stage: Stage, experiment: Experiment) -> Dependencies:
 
 def _settings(experiment: Experiment, sections: Sequence[str], *, inside: bool = True) -> dict[str, Any]:
     """By dotted name, the settings inside some sections, or those outside them."""
-    values = flattened(recorded(experiment))
-    return {name: value for name, value in values.items() if under(name, sections) == inside}
+    return {name: value for name, value in experiment.stage_settings().items() if under(name, sections) == inside}
 
 
 def _reloaded(experiment: Experiment, sections: Sequence[str], then: dict[str, Any]) -> dict[str, Any]:

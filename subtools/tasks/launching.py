@@ -86,7 +86,7 @@ def _train_here(experiment: BaseExperiment, request: TrainRequest, place: Place)
 
     import torch  # only now, so that a mistake is reported at once
 
-    from subtools.nnet.devices import device_of
+    from subtools.nnet.devices import device_of, make_deterministic
     from subtools.training import runs
     from subtools.training.distributed.rendezvous import joined
 
@@ -94,6 +94,8 @@ def _train_here(experiment: BaseExperiment, request: TrainRequest, place: Place)
     run, device = run_of(experiment, request.egs), device_of(place, use_gpu, request.gpu_id)
     reuse_freed_memory()
     torch.backends.cudnn.benchmark = request.benchmark
+    if experiment.train.deterministic:
+        make_deterministic()
     with joined(place, device) as group:
         if request.run_lr_finder:
             rate = runs.run_lr_finder(run, request.model, device, group)

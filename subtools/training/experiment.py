@@ -24,6 +24,7 @@ from subtools.settings import (
     validated,
 )
 from subtools.training.settings import (
+    CHOSEN_AT_START,
     FinderSettings,
     OptimizerSettings,
     SchedulerSettings,
@@ -99,6 +100,11 @@ class BaseExperiment(Settings):
     def training_settings(self) -> dict[str, Any]:
         """The record of the sections that shape a trained model."""
         return {name: value for name, value in recorded(self).items() if name in self.TRAINING}
+
+    def stage_settings(self) -> dict[str, Any]:
+        """By dotted name, the settings as stages record them. What a run chooses by its machine makes none stale."""
+        earlier = {f"train.{name}": old for name, old in CHOSEN_AT_START.items() if getattr(self.train, name) is None}
+        return flattened(recorded(self)) | earlier
 
     def training_inputs(self) -> dict[str, list[Path]]:
         """By setting, the files and folders that it names, which count among the inputs of a stage that uses it."""

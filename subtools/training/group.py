@@ -103,8 +103,13 @@ class Group:
 
 
 def replace_norms(model: nn.Module, kind: Callable[[int], nn.Module]) -> None:
-    """Put a `kind(channels)` in the place of each batch norm, with its tensors, settings, mode and hooks."""
+    """Put a `kind(channels)` in the place of each batch norm, with its tensors, settings, mode and hooks.
+
+    A norm that some ranks may skip in a step sets `is_optional`, and stays: the others would wait for them for ever.
+    """
     for name, norm in list(model.named_modules(remove_duplicate=False)):
+        if getattr(norm, "is_optional", False):
+            continue
         if type(norm).forward is nn.BatchNorm1d.forward:  # which 2-D and 3-D share; a subclass's own would be lost
             twin = kind(cast(int, norm.num_features))
             vars(twin).update(vars(norm))

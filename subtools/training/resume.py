@@ -10,14 +10,15 @@ from subtools.errors import SubtoolsError, first_few
 from subtools.files.atomic import remove_leftovers, write_text
 from subtools.models import weights
 from subtools.models.directory import ModelDir
-from subtools.settings import under
+from subtools.settings import flattened, under
 from subtools.system.ranks import job_identity
-from subtools.training.settings import FREE_ON_RESUME, StartSettings
+from subtools.training.settings import CHOSEN_AT_START, FREE_ON_RESUME, StartSettings
 from subtools.training.task import Task
 from subtools.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
+_STARTED_BY = ".started-by"
 _REMEDY = "Give a new --model-dir, or restart with --train-stage 0, which moves this one aside"
 
 
@@ -26,14 +27,26 @@ def opened(directory: ModelDir, train_stage: int) -> Iterator[int]:
     """Tidy a locked directory, and move its model aside for a restart. Yields the effective `train_stage`."""
     remove_leftovers(directory.path)
     remove_leftovers(directory.states)
-    (job, again), note = job_identity(), directory.path / ".started-by"
-    if again and note.is_file() and note.read_text() == job:  # a pre-empted job has done its restart already
-        train_stage = -1
+    train_stage = _effective_stage(directory, train_stage)
     if train_stage == 0 and (directory.has_weights() or directory.latest_state.exists()):
         directory.move_aside()
     yield train_stage
-    if job and train_stage >= 0:
-        write_text(note, job)
+    if train_stage >= 0 and (job := job_identity()[0]):
+        write_text(directory.path / _STARTED_BY, job)
+
+
+def _effective_stage(directory: ModelDir, train_stage: int) -> int:
+    """A job that was pre-empted and runs again has done its restart already, so it resumes."""
+    (job, again), note = job_identity(), directory.path / _STARTED_BY
+    return -1 if again and note.is_file() and note.read_text() == job else train_stage
+
+
+def earlier_choices(directory: ModelDir, train_stage: int) -> dict[str, Any]:
+    """The values of `CHOSEN_AT_START` with which the run began, if there is one to resume."""
+    if _effective_stage(directory, train_stage) == 0 or not has_progress(directory):
+        return {}
+    settings = flattened(directory.manifest())
+    return {name: settings.get(f"run.settings.train.{name}", old) for name, old in CHOSEN_AT_START.items()}
 
 
 def has_progress(directory: ModelDir) -> bool:

@@ -3,8 +3,9 @@
 import logging
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from subtools.files.atomic import write_text
 from subtools.files.locks import locked
 from subtools.models import weights
 from subtools.models.directory import ModelDir
+from subtools.nnet.devices import has_bfloat16_cpu
 from subtools.recipes.run_records import RunRecord, corpus_facts
 from subtools.settings import flattened, recorded, to_yaml, under, validated
 from subtools.system.installation import __version__
@@ -33,6 +35,8 @@ from subtools.training.updates import Updater
 
 log = logging.getLogger(__name__)
 
+_ENOUGH_FOR_NORMS = 32  # examples of one rank, from which batch norm gains little from the others'
+
 
 class Run(ABC):
     """An experiment with its egs, which `train` turns into a model directory.
@@ -40,6 +44,8 @@ class Run(ABC):
     Each task subclasses it as `TaskRun`, and must give `task`. The other methods suit egs that have a record, and a
     folder config/ to copy into the model.
     """
+
+    suits_bfloat16 = False  # whether its network is known to learn as well in it
 
     def __init__(self, egs: Path, experiment: BaseExperiment) -> None:
         self.path, self.experiment = egs, experiment
@@ -106,12 +112,17 @@ def train(
     if train_stage > experiment.train.epochs:
         raise SubtoolsError(f"--train-stage {train_stage} lies past train.epochs={experiment.train.epochs}")
     group.on_first(directory.check_ours)
+    earlier: dict[str, Any] = {}
+    group.on_first(lambda: earlier.update(resume.earlier_choices(directory, train_stage)))
+    choices = group.share(_choices(run, device, group, earlier))
     with ExitStack() as stack:
         task = stack.enter_context(_task(run, device, group))  # first, so that bad settings leave the directory alone
-        trainer = Trainer(task, directory, experiment.train, experiment.optimizer, experiment.scheduler, device)
+        settings = replace(experiment.train, **choices)
+        trainer = Trainer(task, directory, settings, experiment.optimizer, experiment.scheduler, device)
 
         def prepare() -> None:
             identity = run.identity()
+            identity["settings"]["train"] |= choices
             stack.enter_context(locked(path))
             with resume.opened(directory, train_stage) as stage:
                 if stage > 0 or resume.has_progress(directory):
@@ -131,8 +142,21 @@ def train(
                 RunRecord.new_in(directory.log).begin(command, experiment, path, **facts)
 
         group.on_first(prepare)
-        log.info("%s on %s%s", run.summary(task), device, _describe_ranks(group, experiment))
+        precision = "" if settings.precision == "fp32" else f" in {settings.precision}"
+        log.info("%s on %s%s%s", run.summary(task), device, precision, _describe_ranks(group, experiment))
         trainer.run()
+
+
+def _choices(run: Run, device: torch.device, group: Group, earlier: Mapping[str, Any]) -> dict[str, Any]:
+    """The values of `CHOSEN_AT_START`: as the user gave them, or as they were `earlier`, or to suit this machine."""
+    settings, loader = run.experiment.train, run.experiment.loader
+    batch = loader.batch_size / (group.size * settings.accumulation if loader.whole_step else 1)
+    suited = {
+        "precision": "bf16" if run.suits_bfloat16 and device.type == "cpu" and has_bfloat16_cpu() else "fp32",
+        "sync_batchnorm": batch < _ENOUGH_FOR_NORMS,
+    }
+    given = {name: value for name in suited if (value := getattr(settings, name)) is not None}
+    return {**suited, **earlier, **given}
 
 
 def _describe_ranks(group: Group, experiment: BaseExperiment) -> str:
@@ -151,7 +175,8 @@ def run_lr_finder(run: Run, path: Path, device: torch.device, group: Group) -> f
     with _task(run, device, group) as task:
         group.on_first(lambda: run.transfer(task, directory.log / "lr_finder.transfer.txt"))
         task.model.load_state_dict(group.share(weights.weights_of(task.model)))
-        updater = Updater(task, experiment.optimizer, experiment.train.precision, device)
+        precision = group.share(_choices(run, device, group, {}))["precision"]
+        updater = Updater(task, experiment.optimizer, precision, device)
         scale = experiment.optimizer.rate_scale(group.size)
         return find_rate(task, updater, experiment.lr_finder, experiment.train.epochs, directory.log, scale)
 

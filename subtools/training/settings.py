@@ -105,11 +105,18 @@ class TrainSettings(Settings):
 
     epochs: int = option(6, "The number of passes over the training examples.", ge=1)
     accumulation: int = option(1, "The batches whose gradients are added up for one step.", ge=1)
-    precision: Literal["fp32", "bf16", "fp16"] = option(
-        "fp32", "The precision of the network's arithmetic, where fp32 lets a GPU use TF32; weights stay in fp32."
+    precision: Literal["fp32", "bf16", "fp16"] | None = option(
+        None,
+        "The precision of the network's arithmetic; weights stay in fp32, and fp32 lets a GPU use TF32. null is bf16 "
+        "for a built-in speaker network on a CPU with AMX or AVX512-BF16, and otherwise fp32.",
     )
     compile: bool = option(False, "Compile the network with torch.compile.")
-    sync_batchnorm: bool = option(True, "On several GPUs, let batch norm use the examples of all.")
+    sync_batchnorm: bool | None = option(
+        None, "On several GPUs, let batch norm use the examples of all; null does so if each has fewer than 32."
+    )
+    deterministic: bool = option(
+        False, "On a GPU, use only kernels that give the same bits in every run, which are slower.", later=True
+    )
     average_last: int = option(1, "final.params is the mean of the weights of this many last epochs.", ge=1)
     report_interval_iters: int = option(
         1000, "The steps between validations, besides those at each epoch's first and last step.", ge=1
@@ -179,6 +186,8 @@ class TransferSettings(StartSettings):
             raise ValueError("freeze_encoder, freeze_norms, `head: keep` and `head: means` need exist_model")
 
 
+# A new run chooses these if they are null, and keeps its choice. The values were their defaults in earlier releases.
+CHOSEN_AT_START = {"precision": "fp32", "sync_batchnorm": True}
 _SHAPE_STEPS = ("accumulation", "precision", "sync_batchnorm")
 # These change no step that has been taken, so a run may resume with other values.
 FREE_ON_RESUME = (

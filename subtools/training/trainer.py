@@ -50,9 +50,9 @@ class Trainer:
             log.warning("reduceP has no validation set to watch, so the learning rate stays as it is")
         self._task, self._directory, self._settings, self._device = task, directory, settings, device
         self._group = group = task.group
-        if device.type == "cuda" and settings.sync_batchnorm:
+        if device.type != "cpu" and settings.sync_batchnorm:
             group.synchronize_norms(task.model)
-        self._updater = Updater(task, optimizer, settings.precision, device)
+        self._updater = Updater(task, optimizer, settings.precision or "fp32", device)
         self._schedule, self._rate_scale = Schedule(scheduler, optimizer.learn_rate), optimizer.rate_scale(group.size)
         self._steps_per_epoch = math.ceil(len(task.train_loader) / settings.accumulation)
         self.position = 0  # steps taken
@@ -121,8 +121,8 @@ class Trainer:
         if len(self._randoms) == group.size:
             on_cpu, *on_gpu = self._randoms[group.rank]
             torch.set_rng_state(on_cpu)
-            if on_gpu and self._device.type == "cuda":
-                torch.cuda.set_rng_state(on_gpu[0], self._device)
+            if on_gpu and self._device.type != "cpu":
+                torch.get_device_module(self._device).set_rng_state(on_gpu[0], self._device)
         elif group.rank or self.position:
             torch.manual_seed(torch.initial_seed() + self.position * group.size + group.rank)
 
@@ -263,7 +263,8 @@ class Trainer:
 
     def _save(self, *also: Path) -> None:
         self._bad.check()
-        on_gpu = [torch.cuda.get_rng_state(self._device)] if self._device.type == "cuda" else []
+        device = self._device
+        on_gpu = [] if device.type == "cpu" else [torch.get_device_module(device).get_rng_state(device)]
         self._randoms = self._group.gather([torch.get_rng_state(), *on_gpu])
         self._group.on_first(lambda: weights.save(self._state(), *also, self._directory.latest_state))
         self._saved_at = time.monotonic()

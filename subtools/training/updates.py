@@ -70,7 +70,7 @@ class Updater:
         self._task, self._settings, self._device, self._group = task, settings, device, task.group
         self._measure = _Measured(task, device, _PRECISIONS.get(precision))
         # In half precision, what is left in float32 is there for its exactness.
-        self._arithmetic = tf32_products if device.type == "cuda" and precision == "fp32" else nullcontext
+        self._arithmetic = tf32_products if device.type != "cpu" and precision == "fp32" else nullcontext
         self._replica = task.group.replicate(self._measure, skips_weights=task.skips_weights)
         self._weights: list[Any] = [weight for weight in task.model.parameters() if weight.requires_grad]
         self._optimizer = OPTIMIZERS[settings.name](weight_groups(task.model, settings.rate_factors), settings)

@@ -11,6 +11,10 @@ import pytest
 import torch
 
 from subtools.models import weights
+from subtools.models.directory import ModelDir
+from subtools.settings import flattened, recorded
+from subtools.tasks.speaker.experiment import load_experiment
+from subtools.training import runs
 from subtools.training.trainer import Trainer
 from tests.support import arrays, lines, log_rows, refusal, run_tool, save_arrays, sets, table, wait_until
 
@@ -132,6 +136,36 @@ def test_more_epochs_continue_and_other_changes_are_refused(tiny):
     assert Path("model/superseded.1/3.params").exists()
     assert "optimiser starts anew" in run_tool(*command(tiny, "model", *EVENTFUL, "--train-stage", 1)).err
     assert "does not exist" in refusal(*command(tiny, "model", *EVENTFUL, *sets("train.epochs=9"), "--train-stage", 7))
+
+
+def choices(model):
+    settings = ModelDir(Path(model)).manifest()["run"]["settings"]["train"]
+    return settings["precision"], settings["sync_batchnorm"]
+
+
+@pytest.mark.parametrize(("first", "batch", "chosen"), [(True, 16, ("bf16", True)), (False, 32, ("fp32", False))])
+def test_a_run_keeps_what_it_chose_on_its_first_processor(tiny, monkeypatch, first, batch, chosen):
+    usual = ["train.precision=null", "model.encoder=xvector", "scheduler.name=constant", f"loader.batch_size={batch}"]
+    for epochs, has_bfloat16 in ((1, first), (2, not first)):
+        monkeypatch.setattr(runs, "has_bfloat16_cpu", lambda answer=has_bfloat16: answer)
+        said = run_tool(*command(tiny, "model", *sets(*usual, f"train.epochs={epochs}"))).err
+        assert ("on cpu in bf16" in said) == first
+    assert choices("model") == chosen
+    run_tool(*command(tiny, "whole", *sets(*usual, f"train.precision={chosen[0]}")))
+    assert_same_run("model", "whole")
+    assert f"({chosen[0]} then, fp16 now)" in refusal(*command(tiny, "model", *sets(*usual, "train.precision=fp16")))
+
+
+def test_a_run_with_the_earlier_defaults_is_current_and_resumes_with_them(tiny, monkeypatch):
+    monkeypatch.setattr(runs, "has_bfloat16_cpu", lambda: True)
+    earlier = ["loader.batch_size=32", "train={epochs: 1, precision: fp32, sync_batchnorm: true}"]
+    today = ["loader.batch_size=32", "train={epochs: 1, precision: null}"]
+    then, now = (load_experiment(tiny / "tiny.yaml", changes) for changes in (earlier, today))
+    assert now.stage_settings() == flattened(recorded(then))
+    run_tool(*command(tiny, "model", *sets(*earlier)))
+    said = run_tool(*command(tiny, "model", *sets(*today, "train.epochs=2"))).err
+    assert "resuming at epoch 2" in said
+    assert "bf16" not in said
 
 
 def test_a_restart_moves_the_model_aside(tiny, model):

@@ -71,6 +71,9 @@ class Htsat(nn.Module):
                 "see audio.seconds, features.hop and features.bins"
             )
         self.width = self.network.audio_encoder.num_features
+        if fusion:  # it runs only for a batch that has a long clip; see `replace_norms`
+            for part in self.network.audio_encoder.patch_embed.fusion_model.modules():
+                part.is_optional = True
 
     @property
     def batch_norm(self) -> nn.Module:

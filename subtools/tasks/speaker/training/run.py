@@ -36,6 +36,7 @@ class TaskRun(Run):
     def __init__(self, egs: Path, experiment: Experiment) -> None:
         super().__init__(egs, experiment)
         self._egs = EgsDir(egs)
+        self.suits_bfloat16 = not (experiment.model.blueprint or experiment.model.pretrained)
 
     def task(self, device: torch.device, group: Group) -> SpeakerTask:
         return SpeakerTask(self._egs, self.experiment, device, group)

@@ -44,6 +44,7 @@ class SpeakerTask(Task):
 
     metrics = ("acc",)
     model: EmbeddingNet
+    _has_started = False
 
     def __init__(self, egs: EgsDir, experiment: Experiment, device: torch.device, group: Group | None = None) -> None:
         self._experiment, self.group, self.max_bad = experiment, group or Group(), experiment.max_bad
@@ -90,15 +91,8 @@ class SpeakerTask(Task):
         return loss, {"acc": 100 * (logits.argmax(1) == labels).float().mean()}
 
     def start_step(self, progress: Progress) -> None:
-        if self._experiment.transfer.freeze_encoder:  # its batch norm must not learn either
-            self.model.eval()
-            self.classifier.train()
-        else:
-            super().start_step(progress)
-        if self._experiment.transfer.freeze_norms:
-            for part in self.model.modules():
-                if getattr(part, "track_running_stats", False):
-                    part.eval()
+        if not (self._has_started and self.classifier.training):  # which validation turns off
+            self._set_modes()
         if isinstance(self.model, WithPretrained):
             self.model.start_epoch(progress.epoch)
         steps, classifier = self._experiment.step_params, self.classifier
@@ -115,6 +109,14 @@ class SpeakerTask(Task):
             classifier.temperature = self._through_cycle(steps.t_tuple, progress)
         if steps.p:
             self._input_dropout = self._through_cycle(steps.p_tuple, progress)
+
+    def _set_modes(self) -> None:
+        transfer, self._has_started = self._experiment.transfer, True
+        self.model.train(not transfer.freeze_encoder)  # a frozen encoder's batch norm must not learn either
+        self.classifier.train()
+        for part in self.model.modules():
+            if transfer.freeze_norms and getattr(part, "track_running_stats", False):
+                part.eval()
 
     def ramps(self, steps_per_epoch: int) -> dict[str, tuple[float, float]]:
         steps, loss = self._experiment.step_params, self._experiment.loss
@@ -150,7 +152,7 @@ def _computes_on_device(egs: EgsDir, experiment: Experiment, device: torch.devic
         lacking = "augment.telephone_prob"
     if wanted and lacking:
         raise SubtoolsError(f"loader.on_device needs every step in torch, and {lacking} has none; set it to null")
-    return device.type == "cuda" and not lacking if wanted is None else wanted
+    return device.type != "cpu" and not lacking if wanted is None else wanted
 
 
 class DevTrials:
