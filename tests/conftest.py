@@ -14,20 +14,28 @@ from hypothesis import settings
 
 from subtools.jobs import local
 from tests.support import missing, run_tool, write_lines
-from tests.warm_jobs import WarmFork
+from tests.warm_jobs import CONTEXT, PRELOADED, WarmFork
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--pretend-gpu", action="store_true", help="run tests/test_cuda.py on tests/pretend_gpu.py")
+
+
 def pytest_configure(config):
+    if config.option.pretend_gpu:
+        import tests.pretend_gpu  # noqa: F401
+
+        CONTEXT.set_forkserver_preload([*PRELOADED, "tests.pretend_gpu"])  # for the jobs
     # Only `-m cuda` sees a GPU. The other tests expect the CPU's exact results, and any number of ranks.
     if not config.option.markexpr.startswith("cuda"):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda"):
+    if item.get_closest_marker("cuda") and not item.config.option.pretend_gpu:
         import torch
 
         if not torch.cuda.is_available():
@@ -37,7 +45,8 @@ def pytest_runtest_setup(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     with pytest.MonkeyPatch.context() as patch:
-        if item.path.parent.name not in ("jobs", "cluster") and not item.get_closest_marker("cuda"):
+        on_real_gpu = item.get_closest_marker("cuda") and not item.config.option.pretend_gpu
+        if item.path.parent.name not in ("jobs", "cluster") and not on_real_gpu:
             patch.setattr(local, "can_fork", lambda: True)
             patch.setattr(local, "Fork", WarmFork)
         return (yield)

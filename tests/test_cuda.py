@@ -1,12 +1,17 @@
-"""What must hold on a GPU: `bash tests/run.sh -m cuda`. One GPU is enough, and the CPU gives the expected results."""
+"""What must hold on a GPU: `bash tests/run.sh -m cuda`. One GPU is enough, and the CPU gives the expected results.
+
+Without one, add `--pretend-gpu`. Most tests then run on tests/pretend_gpu.py, and some run only there.
+"""
 
 import copy
+import gc
 import json
 import os
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -36,11 +41,18 @@ from tests.support import FURTHER_FIXTURES, ROOT, arrays, log_rows, run_tool, se
 
 pytestmark = pytest.mark.cuda
 
-CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
+PRETEND = sys.modules.get("tests.pretend_gpu")
+real_only = pytest.mark.skipif(PRETEND is not None, reason="needs a real GPU")
+pretend_only = pytest.mark.skipif(PRETEND is None, reason="needs --pretend-gpu")
+
+CPU, GPU = torch.device("cpu"), PRETEND.DEVICE if PRETEND else torch.device("cuda", 0)
+ON_GPU = f"on {GPU.type}"
 FIXTURES = ROOT / "tests/fixtures/format1"
 ENCODERS = SMALL | {name: {"encoder": name, "channels": 16} for name in ("ecapa", "ecapa-paper", "xvector")}
 ENCODERS |= {name: {"encoder": name, "channels": 8} for name in ("resnet18", "resnet50")}
 NETWORKS = ENCODERS | {name: {"encoder": "xvector", "channels": 16, "pooling": name} for name in POOLINGS}
+THE_CHECK = "updates.py:_together"  # a step's one wait: for its loss and its gradient's norm
+STEP_WAITS = {"asr": [], "audio_text": [], "active_speaker": [], "vision_language": []}
 # NCCL refuses two ranks on one GPU, so these talk through Gloo.
 OVER_GLOO = """
 import sys, torch.distributed as dist
@@ -114,6 +126,7 @@ def test_padded_batches_give_the_embeddings_of_the_cpu(name):
     assert error([embed([x]) for x in features[-2:]], expected[-2:]) < 1e-4
 
 
+@real_only
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 @pytest.mark.parametrize("encoder", ENCODERS)
 def test_an_encoder_learns_a_batch_in_half_precision(tiny, encoder, precision):
@@ -140,6 +153,7 @@ def test_steps_give_the_losses_of_the_cpu(tiny, change):
     assert losses[0] == pytest.approx(losses[1], rel=3e-2)
 
 
+@real_only
 def test_only_a_training_step_rounds_products_to_tf32(tiny):
     task, experiment = task_on(GPU, tiny)
     a, rounded = torch.randn(512, 512, device=GPU), []
@@ -158,10 +172,11 @@ def test_only_a_training_step_rounds_products_to_tf32(tiny):
 @pytest.mark.parametrize(
     ("encoder", "precision"), [("ecapa", "fp32"), ("ecapa", "bf16"), ("ecapa", "fp16"), ("resnet18", "fp32")]
 )
-def test_a_broken_run_resumes_exactly(tiny, encoder, precision, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+def test_a_broken_run_resumes_exactly(tiny, encoder, precision, monkeypatch, request):
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
     changes = [f"train.precision={precision}", f"model.encoder={encoder}", "model.aug_dropout=0.1", "train.epochs=4"]
-    assert "on cuda" in train(tiny, "whole", *changes)
+    changes.append("train.deterministic=true")
+    assert ON_GPU in train(tiny, "whole", *changes)
     step = Trainer._step
 
     def breaking(self, progress, batches):
@@ -179,7 +194,7 @@ def test_a_run_moves_between_the_cpu_and_a_gpu(tiny):
     for epochs, use_gpu in enumerate(("false", "true", "false"), 1):
         changes = sets(f"train.epochs={epochs}", "scheduler.name=constant")
         said = run_tool("train", "--config", tiny / "tiny.yaml", "--use-gpu", use_gpu, *changes, tiny / "egs", "model")
-        assert ("resuming" in said.err, "on cuda" in said.err) == (epochs > 1, use_gpu == "true")
+        assert ("resuming" in said.err, ON_GPU in said.err) == (epochs > 1, use_gpu == "true")
     losses = [float(row["train_loss"]) for row in log_rows("model")]
     assert np.mean(losses[-3:]) < np.mean(losses[:3])
 
@@ -187,19 +202,24 @@ def test_a_run_moves_between_the_cpu_and_a_gpu(tiny):
 def test_workers_bring_the_batches_of_audio_through_pinned_memory(tiny, monkeypatch):
     pinned, pin = [], loader._received
     monkeypatch.setattr(loader, "_received", lambda *given: pinned.append(batch := pin(*given)) or batch)
+    changes = [
+        "augment.speeds=[0.9, 1.0]",
+        "loader.on_device=true",
+    ]  # on the CPU too: NumPy's resampler differs a little
     on_cpu, on_gpu = (
-        task_on(device, tiny, f"loader.num_workers={count}", "augment.speeds=[0.9, 1.0]", egs="wav_egs")[0].train_loader
+        task_on(device, tiny, f"loader.num_workers={count}", *changes, egs="wav_egs")[0].train_loader
         for device, count in ((CPU, 0), (GPU, 2))
     )
     for epoch in (0, 1):
         for found, expected in zip(on_gpu.batches(epoch), on_cpu.batches(epoch), strict=True):
             assert found.keys == expected.keys
             assert found.tensors["features"].device == GPU
-            torch.testing.assert_close(found.tensors, expected.tensors, check_device=False)
+            assert found.tensors["labels"].tolist() == expected.tensors["labels"].tolist()
+            assert error([found.tensors["features"]], [expected.tensors["features"]]) < 1e-3  # FFTs round differently
     on_gpu.close()
     assert len(pinned) == 2 * len(on_gpu)
-    assert all(x.is_pinned() for batch in pinned for x in batch.tensors.values())
-    assert "on cuda" in train(tiny, "model", "loader.num_workers=null", egs="wav_egs")
+    assert PRETEND or all(x.is_pinned() for batch in pinned for x in batch.tensors.values())
+    assert ON_GPU in train(tiny, "model", "loader.num_workers=null", egs="wav_egs")
 
 
 def test_extraction_and_the_api_give_the_embeddings_of_the_cpu(tiny, model):
@@ -230,6 +250,7 @@ def test_a_further_task_gives_the_outputs_of_the_cpu_and_trains(task, tool, data
             np.testing.assert_allclose(found, expected[key], atol=2e-4, err_msg=f"{name}: {key}")
 
 
+@real_only
 def test_one_rank_over_nccl_trains_as_a_process_alone(tiny):
     changes = ["optimizer.name=sgd", "train.epochs=1"]
     train(tiny, "alone", *changes)
@@ -240,6 +261,7 @@ def test_one_rank_over_nccl_trains_as_a_process_alone(tiny):
     assert error(weights("ranked"), weights("alone")) < 1e-3
 
 
+@real_only
 def test_two_ranks_with_synchronised_batch_norm_train_as_one(tiny):
     def start(model, batch_size, **environment):
         changes = sets("optimizer={name: sgd, learn_rate: 0.001, lr_scaling: none}", f"loader.batch_size={batch_size}")
@@ -257,3 +279,135 @@ def test_two_ranks_with_synchronised_batch_norm_train_as_one(tiny):
     losses = [[float(row["train_loss"]) for row in log_rows(name)] for name in ("two", "one")]
     assert losses[0] == pytest.approx(losses[1], rel=1e-2)
     assert error(weights("two"), weights("one")) < 1e-2
+
+
+@pytest.fixture
+def card(monkeypatch):
+    monkeypatch.setattr(PRETEND.card, "waits", [])
+    return PRETEND.card
+
+
+@pytest.fixture
+def step_waits(card, monkeypatch):
+    """Where each training step waits for the GPU, with its loading and without its validation."""
+    steps, step, validate = [], Trainer._step, Trainer._validate
+    monkeypatch.setattr(Trainer, "_step", lambda *given: card.waits.clear() or step(*given))
+    monkeypatch.setattr(Trainer, "_validate", lambda *given: steps.append(sorted(card.waits)) or validate(*given))
+    return steps
+
+
+@pretend_only
+@pytest.mark.parametrize(
+    "change",
+    [
+        "optimizer={name: sgd, gc: true, clip_value: 0.1, lookahead: {k: 2, alpha: 0.5}}",
+        "loss={method: aam, sub_centers: 2, top_k: 2, curricular: true, mhe_loss: true, ring_loss: 0.01}",
+        "train={precision: fp16, accumulation: 2}",
+    ],
+)
+def test_a_speaker_step_waits_once(tiny, change, step_waits):
+    train(tiny, "model", "train.epochs=1", "model.encoder=xvector", change)
+    assert step_waits[-1] == [THE_CHECK]
+
+
+@pretend_only
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_network_trains_without_a_wait(name, card):
+    made, x = network(name).to(GPU), torch.randn(4, 40, 24, device=GPU)
+    card.waits.clear()
+    made(x).sum().backward()
+    assert card.waits == []
+
+
+@pretend_only
+@pytest.mark.parametrize("task", STEP_WAITS)
+def test_a_step_of_a_further_task_has_only_its_known_waits(task, step_waits, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / task, task))
+    run_tool(
+        "train", "--config", "model/config/experiment.yaml", "--use-gpu=true", *sets("train.epochs=2"), "egs", "model"
+    )
+    assert step_waits[-1] == sorted([THE_CHECK, *STEP_WAITS[task]])
+
+
+@pretend_only
+def test_the_loader_augments_on_the_gpu_without_a_wait(tiny, card):
+    sounds = tiny / "test"
+    augment = f"{{aug: specaugment, speeds: [0.9, 1], rirs: {sounds}, noise: {sounds}, babble_prob: 0.5}}"
+    loader = task_on(GPU, tiny, f"augment={augment}", egs="wav_egs")[0].train_loader
+    list(loader.batches())  # the resampler's filters are copied once
+    card.waits.clear()
+    assert {batch.tensors["features"].device for batch in loader.batches() if batch.computing} == {GPU}
+    assert card.waits == []
+
+
+def utterances(count, shortest=200):
+    return [np.random.default_rng(at).standard_normal((shortest + at, 24), np.float32) for at in range(count)]
+
+
+@pretend_only
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_padded_batch_takes_the_same_calls_at_any_size_and_waits_only_at_its_ends(name, card):
+    embed, calls = TorchEmbedder(network(name).frozen().to(GPU), "near"), []
+    for count in (2, 6):
+        card.waits.clear()
+        before = card.calls
+        embed._forward(utterances(count, 40))
+        calls.append(card.calls - before)
+        assert card.waits == ["torch_runner.py:_forward", "embedding.py:forward", "torch_runner.py:_forward"]
+    assert calls[0] == calls[1]
+
+
+def embedder_with_room(card, monkeypatch, channels, room):
+    made = build_network(24, ModelSettings(encoder="xvector", channels=channels, aggregation_channels=channels)).eval()
+    expected = TorchEmbedder(copy.deepcopy(made), "near")(utterances(40))
+    embed = TorchEmbedder(made.frozen().to(GPU), "near")
+    gc.collect()
+    monkeypatch.setattr(card, "capacity", card.used + room)
+    return embed, expected
+
+
+@pretend_only
+def test_batches_are_sized_by_the_network_and_the_free_memory(card, monkeypatch):
+    sizes = []
+    for channels, room in ((32, 2**23), (32, 2**22), (64, 2**23)):
+        embed, expected = embedder_with_room(card, monkeypatch, channels, room)
+        assert error(embed(utterances(40)), expected) < 1e-4
+        assert 0.2 * room < card.peak - (card.capacity - room) < 0.6 * room
+        sizes.append(embed.batch_frames)
+        monkeypatch.setattr(card, "capacity", 2**33)
+        del embed
+    assert sizes[1] == pytest.approx(sizes[0] / 2, rel=0.05)
+    assert sizes[2] < 0.7 * sizes[0]
+
+
+@pretend_only
+def test_batches_are_halved_when_another_job_takes_the_memory(card, monkeypatch):
+    embed, expected = embedder_with_room(card, monkeypatch, 32, 2**30)
+    embed(utterances(2))
+    card.capacity = card.used + 2**21
+    assert error(embed(utterances(40)), expected) < 1e-4
+    assert 400 < embed.batch_frames < 2500
+    card.capacity = card.used + 2**10
+    with pytest.raises(torch.OutOfMemoryError):  # not even one fits
+        embed(utterances(40))
+
+
+@pretend_only
+@pytest.mark.parametrize(
+    ("slip", "waits"),
+    [
+        (lambda x: x * float(x.max()), 1),
+        (lambda x: x * x[x > 0].mean(), 1),
+        (lambda x: x + torch.tensor([1.0], device=x.device), 1),
+        (lambda x: x.cpu().to(x.device), 2),
+        (lambda x: x + torch.ones(x.shape[-1]), None),
+    ],
+)
+def test_the_pretend_gpu_notices_a_slip_in_a_network(tiny, slip, waits, card):
+    task, experiment = task_on(GPU, tiny, "model.encoder=xvector")
+    task.model.register_forward_pre_hook(lambda _, inputs: slip(inputs[0]))
+    updater, batch = Updater(task, experiment.optimizer, "fp32", GPU), next(task.train_loader.batches())
+    card.waits.clear()
+    with nullcontext() if waits else pytest.raises(RuntimeError, match="is on the CPU"):
+        updater.step([batch], 1e-3)
+        assert len(card.waits) == 1 + waits

@@ -11,9 +11,8 @@ from subtools.cli.main import main
 from subtools.jobs.forking import Fork
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(
-    ["torch", "tests.warm_jobs", "subtools.cli.recipes", "subtools.tasks.speaker.model.extraction"]
-)
+PRELOADED = ["torch", "tests.warm_jobs", "subtools.cli.recipes", "subtools.tasks.speaker.model.extraction"]
+CONTEXT.set_forkserver_preload(PRELOADED)
 
 
 class WarmFork(Fork):
