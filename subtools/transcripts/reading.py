@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from webvtt import WebVTT
 from webvtt.errors import MalformedFileError
@@ -15,13 +15,15 @@ from webvtt.errors import MalformedFileError
 from subtools.diarization.rttm import seconds
 from subtools.errors import SubtoolsError, counted, excerpt, first_few
 from subtools.files.guard import note_input
-from subtools.files.text import LEGACY, fields, read_lines, read_text
+from subtools.files.text import LEGACY, fields, read_text
 from subtools.transcripts.segments import Word
 from subtools.transcripts.words import joined
 from subtools.transcripts.writing import WORD_JOINER
 
+T = TypeVar("T")
+
 SUFFIXES = (".json", ".ctm", ".vtt", ".srt")  # of a recording's files in one folder, the first is read
-_CUE_TIMES = re.compile(r"^\s*[-\d:.,]+\s*--?>\s*[-\d:.,]+", re.MULTILINE)
+_CUE_WITH_TEXT = re.compile(r"^ *-?\d+:[\d:.,]+ *--?>.*\n.*\S", re.MULTILINE)
 _SRT_STYLE = re.compile(r"<([bius]|font)(?: [^<>]*)?>(.*?)</\1>", re.IGNORECASE | re.DOTALL)
 _SRT_POSITION = re.compile(r"\{\\an?\d+\}")
 
@@ -46,51 +48,54 @@ class Transcript(NamedTuple):
 
 
 def read_transcripts(path: Path, recordings: Collection[str], encoding: str = LEGACY) -> dict[str, Transcript]:
-    """Each recording's transcript: from a file for a single one, a CTM of several, or a folder, by its files' names."""
-    if path.is_dir():
-        visible = sorted(file for file in path.rglob("*") if "/." not in f"/{file.relative_to(path).as_posix()}")
-        files = [file for suffix in SUFFIXES for file in visible if file.suffix.lower() == suffix]
-        named = {"_".join(file.stem.split()): file for file in reversed(files)}
-        found = {key: read_transcripts(named[key], [key], encoding)[key] for key in recordings if key in named}
-    elif path.suffix.lower() == ".ctm":
-        found = _read_ctm(path, encoding)
-        if len(found) <= len(recordings) == 1:  # a CTM's one recording may have any id
-            found = dict.fromkeys(recordings, next(iter(found.values()), Transcript([], [])))
-    elif len(recordings) == 1:
-        found = dict.fromkeys(recordings, _read_file(path, encoding))
-    else:
+    """Each recording's transcript, from a file or from a folder of files with the recordings' names."""
+    if not path.is_dir():
+        note_input(path)
+        return parse_transcripts(read_text(path, encoding), str(path), recordings)
+    visible = sorted(file for file in path.rglob("*") if "/." not in f"/{file.relative_to(path).as_posix()}")
+    files = [file for suffix in SUFFIXES for file in visible if file.suffix.lower() == suffix]
+    named = _chosen({"_".join(file.stem.split()): file for file in reversed(files)}, recordings, str(path))
+    return {key: read_transcripts(file, [key], encoding)[key] for key, file in named.items()}
+
+
+def parse_transcripts(text: str, name: str, recordings: Collection[str]) -> dict[str, Transcript]:
+    """The same for the text of a file, whose `name` tells the format. Only a CTM can be of several recordings."""
+    text, suffix = re.sub(r"\r+\n?", "\n", text).rstrip(" \t\n\x1a"), Path(name).suffix.lower()
+    if suffix not in SUFFIXES:
+        raise SubtoolsError(f"{name} is no transcript with times: its name must end in one of {', '.join(SUFFIXES)}")
+    if suffix == ".ctm":
+        found = _ctm(text, name)
+        if len(found) > 1 or len(recordings) > 1:
+            return _chosen(found, recordings, name)
+        return dict.fromkeys(recordings, next(iter(found.values()), Transcript([], [])))  # whatever its id
+    if len(recordings) > 1:
         raise SubtoolsError(
-            f"{path} is one transcript, and there are {len(recordings)} recordings; give a folder of transcripts "
+            f"{name} is one transcript, and there are {len(recordings)} recordings; give a folder of transcripts "
             "with the recordings' names, or a CTM"
         )
-    note_input(path)
+    if suffix != ".json":
+        return dict.fromkeys(recordings, _subtitles(text.lstrip(), name, suffix[1:]))
+    try:
+        return dict.fromkeys(recordings, from_whisper(json.loads(text), name))
+    except json.JSONDecodeError as error:
+        raise SubtoolsError(f"{name}:{error.lineno}: this is not JSON: {error.msg}") from None
+
+
+def _chosen(found: Mapping[str, T], recordings: Collection[str], name: str) -> dict[str, T]:
     if missing := [key for key in recordings if key not in found]:
-        raise SubtoolsError(f"{path} has no transcript of {first_few(missing)}")
+        raise SubtoolsError(f"{name} has no transcript of {first_few(missing)}; it has {first_few(found) or 'none'}")
     return {key: found[key] for key in recordings}
 
 
-def _read_file(path: Path, encoding: str) -> Transcript:
-    text, suffix = read_text(path, encoding).strip(" \t\r\n\x1a"), path.suffix.lower()
-    if suffix not in SUFFIXES:
-        raise SubtoolsError(f"{path} is no transcript with times: its name must end in {', '.join(SUFFIXES)}")
-    if suffix != ".json":
-        return _subtitles(path, re.sub(r"\r+\n?", "\n", text), suffix[1:])
-    try:
-        return from_whisper(json.loads(text), str(path))
-    except json.JSONDecodeError as error:
-        raise SubtoolsError(f"{path}:{error.lineno}: this is not JSON: {error.msg}") from None
-
-
-def _subtitles(path: Path, text: str, kind: str) -> Transcript:
+def _subtitles(text: str, name: str, kind: str) -> Transcript:
     try:
         captions = WebVTT.from_buffer([text], format=kind).captions if text else []
     except MalformedFileError:
-        raise SubtoolsError(f"{path} is not {kind.upper()}; it begins with {excerpt(text, 40)}") from None
+        raise SubtoolsError(f"{name} is not {kind.upper()}; it begins with {excerpt(text, 40)}") from None
     # The library passes over a cue that it cannot read, and its words would be lost.
-    spoken = [match for match in _CUE_TIMES.finditer(text) if re.match(r".*\n.*\S", text[match.end() :][:999])]
-    if (lost := len(spoken) - sum(bool(caption.raw_text.strip()) for caption in captions)) > 0:
+    if (lost := len(_CUE_WITH_TEXT.findall(text)) - sum(bool(caption.raw_text.strip()) for caption in captions)) > 0:
         example = "7, then 00:01:02,500 --> 00:01:04,000" if kind == "srt" else "00:01:02.500 --> 00:01:04.000"
-        raise SubtoolsError(f"{path}: {counted(lost, 'cue')} cannot be read; a cue begins like {example}")
+        raise SubtoolsError(f"{name}: {counted(lost, 'cue')} cannot be read; a cue begins like {example}")
     cues = []
     for caption in captions:
         start, end = (time.in_milliseconds() / 1000 for time in (caption.start_time, caption.end_time))
@@ -106,13 +111,13 @@ def _without_styles(text: str) -> str:
     return _SRT_POSITION.sub("", text).replace(WORD_JOINER, "")
 
 
-def _read_ctm(path: Path, encoding: str) -> dict[str, Transcript]:
+def _ctm(text: str, name: str) -> dict[str, Transcript]:
     """A cue for each channel of each recording."""
     channels: dict[str, dict[str, list[Word]]] = defaultdict(lambda: defaultdict(list))
-    for number, line in read_lines(path, encoding=encoding):
-        if line.startswith(";;"):
+    for number, line in enumerate(text.split("\n"), 1):
+        row, place = fields(line.strip("\ufeff \t")), f"{name}:{number}"
+        if not row or row[0].startswith((";;", "#")):
             continue
-        row, place = fields(line), f"{path}:{number}"
         if len(row) < 5:
             raise SubtoolsError(f"{place}: expected `recording channel start duration word`, found {excerpt(line)}")
         start = seconds(row[2], place)

@@ -150,6 +150,7 @@ class Diarizer:
             {name: voice.channel for name, voice in named.items() if voice.channel is not None},
             warnings,
             "local" if self._segmenter else WINDOWS,
+            round(stream.seconds, 3),
         )
 
 

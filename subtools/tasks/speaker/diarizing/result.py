@@ -28,6 +28,7 @@ class Diarization:
     channels: dict[str, int] = field(default_factory=dict)  # of each speaker, where a channel was chosen
     warnings: list[str] = field(default_factory=list)
     segmentation: str | None = None  # the route: "local", or "windows", which cannot label overlap
+    duration: float | None = None  # of the recording, in seconds
     transcript: list[Segment] | None = None  # None if no words were asked for
     language: str | None = None  # as the recogniser or the transcript gives it
     audio: Path | None = None  # the file, for the page's player
@@ -84,6 +85,7 @@ class Diarization:
             "segments": [segment.to_json() for segment in self.segments],
             "transcribed": self.transcript is not None,
             "language": self.language,
+            "duration": self.duration,
             "turns": [turn._asdict() for turn in self.turns],
             "exclusive_turns": [turn._asdict() for turn in self.exclusive()],
             "speakers": speakers,
@@ -101,6 +103,7 @@ class Diarization:
             {name: facts["channel"] for name, facts in speakers.items() if facts["channel"] is not None},
             record["warnings"],
             record.get("segmentation"),
+            record.get("duration"),
             list(map(Segment.from_json, record["segments"])) if record.get("transcribed") else None,
             record.get("language"),
         )

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from subtools.backend.transforms import apply_steps
 from subtools.diarization.turns import Turn, union
 from subtools.errors import SubtoolsError
 from subtools.files import absolute
-from subtools.files.text import LEGACY
+from subtools.files.text import LEGACY, decode
 from subtools.tasks.speaker.diarizing.result import Diarization
 from subtools.tasks.speaker.diarizing.streams import Stream, embed_spans
 from subtools.tasks.speaker.diarizing.whisper import Whisper
@@ -20,7 +20,7 @@ from subtools.tasks.speaker.model.loaded import LoadedModel
 from subtools.tasks.speaker.model.recordings import is_path
 from subtools.tasks.speaker.published.whisper import resolve_whisper
 from subtools.transcripts.attribution import attribute
-from subtools.transcripts.reading import Transcript, from_whisper, read_transcripts
+from subtools.transcripts.reading import Transcript, from_whisper, parse_transcripts, read_transcripts
 from subtools.transcripts.segments import Segment
 from subtools.transcripts.timing import check_fit, timed_words
 
@@ -48,7 +48,7 @@ class WordSource:
         transcript = self.transcript and str(absolute(self.transcript))
         return replace(self, transcript=transcript, asr=self.asr and str(resolve_whisper(self.asr)))
 
-    def load(self, recordings: Collection[str], device: str) -> "dict[str, Transcript | Whisper | None]":
+    def load(self, recordings: Collection[str], device: str) -> dict[str, Transcript | Whisper | None]:
         """What `add_words` takes for each recording."""
         if self.transcript:
             return dict(read_transcripts(Path(self.transcript), recordings, self.encoding))
@@ -57,10 +57,16 @@ class WordSource:
         )
 
 
-def word_source(transcript: object, asr: object, language: str | None, encoding: str) -> WordSource | Transcript:
-    """For the API, whose `transcript` is a path or Whisper's result."""
+def word_source(transcript: Any, asr: object, language: str | None, encoding: str) -> WordSource | Transcript:
+    """For the API, whose `transcript` is a path, an open file with a name, or Whisper's result."""
     source = WordSource(None if transcript is None else str(transcript), str(asr) if asr else None, language, encoding)
-    return source if transcript is None or is_path(transcript) else from_whisper(transcript, "the transcript")
+    if transcript is None or is_path(transcript):
+        return source
+    if not hasattr(transcript, "read"):
+        return from_whisper(transcript, "the transcript")
+    name, content = str(getattr(transcript, "name", "a file without a name")), transcript.read()
+    text = content if isinstance(content, str) else decode(content, Path(name), encoding)
+    return parse_transcripts(text, name, [Path(name).stem])[Path(name).stem]
 
 
 def add_words(result: Diarization, words: Transcript | Whisper, stream: Stream, model: LoadedModel) -> Diarization:
