@@ -3,6 +3,7 @@ import os
 # Before numpy and torch are imported: several test processes share the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ["SUBTOOLS_PRECISION"] = "fp32"  # exact on every processor, with no timing of engines
 
 import shutil
 import subprocess

@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from torch.utils._python_dispatch import return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _DummyBackendModule, _setup_privateuseone_for_python_backend
 
@@ -149,8 +148,17 @@ def run(op, *args, **kwargs):
     if to_host:
         return result
     written = {id(getattr(x, "inner", x)): x for x in given if op._schema.is_mutable}
-    result = tree_map_only(torch.Tensor, lambda x: written[id(x)] if id(x) in written else OnCard(x), result)
-    return return_and_correct_aliasing(op, args, kwargs, result) if torch.Tag.inplace_view in op.tags else result
+    for x in written.values():
+        if isinstance(x, OnCard) and (x.shape, x.stride()) != (x.inner.shape, x.inner.stride()):  # it was resized
+            x.data = OnCard(x.inner)
+    return tree_map_only(torch.Tensor, lambda x: written[id(x)] if id(x) in written else OnCard(x), result)
+
+
+def lstm_cell(of_input, of_hidden, cell, *biases):
+    """The kernel that torch calls on a GPU, and has none of for the CPU."""
+    admit, keep, new, show = sum((bias for bias in biases if bias is not None), of_input + of_hidden).chunk(4, 1)
+    cell = keep.sigmoid() * cell + admit.sigmoid() * new.tanh()
+    return show.sigmoid() * cell.tanh(), cell, cell.new_empty(0)
 
 
 def _refuse(op, misplaced):
@@ -168,5 +176,5 @@ devices.choose_device = lambda use_gpu=None, gpu_id=None: CPU if use_gpu is Fals
 _operators, _all = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
 for _op in (aten.empty.memory_format, aten.empty_strided.default, aten.copy_.default):
     _operators.impl(_op, partial(run, _op), "PrivateUse1")
-_operators.impl("arange.start_step", partial(run, aten.arange.start_step), "PrivateUse1")
+_operators.impl("_thnn_fused_lstm_cell", lstm_cell, "AutogradPrivateUse1")
 _all.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
