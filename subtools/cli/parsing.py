@@ -170,6 +170,10 @@ class Parser(argparse.ArgumentParser):
         meaning += " (default: the one with the most free memory)"
         self.option("--gpu-id", meaning, gpu_ids, (), section=RUNNING, metavar="A,B,...")
 
+    def precision_option(self) -> None:
+        meaning = "fp32 is exact; auto may be faster on a CPU, and keeps a cosine of 0.999 to it"
+        self.option("--precision", meaning, default="auto", choices=["auto", "fp32"])
+
     def experiment_options(self, meaning: str = "an experiment's YAML file", *, rewritten: bool = False) -> None:
         """--config and --set. With `rewritten`, the file may be the copy that the tool keeps in its output."""
         (self.output if rewritten else self.input)("--config", meaning, str, metavar="FILE")

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import os
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +23,7 @@ _NO_THRESHOLD = (
     "the model has no threshold, so nothing is decided. Fit one to labelled recordings with `subtools calibrate`, "
     "or give --threshold"
 )
+_LITTLE_AUDIO = 10**7  # bytes
 _AUDIO = "audio files, or folders of them"
 
 
@@ -36,17 +39,21 @@ def _options(parser: Parser, *, decides: bool) -> None:
     parser.option("--detect-second-voice", "refuse a recording in which two people speak", boolean, True)
     parser.option("--detect-speech", "false embeds all the audio, and decides whatever it holds", boolean, True)
     parser.option("--device", "auto, cpu, cuda or cuda:N", default="auto")
+    parser.precision_option()
     parser.option("--trust-blueprint", "run the Python code in someone else's model", boolean, False)
 
 
-def _load(args: Arguments) -> "SpeakerModel":
+def _load(args: Arguments, files: Sequence[Path | str] | None = None) -> "SpeakerModel":
+    """With a few short `files`, starting a GPU or a faster engine would take longer than the work."""
     from subtools.tasks.speaker.api import load_model
 
+    is_quick = files is not None and sum(map(os.path.getsize, filter(os.path.isfile, files))) < _LITTLE_AUDIO
     backend = getattr(args, "backend", None)
     return load_model(
         args.model,
         backend=False if backend == "none" else backend or True,
-        device=args.device,
+        device="cpu" if is_quick and args.device == "auto" else args.device,
+        precision="fp32" if is_quick else args.precision,
         trust_blueprint=args.trust_blueprint,
         detect_speech=args.detect_speech,
         detect_second_voice=args.detect_second_voice,
@@ -83,7 +90,7 @@ def verify(argv: list[str]) -> int:
         return _verify_pairs(args)
     from subtools.tasks.speaker.api import SpeakerStore
 
-    model = _load(args)
+    model = _load(args, [args.a, args.b])
     compare = SpeakerStore(args.store, model).verify if args.store else model.compare
     result = compare(args.a, args.b, **_decision_options(args))
     if result.threshold is None and not args.threshold:
@@ -166,8 +173,9 @@ def enroll(argv: list[str]) -> None:
             args.speaker, args.audio[0], turns=turns, label=args.label, channel=args.channel, replace=args.replace
         )
     else:
-        speakers = SpeakerStore(args.store, _load(args))
-        speakers.enroll(args.speaker, _files(args.audio), channel=args.channel, replace=args.replace)
+        files = _files(args.audio)
+        speakers = SpeakerStore(args.store, _load(args, files))
+        speakers.enroll(args.speaker, files, channel=args.channel, replace=args.replace)
     everyone = store.read_store(args.store)
     facts = _amounts(everyone, everyone.speakers.get(name, []) if name else list(range(len(everyone.entries))))
     if args.json:
@@ -237,7 +245,8 @@ def identify(argv: list[str]) -> int:
     args = parser.parse(argv)
     from subtools.tasks.speaker.api import SpeakerStore
 
-    files, model = _files(args.audio), _load(args)
+    files = _files(args.audio)
+    model = _load(args, files)
     results = SpeakerStore(args.store, model).identify_each(files, top_k=args.top_k, **_decision_options(args))
     if results[0].threshold is None and not args.threshold:
         log.info(_NO_THRESHOLD)

@@ -1,6 +1,6 @@
 """Running a network's graph with ONNX Runtime."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,8 +18,8 @@ INPUT, OUTPUT = "features", "embedding"  # in the graphs that we export
 class OnnxEmbedder(Embedder):
     """Runs a graph from features [batch, frames, bins] to embeddings [batch, dim], on the CPU."""
 
-    def __init__(self, path: Path, graph: bytes | None = None) -> None:
-        self.threads = own_cores()
+    def __init__(self, path: Path, graph: bytes | None = None, threads: int | None = None) -> None:
+        self.threads = threads or own_cores()
         self.session = OnnxSession(path, self.threads, graph)
 
     @cached_property
@@ -27,10 +27,15 @@ class OnnxEmbedder(Embedder):
         return self.session.with_threads(1)
 
     def _one_thread_each(self) -> AbstractContextManager[Runner]:
-        return nullcontext(partial(self._run, session=self._unthreaded))
+        return nullcontext(partial(run_batch, self._unthreaded))
 
-    def _run(self, pieces: Sequence[Array], session: OnnxSession | None = None) -> Array:
-        batch = np.stack(pieces, dtype=np.float32)
-        vectors = (session or self.session)(batch)
-        vectors[~np.isfinite(batch).all((1, 2))] = np.nan  # a fused ReLU turns NaN into zero
-        return vectors
+    def _run(self, pieces: Sequence[Array]) -> Array:
+        return run_batch(self.session, pieces)
+
+
+def run_batch(session: Callable[[Array], Array], pieces: Sequence[Array]) -> Array:
+    """For pieces of one length."""
+    batch = np.stack(pieces, dtype=np.float32)
+    vectors = session(batch)
+    vectors[~np.isfinite(batch).all((1, 2))] = np.nan  # a fused ReLU turns NaN into zero
+    return vectors

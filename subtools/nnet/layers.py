@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from subtools.nnet import kernels
 from subtools.nnet.settings import AffineSettings
 
 
@@ -98,17 +96,14 @@ def _gathered(x: Tensor, offsets: tuple[int, ...], padded: bool) -> Tensor:
     return x.index_select(1, index.flatten()).view(x.shape[0], index.shape[0], -1)
 
 
-def _is_usual(offsets: tuple[int, ...], padded: bool) -> bool:
-    return padded and 0 in offsets and len(set(offsets)) == len(offsets)
-
-
 def _spliced(x: Tensor, offsets: tuple[int, ...], padded: bool) -> Tensor:
     """Each frame, joined with those at `offsets` from it."""
     if offsets == (0,):
         return x
     if torch.compiler.is_exporting():
         return _gathered(x, offsets, padded)
-    if _is_usual(offsets, padded) and x.requires_grad and not torch.compiler.is_compiling():
+    is_usual = padded and 0 in offsets and len(set(offsets)) == len(offsets)
+    if is_usual and x.requires_grad and not torch.compiler.is_compiling():
         return _Splice.apply(x, offsets)
     return torch.cat(_taps(x, offsets, padded), -1)
 
@@ -169,17 +164,8 @@ class Product(nn.Module):
         self.register_buffer("weight", weight.contiguous())
         self.register_buffer("bias", bias)
 
-    @cached_property
-    def _kernel(self) -> kernels.Linear:
-        return kernels.Linear(self.weight, self.bias, self.offsets)
-
     def forward(self, x: Tensor) -> Tensor:
-        if not kernels.can_take(x):
-            return F.linear(_spliced(x, self.offsets, self.padded), self.weight, self.bias)
-        if len(x) == 1 and len(self.offsets) > 1 and _is_usual(self.offsets, self.padded) and not kernels.mkl_lags():
-            return self._kernel.shifted(x[0])[None]
-        x = _spliced(x, self.offsets, self.padded)
-        return self._kernel(x.flatten(0, -2)).view(*x.shape[:-1], -1)
+        return F.linear(_spliced(x, self.offsets, self.padded), self.weight, self.bias)
 
 
 class Folded(Product):
@@ -201,33 +187,6 @@ class Folded(Product):
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x).clamp_(self.low, self.high)
-
-
-class FoldedConv2d(nn.Module):
-    """A Conv2d, and perhaps the batch norm after it, with constant weights."""
-
-    weight: Tensor
-    bias: Tensor
-
-    def __init__(self, conv: Any, norm: nn.Module | None = None) -> None:
-        super().__init__()
-        self.stride, self.padding, self.groups = list(conv.stride), list(conv.padding), conv.groups
-        weight = conv.weight.detach()
-        bias = weight.new_zeros(len(weight)) if conv.bias is None else conv.bias.detach()
-        if norm is not None:
-            scale, shift = scale_and_shift(norm)
-            weight, bias = scale[:, None, None, None] * weight, shift + scale * bias
-        self.register_buffer("weight", weight.contiguous(memory_format=torch.channels_last))
-        self.register_buffer("bias", bias)
-
-    @cached_property
-    def kernel(self) -> kernels.Convolution:
-        return kernels.Convolution(self.weight, self.bias, self.stride, self.padding, self.groups)
-
-    def forward(self, x: Tensor) -> Tensor:
-        if kernels.can_take(x):
-            return self.kernel(x)
-        return F.conv2d(x, self.weight, self.bias, self.stride, self.padding, groups=self.groups)
 
 
 def rectified(conv: nn.Module, norm: nn.Module, x: Tensor) -> Tensor:
@@ -258,8 +217,6 @@ def fold_pair(owner: nn.Module, conv: str, norm: str, kind: type[Product] = Fold
     first, second = getattr(owner, conv), getattr(owner, norm)
     if isinstance(first, TimeConv):
         owner.add_module(conv, kind(first, second))
-    elif type(first) is nn.Conv2d and first.dilation == (1, 1) and first.padding_mode == "zeros":
-        owner.add_module(conv, FoldedConv2d(first, second))
     else:
         owner.add_module(conv, nn.utils.fuse_conv_bn_eval(first, second))
     owner.add_module(norm, nn.Identity())

@@ -4,8 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from subtools.nnet import kernels
-from subtools.nnet.layers import Foldable, FoldedConv2d, fold_pair, masked
+from subtools.nnet.layers import Foldable, fold_pair, masked
 
 
 def conv_and_norm(
@@ -17,12 +16,7 @@ def conv_and_norm(
 def clipped(
     conv: nn.Module, norm: nn.Module, x: Tensor, residual: Tensor | None = None, top: float | None = None
 ) -> Tensor:
-    """Convolution, batch norm, the sum with `residual`, and a ReLU that stops at `top`.
-
-    Once the layers are folded, `residual` may be overwritten.
-    """
-    if isinstance(conv, FoldedConv2d) and kernels.can_take(x):
-        return conv.kernel.clipped(x, residual, top)
+    """Convolution, batch norm, the sum with `residual`, and a ReLU that stops at `top`."""
     y = norm(conv(x))
     if residual is not None:
         y = y.add_(residual)
@@ -55,11 +49,7 @@ def subsampled(image: Tensor, stride: tuple[int, int]) -> Tensor:
     With few channels, oneDNN's kernel for those corrupts memory in its backward pass. A slice would give a
     channel-first gradient.
     """
-    if stride == (1, 1):
-        return image
-    if kernels.can_take(image):
-        return image[..., :: stride[0], :: stride[1]].contiguous(memory_format=torch.channels_last)
-    return F.avg_pool2d(image, 1, stride)
+    return image if stride == (1, 1) else F.avg_pool2d(image, 1, stride)
 
 
 class Block(Foldable):

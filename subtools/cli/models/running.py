@@ -41,6 +41,7 @@ def _extraction_options(parser: Parser, source: str, experiment: str) -> None:
     unrecorded = "what features with no frontend.json have been through: nothing, or the model's CMN and VAD"
     parser.option("--unrecorded", unrecorded, default="raw", choices=["raw", "normalized"])
     parser.option("--detect-speech", "cut long pauses and digital silence out of audio (default: true)", boolean)
+    parser.precision_option()
     parser.device_options("the GPUs that the jobs take in turn")
     parser.job_options()
 
@@ -48,7 +49,7 @@ def _extraction_options(parser: Parser, source: str, experiment: str) -> None:
 def _extraction_of(args: Arguments, experiment: "Experiment | None") -> "extraction.ExtractOptions":
     from subtools.tasks.speaker.model import extraction
 
-    names = ("epoch", "position", "source", "unrecorded", "use_gpu", "gpu_id", "trust_blueprint")
+    names = ("epoch", "position", "source", "unrecorded", "use_gpu", "gpu_id", "trust_blueprint", "precision")
     detect = first_given(args.detect_speech, experiment is None or experiment.extract.detect_speech)
     return extraction.ExtractOptions(**{name: getattr(args, name) for name in names}, detect_speech=detect)
 

@@ -1,16 +1,13 @@
 """CAM++ (Wang et al., 2023), with the parameter names of WeSpeaker's and 3D-Speaker's checkpoints."""
 
 import math
-from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from subtools.errors import SubtoolsError
-from subtools.nnet import kernels
 from subtools.nnet.embedding import EmbeddingNet
-from subtools.nnet.kernels.campplus import DenseKernel
 from subtools.nnet.layers import Foldable, Product, TimeConv, centred, fold_pair, masked, on_rows, scale_and_shift
 from subtools.nnet.resnet import Block, as_image, clipped, conv_and_norm, keep_gradient_channel_last
 from subtools.nnet.settings import ModelSettings
@@ -170,13 +167,12 @@ class Entry(nn.Module):
         return self.nonlinear(self.linear(x).transpose(1, 2))
 
 
-class CamPlusPlus(EmbeddingNet, Foldable):
+class CamPlusPlus(EmbeddingNet):
     """A 2-D head, then densely connected TDNN layers that are each gated by their context."""
 
     stride = 2
     # The first layer, the gates and the transit layers would lose the most.
     int8_convolutions, int8_products = r"head\.(layer|conv2)", r"tdnnd\d+\.(linear1|cam_layer\.linear_local)"
-    _is_folded = False
 
     def __init__(self, feat_dim: int, settings: ModelSettings) -> None:
         super().__init__()
@@ -199,20 +195,9 @@ class CamPlusPlus(EmbeddingNet, Foldable):
     def frames(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         x = self.xvector["tdnn"](self.head(features, mask))
         segments = Segments(x, None if mask is None else mask[:, :: self.stride])
-        if self._is_folded and kernels.can_take(x) and len(x) == 1 and mask is None:
-            for kernel in self._kernels:
-                x = kernel(x[0], segments.means[0], segments.of_frame)[None]
-        else:
-            for block, transit in self.stages():
-                x = transit(block(x, segments))
+        for block, transit in self.stages():
+            x = transit(block(x, segments))
         return self.xvector["out_nonlinear"](x)
 
     def stages(self) -> list[tuple[nn.Module, nn.Module]]:
         return [(self.xvector[f"block{at}"], self.xvector[f"transit{at}"]) for at in range(1, self._blocks + 1)]
-
-    @cached_property
-    def _kernels(self) -> list[DenseKernel]:
-        return [DenseKernel(block.children(), transit) for block, transit in self.stages()]
-
-    def fold(self) -> None:
-        self._is_folded = True

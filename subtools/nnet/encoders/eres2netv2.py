@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from subtools.errors import SubtoolsError
 from subtools.nnet.embedding import EmbeddingNet
-from subtools.nnet.layers import Foldable, FoldedConv2d, fold_pair, masked
+from subtools.nnet.layers import Foldable, fold_pair, masked
 from subtools.nnet.resnet import Shortcut, as_frames, as_image, clipped, conv_and_norm, subsampled
 from subtools.nnet.settings import ModelSettings
 
@@ -77,7 +77,8 @@ class Block(Foldable):
         fold_pair(self, "conv1", "bn1")
         fold_pair(self, "conv3", "bn3")
         for at in range(len(self.convs)):
-            self.convs[at], self.bns[at] = FoldedConv2d(self.convs[at], self.bns[at]), nn.Identity()
+            self.convs[at] = nn.utils.fuse_conv_bn_eval(self.convs[at], self.bns[at])  # type: ignore[type-var]
+            self.bns[at] = nn.Identity()
 
 
 class ERes2NetV2(EmbeddingNet, Foldable):
@@ -117,5 +118,4 @@ class ERes2NetV2(EmbeddingNet, Foldable):
         return as_frames(self.fuse34(x, third))
 
     def fold(self) -> None:
-        self.add_module("layer3_ds", FoldedConv2d(self.layer3_ds))
         fold_pair(self, "conv1", "bn1")

@@ -8,14 +8,12 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from subtools.errors import SubtoolsError
-from subtools.nnet import kernels
 from subtools.nnet.embedding import EmbeddingNet
 from subtools.nnet.layers import (
     Foldable,
@@ -52,32 +50,16 @@ PARAMS = {
 }
 _PER_STAGE = ("frequency_strides", "time_strides", "blocks", "expansions", "time_divisors")
 HEADS = 4
-_NARROW = 64  # channels, up to which a stage's first convolution is faster without its groups
 _EPSILON = 1e-6  # of the layer norms, and of a projection's batch norm
 
 
-class MapConv(nn.Conv2d, Foldable):
+class MapConv(nn.Conv2d):
     """A convolution of maps. Its kernel, stride and padding are (frequency, time), as in the checkpoints."""
-
-    _is_folded = False
-
-    @cached_property
-    def _kernel(self) -> kernels.Convolution:
-        weight, groups = self.weight.transpose(2, 3), self.groups
-        if self.stride == self.kernel_size and self.in_channels <= _NARROW:
-            weight, groups = kernels.ungrouped(weight, groups), 1
-        return kernels.Convolution(weight, self.bias, self.stride[::-1], self.padding[::-1], groups)
 
     def forward(self, x: Tensor) -> Tensor:
         image, kernel = x.permute(0, 3, 1, 2), self.weight.transpose(2, 3)
-        if self._is_folded and kernels.can_take(x):
-            y = self._kernel(image)
-        else:
-            y = F.conv2d(image, kernel, self.bias, self.stride[::-1], self.padding[::-1], groups=self.groups)
+        y = F.conv2d(image, kernel, self.bias, self.stride[::-1], self.padding[::-1], groups=self.groups)
         return y.permute(0, 2, 3, 1)
-
-    def fold(self) -> None:
-        self._is_folded = True
 
 
 class SeparableBlock(Foldable):
@@ -90,16 +72,9 @@ class SeparableBlock(Foldable):
         self.conv2 = MapConv(channels, channels, 3, padding=1, groups=groups, bias=False)
         self.conv2pw, self.bn2 = TimeConv(channels, channels), nn.BatchNorm1d(channels)
 
-    @cached_property
-    def _last(self) -> kernels.Convolution:
-        return kernels.Convolution(self.conv2pw.weight[..., None, None], self.conv2pw.bias, (1, 1), (0, 0))
-
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
         y = rectified(self.conv1pw, self.bn1, self.conv1(masked(x, mask)).flatten(1, 2)).view(x.shape)
-        y = self.conv2(masked(y, mask))
-        if isinstance(self.conv2pw, Product) and kernels.can_take(y):
-            return self._last.clipped(y.permute(0, 3, 1, 2), x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-        y = on_rows(self.bn2, self.conv2pw(y))
+        y = on_rows(self.bn2, self.conv2pw(self.conv2(masked(y, mask))))
         # For a change in place to a view, autograd would copy the whole gradient.
         return (y + x if y.requires_grad else y.add_(x)).relu_()
 
@@ -137,13 +112,7 @@ class TimeMixer(Foldable):
         self.dwconvs = nn.Sequential(nn.Conv1d(width, width, kernel, padding=kernel // 2, groups=width))
         self.norm, self.pwconv1 = nn.BatchNorm1d(width), TimeConv(width, width)
 
-    @cached_property
-    def _filters(self) -> kernels.ChannelFilters:
-        return kernels.ChannelFilters(*self.dwconvs[0].parameters())
-
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        if isinstance(self.norm, nn.Identity) and kernels.can_take(x) and len(x) == 1 and mask is None:
-            return x + self.pwconv1(F.gelu(self._filters(x[0]).contiguous())[None])
         y = self.norm(self.dwconvs(masked(x, mask).transpose(1, 2)))
         return x + self.pwconv1(F.gelu(y).transpose(1, 2))
 
@@ -221,11 +190,7 @@ class Mix(nn.Module):
         total = outputs[-1] * shares[-1]
         for at in reversed(range(len(outputs) - 1)):
             runs = outputs[at].unflatten(1, (total.shape[1], self.strides[at + 1] // self.strides[at]))
-            if kernels.can_take(total):
-                total = total if runs.shape[2] == 1 else total.repeat_interleave(runs.shape[2], 1)
-                total.addcmul_(outputs[at], shares[at])
-            else:
-                total = torch.addcmul(total[:, :, None], runs, shares[at]).flatten(1, 2)
+            total = torch.addcmul(total[:, :, None], runs, shares[at]).flatten(1, 2)
         return total
 
 

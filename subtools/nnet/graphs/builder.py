@@ -141,6 +141,16 @@ class Conv:
     def __call__(self, x: Value) -> Value:
         return x.op("Conv", self.weight, self.bias, kernel_shape=self.weight.shape[2:], **self.options)
 
+    def precisely(self, x: Value) -> Value:
+        """For a network's first and last layers, which are cheap, and whose weights bfloat16 would harm the most.
+
+        Each weight becomes two, its rounded value and the rest, and each meets its own copy of the input.
+        """
+        if x.graph.tiled:
+            return self(x)
+        rounded = self.weight.bfloat16().float()
+        return replace(self, weight=torch.cat([rounded, self.weight - rounded], 1))(joined(x, x))
+
     def by_outputs(self, count: int) -> list["Conv"]:
         """Convolutions that each give an equal run of the channels, which saves splitting the result."""
         parts = zip(self.weight.chunk(count), self.bias.chunk(count), strict=True)

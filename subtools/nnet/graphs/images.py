@@ -34,14 +34,14 @@ def _named(module: Any, prefix: str) -> list[tuple[str, Any]]:
 
 
 def resnet(network: Any, x: Value, bins: int) -> Value:
-    x = Conv.of(network.conv1, network.bn1)(x).relu()
+    x = Conv.of(network.conv1, network.bn1).precisely(x).relu()
     for at, (_, stage) in enumerate(_named(network, "layer")):
         x = residual_stage(stage, x, height := -(-bins // 2**at))
     return as_frames(x, height * stage[-1].outputs)
 
 
 def eres2netv2(network: Any, x: Value, bins: int) -> Value:
-    x = Conv.of(network.conv1, network.bn1)(x).relu()
+    x = Conv.of(network.conv1, network.bn1).precisely(x).relu()
     for at, (_, stage) in enumerate(_named(network, "layer")[:4]):
         third, x = x, _res2_stage(stage, x, height := -(-bins // 2**at))
     fused = _fusion(network.fuse34, x, Conv.of(network.layer3_ds)(third), Conv.__call__, 0)

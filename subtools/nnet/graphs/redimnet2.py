@@ -13,7 +13,7 @@ def redimnet2(network: Any, x: Value, bins: int) -> Value:
     x = x.op("Gather", kept.arange().op("Min", length - 1), axis=3)
     conv, norm = backbone.stem
     rows = conv.out_channels * bins
-    x = _flat(_layer_norm(norm, Conv.of(conv)(x).transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2), rows)
+    x = _flat(_layer_norm(norm, Conv.of(conv).precisely(x).transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2), rows)
     outputs = [_group_norm(backbone.stem_gnorm, x) if backbone.stem_gnorm else x]
     for name in backbone.stages:
         mix, conv, *steps = backbone.get_submodule(name).children()

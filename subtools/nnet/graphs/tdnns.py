@@ -10,7 +10,7 @@ from subtools.nnet.graphs.images import as_frames, residual_stage
 
 def campplus(network: Any, x: Value, bins: int) -> Value:
     head, entry = network.head, network.xvector["tdnn"]
-    x = Conv.of(head.conv1, head.bn1)(x).relu()
+    x = Conv.of(head.conv1, head.bn1).precisely(x).relu()
     x = residual_stage(head.layer2, residual_stage(head.layer1, x, -(-bins // 2)), -(-bins // 4))
     x = as_frames(Conv.of(head.conv2, head.bn2)(x).relu(), entry.linear.in_channels)
     x = Conv.of(entry.linear, entry.nonlinear.batchnorm)(x).relu()

@@ -339,6 +339,7 @@ def load_model(
     *,
     backend: str | os.PathLike[str] | bool = True,
     device: str = "auto",
+    precision: str = "auto",
     trust_blueprint: bool = False,
     detect_speech: bool = True,
     detect_second_voice: bool = True,
@@ -346,10 +347,10 @@ def load_model(
     """Load a published model by its name, such as "campplus", or a model directory. An exported one needs no torch.
 
     `backend` is True for the one that a recipe has left with the model, if any; False for plain cosine scores; or a
-    directory from `subtools train-backend`. `device` is auto, cpu, cuda or cuda:N. Someone else's model with its own
-    Python code needs `trust_blueprint`. Without `detect_second_voice`, a recording is taken to hold one voice.
-    Without `detect_speech`, all its audio is embedded too, and counts as speech. Here and in the model's methods, bad
-    input raises SubtoolsError.
+    directory from `subtools train-backend`. `device` is auto, cpu, cuda or cuda:N. `precision` is fp32, or auto for the
+    fastest that keeps a cosine of 0.999 to it. Someone else's model with its own Python code needs `trust_blueprint`.
+    Without `detect_second_voice`, a recording is taken to hold one voice. Without `detect_speech`, all its audio is
+    embedded too, and counts as speech. Here and in the model's methods, bad input raises SubtoolsError.
 
     >>> model = load_model("exp/model", backend=False, device="cpu")
     >>> print(model.compare("ann1.wav", "ann1.wav"))
@@ -360,6 +361,7 @@ def load_model(
             resolve_model(path),
             backend=resolve_backend(backend) if isinstance(backend, str | os.PathLike) else backend,
             device=device,
+            precision=precision,
             trust_blueprint=trust_blueprint,
             detect_speech=detect_speech,
             detect_second_voice=detect_second_voice,

@@ -110,7 +110,14 @@ class ModelChoice:
             device = "cpu"
         elif gpu is not None:
             device = f"cuda:{gpu}"
-        return LoadedModel(Path(self.model), backend=self.backend, device=device, trust_blueprint=self.trust_blueprint)
+        # The windows are too short for bfloat16, so timing the engines would only delay the start.
+        return LoadedModel(
+            Path(self.model),
+            backend=self.backend,
+            device=device,
+            precision="fp32",
+            trust_blueprint=self.trust_blueprint,
+        )
 
 
 class DiarizeWorker(Worker):

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from itertools import islice
 
 import numpy as np
+from tqdm import tqdm
 
 from subtools.arrays import Array
 from subtools.audio.reader import AudioReader, Clip
@@ -22,7 +23,7 @@ from subtools.tasks.speaker.model.recordings import Audio
 log = logging.getLogger(__name__)
 
 MIN_SPEECH = 0.35  # seconds; with less there is no decision and no enrolment
-_FRAMES_AT_ONCE = 2**18  # bounds the memory for a long list
+_FRAMES_AT_ONCE = 6000  # or more, if batches or threads need them
 _PIECES_AT_ONCE = 128
 
 
@@ -47,14 +48,16 @@ class RecordingEmbedder:
         `examine` gets each item's place and clip while it is open, and returns the clip to embed.
         """
         names = [recordings.name_of(item, at) for at, item in enumerate(items)]
-        queue, conditions = EmbeddingQueue(self._embedder, _FRAMES_AT_ONCE), {}
-        with self._reader() as reader:
-            for at, item in enumerate(items):
+        queue, conditions = EmbeddingQueue(self._embedder, max(self._embedder.frames_ahead, _FRAMES_AT_ONCE)), {}
+        bar = tqdm(items, "embedding", unit="recording", disable=None, leave=False, delay=2, miniters=0)
+        with self._reader() as reader, bar:
+            for at, item in enumerate(bar):
                 with _naming(names[at], at, faults):
                     clip, measured = _open(reader, item, names[at], sample_rate, channel), []
                     for section in self._sections(reader, examine(at, reader, clip) if examine else clip):
                         queue.add(at, section.features)
                         measured.append(section.conditions)
+                        bar.update(0)  # so that its clock runs within a long recording
                     conditions[at] = Conditions.pooled(measured)
         vectors, seconds = {}, []
         for at in conditions:

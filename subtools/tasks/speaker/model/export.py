@@ -10,13 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import soxr
 import torch
 
 from subtools.arrays import Array
 from subtools.backend.backend import Backend
 from subtools.backend.transforms import unit_length
-from subtools.corpora import synthesis
 from subtools.errors import DataError, SubtoolsError
 from subtools.features.sources import NetworkInput
 from subtools.files import file_digest
@@ -28,7 +26,7 @@ from subtools.nnet.embedding import EmbeddingNet
 from subtools.nnet.quantization import quantize
 from subtools.system.installation import EXTRAS, __version__, require
 from subtools.tasks.speaker.model.description import GRAPH, ModelDescription
-from subtools.tasks.speaker.model.inputs import stored_frontend
+from subtools.tasks.speaker.model.inputs import stored_frontend, synthetic_features
 from subtools.tasks.speaker.model.network import load_network
 from subtools.tasks.speaker.model.shipped import own_backend
 
@@ -150,23 +148,19 @@ def _check(network: torch.nn.Module, exported: OnnxEmbedder, frames: Array) -> f
 
 def _speech(model: ModelDescription, data: DataDir | None) -> list[Array]:
     """Features of some utterances, as the network gets them."""
-    frontend, rng = model.frontend, np.random.default_rng(0)
-    if data:
-        read = NetworkInput(data, frontend, stored_frontend(data, frontend, model.feat_dim), Counter())
-        keys, found = list(data.table("feats.scp") or data.table(data.audio_table)), []
-        for key in keys[:: max(1, len(keys) // _UTTERANCES)][:_UTTERANCES]:
-            try:
-                found.append(read(key)[:2000])
-            except DataError as error:
-                log.warning("skipped %s: %s", key, error)
-        if not found:
-            raise SubtoolsError(f"{data.path} has no usable utterance to check the export on")
-        return found
-    if not frontend.takes_audio:
-        return [rng.standard_normal((300, model.feat_dim), np.float32) for _ in range(_UTTERANCES)]
-    spoken = (synthesis.speak(synthesis.Voice.draw(rng), 3, rng)[0] for _ in range(_UTTERANCES))
-    audio = (soxr.resample(samples, synthesis.RATE, frontend.rate) for samples in spoken)
-    return [frontend.normalize(frontend.extract([samples]).features) for samples in audio]
+    frontend = model.frontend
+    if not data:
+        return synthetic_features(frontend, model.feat_dim, _UTTERANCES)
+    read = NetworkInput(data, frontend, stored_frontend(data, frontend, model.feat_dim), Counter())
+    keys, found = list(data.table("feats.scp") or data.table(data.audio_table)), []
+    for key in keys[:: max(1, len(keys) // _UTTERANCES)][:_UTTERANCES]:
+        try:
+            found.append(read(key)[:2000])
+        except DataError as error:
+            log.warning("skipped %s: %s", key, error)
+    if not found:
+        raise SubtoolsError(f"{data.path} has no usable utterance to check the export on")
+    return found
 
 
 def _copy_the_rest(model: ModelDescription, out: ModelDir, record: dict[str, object]) -> None:

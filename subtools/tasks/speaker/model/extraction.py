@@ -29,7 +29,7 @@ from subtools.system.installation import require
 from subtools.system.processes import own_cores
 from subtools.tasks.speaker.model.description import ModelDescription
 from subtools.tasks.speaker.model.inputs import stored_frontend
-from subtools.tasks.speaker.model.runtime import open_embedder
+from subtools.tasks.speaker.model.runtime import chosen_precision, open_embedder
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +48,7 @@ class ExtractOptions:
     gpu_id: tuple[int, ...] = ()  # the jobs take these in turn
     trust_blueprint: bool = False
     detect_speech: bool = True
+    precision: str = "auto"
 
 
 class ExtractWorker(ModelWorker):
@@ -59,7 +60,9 @@ class ExtractWorker(ModelWorker):
         super().__init__(data, params)
         use = self.use
         self._model = model = ModelDescription(use.model)
-        embedder = open_embedder(model, use.epoch, params["position"], use.use_gpu, use.gpu, trusted=True)
+        embedder = open_embedder(
+            model, use.epoch, params["position"], use.use_gpu, use.gpu, trusted=True, precision=params["precision"]
+        )
         self._queue = EmbeddingQueue(embedder, embedder.frames_ahead)
         given = params["given"] and Frontend.from_json(params["given"])
         self._open_input, self._data = partial(NetworkInput, data, model.frontend, given), data
@@ -137,7 +140,7 @@ def extract(model_dir: Path, source: DataDir | Path, out: Path, options: Extract
         use = replace(use, use_gpu=False)  # so that it gets a job for each core, also on a machine with a GPU
     params, jobs = use.in_jobs(data, jobs)
     params |= {"identity": identity, "position": position, "given": given and given.to_json()}
-    params["detect_speech"] = options.detect_speech
+    params |= {"detect_speech": options.detect_speech, "precision": chosen_precision(options.precision)}
     with map_utterances(ExtractWorker, params, data, out, jobs, from_audio=given is None, flat=True) as result:
         write_origin(out, identity, model_dir=params["model"], epoch=options.epoch, data=params["data"])
         (out / "xvector.utt2spk").unlink(missing_ok=True)  # an earlier run's

@@ -1,5 +1,9 @@
-"""Deciding how a data directory's utterances reach a model's front end."""
+"""A model's input: how a data directory's utterances reach its front end, and generated speech to check it on."""
 
+import numpy as np
+import soxr
+
+from subtools.arrays import Array
 from subtools.errors import DataError, SubtoolsError
 from subtools.features.frontend import Frontend
 from subtools.kaldi.archives import entry_shape
@@ -44,3 +48,15 @@ def _dimension(data: DataDir) -> int | None:
         except DataError:  # the jobs will list it
             return None
     return None
+
+
+def synthetic_features(frontend: Frontend, dim: int, count: int) -> list[Array]:
+    """Of 3 s from each of `count` voices, as the network gets them. They are random if the front end is unknown."""
+    from subtools.corpora import synthesis  # slow to import
+
+    rng = np.random.default_rng(0)
+    if not frontend.takes_audio:
+        return [rng.standard_normal((300, dim), np.float32) for _ in range(count)]
+    spoken = (synthesis.speak(synthesis.Voice.draw(rng), 3, rng)[0] for _ in range(count))
+    audio = (soxr.resample(samples, synthesis.RATE, frontend.rate) for samples in spoken)
+    return [frontend.normalize(frontend.extract([samples]).features) for samples in audio]

@@ -23,6 +23,7 @@ class LoadedModel:
         *,
         backend: str | os.PathLike[str] | bool = True,
         device: str = "auto",
+        precision: str = "auto",
         trust_blueprint: bool = False,
         detect_speech: bool = True,
         detect_second_voice: bool = True,
@@ -45,7 +46,9 @@ class LoadedModel:
         folder = backend_folder(description.directory.path, backend)
         self._backend = Backend.load(folder) if folder else Backend()
         use_gpu, gpu_id = {"cpu": False, "cuda": True}.get(kind), int(number) if number else None
-        network = open_embedder(description, "final", position, use_gpu, gpu_id, trusted=trust_blueprint)
+        network = open_embedder(
+            description, "final", position, use_gpu, gpu_id, trusted=trust_blueprint, precision=precision
+        )
         self.embed = RecordingEmbedder(self.frontend, network, self.dim, self.identity, detect_speech)
 
     @property

@@ -181,7 +181,7 @@ def test_a_copy_with_the_same_ids_is_embedded_and_old_vectors_are_not_evaluated(
 
 
 def batch_as_on_a_gpu(monkeypatch):
-    monkeypatch.setattr(CachedGraphs, "in_onnx_runtime", lambda self: None)
+    monkeypatch.setattr(CachedGraphs, "embedder", lambda self, measured: None)
     monkeypatch.setattr(TorchEmbedder, "batch_frames", 500)
 
 
@@ -202,6 +202,7 @@ def test_several_processes_feed_a_gpu_with_what_one_would_read(model, tiny, monk
     batch_as_on_a_gpu(monkeypatch)
     monkeypatch.setattr(feeding, "_AHEAD", 1)
     params = ModelUse(model).in_jobs(data, JobOptions())[0] | {"position": "near", "given": None, "detect_speech": True}
+    params["precision"] = "auto"
     for cores in (1, 4):
         monkeypatch.setenv("OMP_NUM_THREADS", str(cores))
         others, worker = len(multiprocessing.active_children()), ExtractWorker(data, params | {"job": 1})

@@ -1,5 +1,6 @@
 """What runs a model on the CPU, and the cache of its graphs."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -9,12 +10,14 @@ import numpy as np
 import pytest
 import torch
 
+import subtools
+from subtools.inference import engines
 from subtools.inference.torch_runner import TorchEmbedder
 from subtools.nnet import graphs
 from subtools.tasks.speaker.model.description import ModelDescription
 from subtools.tasks.speaker.model.network import load_network
 from subtools.tasks.speaker.model.runtime import open_embedder
-from tests.support import run_tool, table
+from tests.support import needs, refusal, run_tool, table
 
 FEATURES = [
     np.random.default_rng(at).standard_normal((length, 24), np.float32) for at, length in enumerate((9, 70, 70))
@@ -22,6 +25,14 @@ FEATURES = [
 WITHOUT_TORCH = (
     "import sys; sys.modules['torch'] = None; from subtools.cli.main import main; sys.exit(main(sys.argv[1:]))"
 )
+
+
+@pytest.fixture
+def measuring(monkeypatch):
+    """The default precision, with the engines timed even for a tiny network."""
+    needs("openvino")
+    monkeypatch.delenv("SUBTOOLS_PRECISION", raising=False)
+    monkeypatch.setattr(engines, "_TOO_QUICK", 0)
 
 
 def opened(model, **options):
@@ -47,10 +58,10 @@ def test_processes_that_start_at_once_agree_and_leave_one_graph(model, tiny):
     processes = [subprocess.Popen(call, stdout=subprocess.PIPE, text=True) for _ in range(2)]
     (answer,) = {process.communicate()[0] for process in processes}
     assert "score" in answer
-    assert len(list(Path("cache/graphs").glob("*/*"))) == 1
+    assert len(list(Path("cache/graphs").glob("*/*.onnx"))) == 1
 
 
-def test_a_cache_that_cannot_be_written_is_done_without(model):
+def test_a_cache_that_cannot_be_written_is_done_without(model, measuring):
     Path("cache").write_text("a file, where even root cannot make a folder")
     assert_right(model, opened(model))
 
@@ -82,3 +93,26 @@ def test_a_graph_that_differs_from_its_network_is_not_used(model, monkeypatch):
 
 def test_features_that_are_not_finite_give_no_embedding(model):
     assert np.isnan(opened(model)([np.full((30, 24), np.nan, np.float32)])).all()
+
+
+def test_the_engines_are_timed_once_for_a_kind_of_machine_and_never_for_fp32(model, measuring, monkeypatch):
+    def choices():
+        return list(Path("cache/graphs").glob("*/engines.*.json"))
+
+    opened(model, precision="fp32")
+    assert not choices()
+    opened(model)
+    (choice,) = choices()
+    choice.write_text(json.dumps({"short": "openvino", "long": "onnxruntime"}))
+    assert isinstance(opened(model), engines.ByLength)
+    assert_right(model, opened(model))
+    monkeypatch.setenv("DNNL_MAX_CPU_ISA", "ALL")
+    opened(model)
+    assert len(choices()) == 2
+
+
+def test_an_unknown_precision_is_refused(model, tiny, monkeypatch):
+    with pytest.raises(subtools.SubtoolsError, match="auto or fp32, not 'int8'"):
+        subtools.load_model(model, precision="int8")
+    monkeypatch.setenv("SUBTOOLS_PRECISION", "half")
+    assert "SUBTOOLS_PRECISION" in refusal("extract", model, tiny / "test", "out")
