@@ -6,7 +6,6 @@ import re
 import shlex
 import shutil
 import struct
-import tempfile
 from contextlib import ExitStack
 from typing import IO
 
@@ -18,6 +17,7 @@ from subtools.audio.recording import (
     LibsndfileRecording,
     RawRecording,
     Recording,
+    Spool,
     UnknownFormatError,
     check_size,
     cut_short,
@@ -59,7 +59,7 @@ def open_bytes(data: bytes, stack: ExitStack) -> Recording:
 
 
 def _spool(stack: ExitStack) -> IO[bytes]:
-    return stack.enter_context(tempfile.SpooledTemporaryFile(_IN_MEMORY))
+    return stack.enter_context(Spool(_IN_MEMORY))
 
 
 def _open(file: IO[bytes], start: int, stack: ExitStack, name: str) -> Recording:

@@ -1,7 +1,11 @@
 """An open recording, read by position so that memory does not grow with its length."""
 
 from abc import ABC, abstractmethod
-from typing import IO
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
 
 import numpy as np
 import soundfile
@@ -12,10 +16,16 @@ from subtools.errors import DataError
 FULL_SCALE = 32768.0
 MAX_SECONDS = 24 * 3600
 RATES = range(1000, 768001)
+_SAMPLES_A_SECOND = 2 * 48000  # over all channels, for each second of a `limited_length`
+_length_limit: ContextVar[float | None] = ContextVar("length_limit", default=None)
 
 
 class UnknownFormatError(DataError):
     """No decoder makes sense of the file."""
+
+
+class TooLongError(DataError):
+    """The recording has more sound than is allowed."""
 
 
 class Recording(ABC):
@@ -44,8 +54,33 @@ class Recording(ABC):
 def check_size(rate: int, frames: int) -> None:
     if rate not in RATES:
         raise DataError(f"its sample rate of {rate} Hz is outside {RATES[0]} to {RATES[-1]}; the header is damaged")
-    if frames > MAX_SECONDS * rate:
-        raise DataError(f"it is longer than the limit of {MAX_SECONDS // 3600} hours; cut it into parts")
+    if frames > (most := _length_limit.get() or MAX_SECONDS) * rate:
+        limit = f"{most / 3600:g} hours" if most > 3600 else f"{most / 60:g} min"
+        raise TooLongError(f"it is longer than the limit of {limit}; cut it into parts")
+
+
+def check_samples(count: int) -> None:
+    """Under a `limited_length`, refuse a recording that is short enough but has a huge rate or many channels."""
+    if (most := _length_limit.get()) and count > (most + 1) * _SAMPLES_A_SECOND:
+        raise TooLongError(f"it has more samples than the limit, {most / 60:g} min of stereo at 48 kHz")
+
+
+@contextmanager
+def limited_length(seconds: float) -> Iterator[None]:
+    """In this block and thread, decoding stops with TooLongError as soon as a recording is longer."""
+    token = _length_limit.set(min(seconds, MAX_SECONDS))
+    try:
+        yield
+    finally:
+        _length_limit.reset(token)
+
+
+class Spool(SpooledTemporaryFile[bytes]):
+    """A temporary file for decoded float32 samples."""
+
+    def write(self, data: Any) -> int:
+        check_samples(self.tell() // 4)
+        return super().write(data)
 
 
 def cut_short(expected: int, found: int, unit: str = "samples") -> DataError:

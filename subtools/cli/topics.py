@@ -17,7 +17,7 @@ class Topic(NamedTuple):
 TOPICS = {
     "speakers": Topic(
         "Compare voices, enrol people and name them",
-        {"speakers": "verify enroll identify list-store", "scoring.development": "calibrate"},
+        {"speakers": "verify enroll identify list-store", "scoring.development": "calibrate", "service": "serve"},
         [
             "verify campplus ann1.wav ann2.wav",
             "enroll campplus speakers Ann ann1.wav ann2.wav",
@@ -140,7 +140,7 @@ INTERNAL = {"recipes": "stage was-trained-on run-job"}
 
 # What `subtools` alone shows. It must fit 24 lines.
 FIRST_SCREEN = {
-    "Everyday": "verify enroll identify diarize calibrate",
+    "Everyday": "verify enroll identify diarize serve calibrate",
     "Models": "list-models import-model test-model extract",
     "Data": "import-corpus validate-data make-features",
     "Training": "new-recipe train",

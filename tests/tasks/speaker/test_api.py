@@ -4,9 +4,6 @@ import re
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
@@ -162,32 +159,3 @@ def test_an_archive_takes_tensors_with_gradients(tmp_path):
     subtools.write_archive(tmp_path / "a.ark", {"vector": row.bfloat16(), "rows": [row, 2 * row]})
     found = {key: value.tolist() for key, value in subtools.read_archive(tmp_path / "a.ark")}
     assert found == {"vector": [1, 1], "rows": [[1, 1], [2, 2]]}
-
-
-def test_the_manuals_web_service_takes_requests_at_once(model, audio):
-    from werkzeug.serving import make_server
-
-    shutil.copytree(model, "campplus")  # a path wins over a name
-    (code,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/service.md").read_text())
-    names = {"__name__": "service"}
-    exec(code, names)
-    server = make_server("127.0.0.1", 0, names["app"], threaded=True)
-
-    def post(path, content):
-        with closing(HTTPConnection("127.0.0.1", server.port)) as connection:
-            connection.request("POST", f"/{path}", content)
-            answer = connection.getresponse()
-            return answer.status, json.load(answer)
-
-    contents = [Path(file).read_bytes() for file in list(audio.values())[:8]]
-    with ThreadPoolExecutor(9) as threads:
-        threads.submit(server.serve_forever)
-        try:
-            enrolled = list(threads.map(post, [f"speakers/s{n}" for n in range(8)], contents))
-            answers = list(threads.map(post, ["identify"] * 8, contents))
-            refused = post("speakers/x", b"no audio")
-        finally:
-            server.shutdown()
-    assert [status for status, _ in enrolled] == [200] * 8
-    assert refused[0] == 400
-    assert [answer["top"][0][0] for _, answer in answers] == [f"s{n}" for n in range(8)]

@@ -54,7 +54,6 @@ async function diarize(files) {
   try {
     const last = lastEvent(await send("POST", "diarize", form, watchDiarizing));
     if (!last?.result) throw new Error(last?.error ?? "the service has stopped");
-    last.result.speakers.forEach((speaker) => delete speaker.embedding); // voice prints stay out of the browser's storage
     const title = file.name.replace(/(?<=.)\.\w+$/, "");
     openWork({ title, result: last.result, name: file.name, size: file.size, added: {} }, file);
   } catch (error) {

@@ -212,12 +212,15 @@ def remove(path: Path, speaker: str) -> None:
     update(path, read_store(path).model, lambda contents: without_speaker(contents, speaker))
 
 
+def check_place(path: Path) -> None:
+    """Refuse a path that holds something other than a store. An interrupted first enrolment leaves an archive alone."""
+    check_directory(path, MANIFEST, names=[f.name for f in path.glob("[!.]*") if not _ARCHIVE.fullmatch(f.name)])
+
+
 def update(path: Path, model: str, change: Callable[[Contents], Contents]) -> Contents:
     """Change a store, or make it, whole or not at all. Returns the new contents."""
-    if path.is_dir():  # an archive alone is left by a first enrolment that was interrupted
-        check_directory(path, MANIFEST, names=[f.name for f in path.glob("[!.]*") if not _ARCHIVE.fullmatch(f.name)])
-    elif not path.exists():
-        path.mkdir(0o700, parents=True, exist_ok=True)
+    check_place(path)
+    path.mkdir(0o700, parents=True, exist_ok=True)
     with locked(path):
         contents = change(read_store(path, model) if version(path) else empty(model))
         _close_to_others(path)
