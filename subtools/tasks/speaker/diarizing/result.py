@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from subtools.diarization.rttm import rttm_text
 from subtools.diarization.turns import Turn, exclusive
 from subtools.files.atomic import write_text
+from subtools.reports.review import review_page
 from subtools.transcripts.segments import Segment
 from subtools.transcripts.writing import WRITERS, plain_text
 
@@ -61,6 +62,8 @@ class Diarization:
             text = WRITERS[suffix](self.segments)
         elif suffix == ".json":
             text = json.dumps({"recording": recording} | self.to_json(embeddings=False), ensure_ascii=False) + "\n"
+        elif suffix == ".html":
+            text = review_page(recording, self.to_json(embeddings=False), self.audio, path)
         else:
             text = self.rttm(recording)
         write_text(path, text)
