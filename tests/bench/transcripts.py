@@ -33,7 +33,7 @@ from subtools.transcripts.segments import Word
 from subtools.transcripts.timing import check_fit
 
 RATE, SECONDS = 16000, 120
-SPEAKERS = {"dev": (2, 3, 4), "test": (2, 2, 3, 3, 4, 5)}  # of each conversation
+SPEAKERS = {"dev": (2, 3, 4), "test": (2, 3, 4, 5)}  # of each conversation
 
 
 def write_conversation(path, readers, rng):
@@ -107,8 +107,8 @@ def by_overlap(words, turns):
     return [max(turns, key=lambda turn: min(turn.end, end) - max(turn.start, start)).speaker for start, end, _ in words]
 
 
-def word_errors(reference, plain, segments):
-    """Counts of words and errors. `reference` and `segments` are (speaker, text), and `plain` is a text."""
+def word_errors(reference, segments):
+    """Counts of words and errors. `reference` and `segments` are (speaker, text)."""
     from meeteval.wer import cp_word_error_rate, siso_word_error_rate
     from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
 
@@ -117,12 +117,11 @@ def word_errors(reference, plain, segments):
     def by_speaker(lines):
         return {name: normalize(" ".join(text for own, text in lines if own == name)) for name, _ in lines}
 
-    said, ours = (normalize(" ".join(text for _, text in lines)) for lines in (reference, segments))
+    said, heard = (normalize(" ".join(text for _, text in lines)) for lines in (reference, segments))
     named = cp_word_error_rate(by_speaker(reference), by_speaker(segments))
     return Counter(
         words=len(said.split()),
-        plain=siso_word_error_rate(said, normalize(plain)).errors,
-        unnamed=siso_word_error_rate(said, ours).errors,
+        plain=siso_word_error_rate(said, heard).errors,
         named=named.errors,
         named_words=named.length,
     )
@@ -135,39 +134,33 @@ def cached(path, compute):
 
 
 class Recording:
-    """One recording's slow results."""
+    """One recording's turns and recognised words: the two steps of `diarize --asr`, kept apart to be cached."""
 
     def __init__(self, audio, model, options):
-        self.model, self.asr, self.work = model, options.asr, options.work / audio.name
-        self.stream = Stream(AudioReader(), Clip(str(audio)))
-        self.result = cached(self.work.with_suffix(".turns"), lambda: model.diarize(audio))
+        self.model, self.stream, work = model, Stream(AudioReader(), Clip(str(audio))), options.work / audio.name
+        self.result = cached(work.with_suffix(".turns"), lambda: model.diarize(audio))
         self.speech = union(turn[:2] for turn in self.result.turns)
-        whole = np.array([[0, self.stream.seconds]])
-        self.plain = cached(self.work.with_suffix(".plain"), lambda: self.whisper()(self.stream, whole))
-
-    def whisper(self):
-        return Whisper(resolve_whisper(self.asr), None, "cpu")
+        self.heard = cached(
+            work.with_suffix(".heard"),
+            lambda: Whisper(resolve_whisper(options.asr), None, "cpu")(self.stream, self.speech),
+        )
 
     def segments(self, transcript):
         return add_words(self.result, transcript, self.stream, self.model._model).segments
 
     def errors(self, reference, start=0):
-        heard = cached(self.work.with_suffix(".heard"), lambda: self.whisper()(self.stream, self.speech))
-        lines = [(one.speaker, one.text) for one in self.segments(heard) if one.end > start]
-        return word_errors(reference, " ".join(cue.text for cue in self.plain.cues if cue.end > start), lines)
+        lines = [(one.speaker, one.text) for one in self.segments(self.heard) if one.end > start]
+        return word_errors(reference, lines)
 
     def refuses(self, transcript):
         """Of another recording, only the part within this one's length, so that its length does not give it away."""
         cues, words = ([one for one in timed if one.end < self.stream.seconds] for timed in transcript[:2])
+        cues = cues or [Cue(math.nan, math.nan, " ".join(word.word for word in words))]
         try:
-            check_fit(Transcript(cues or [Cue(math.nan, math.nan, " ".join(w.word for w in words))], words), *self.fit)
+            check_fit(Transcript(cues, words), self.speech, self.stream.seconds)
         except DataError:
             return True
         return False
-
-    @property
-    def fit(self):
-        return self.speech, self.stream.seconds
 
 
 def main():
@@ -175,7 +168,6 @@ def main():
     parser.add_argument("work", type=Path)
     parser.add_argument("--part", default="test", choices=SPEAKERS)
     parser.add_argument("--asr", default="whisper-base")
-    parser.add_argument("--given-words-only", action="store_true")
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
     data, model = Path(os.environ["SUBTOOLS_TEST_DATA"], "data"), subtools.load_model("campplus")
@@ -188,7 +180,7 @@ def main():
         recording = Recording(audio, model, options)
         print(f"{audio.name}: {len(turns)} turns of {count} speakers; found {len(recording.result.speakers)}")
         truth = [reader for _, _, reader, words in turns for _ in words]
-        kinds = kinds_of_transcript(list(true_words(turns, recording.plain)))
+        kinds = kinds_of_transcript(list(true_words(turns, recording.heard)))
         right["words"] += len(truth)
         for kind, transcript in kinds.items():
             segments = recording.segments(transcript)
@@ -196,8 +188,7 @@ def main():
             if transcript.words:
                 right[kind, "usual"] += words_right(truth, by_overlap(transcript.words, recording.result.turns))
         kept.append((recording, kinds))
-        if not options.given_words_only:
-            errors["LibriSpeech"] += recording.errors([(reader, " ".join(words)) for *_, reader, words in turns])
+        errors["LibriSpeech"] += recording.errors([(reader, " ".join(words)) for *_, reader, words in turns])
     for (recording, _), (_, kinds) in permutations(kept, 2):
         refused.update(kind for kind, transcript in kinds.items() if recording.refuses(transcript))
 
@@ -207,16 +198,14 @@ def main():
             f"{100 * right[key] / right['words']:.1f}" if key in right else "" for key in (kind, (kind, "usual"))
         )
         print(f"| {kind} | {ours} | {usual} | {refused[kind]} of {len(kept) * (len(kept) - 1)} |")
-    if options.given_words_only:
-        return
     if options.part == "test":
         meeting = data / "diarization/meeting/ES2002a.m4a"
         reference = re.findall(r"\[Speaker (\w)\] (.*)", meeting.with_suffix(".txt").read_text())
         start = float(meeting.with_suffix(".uem").read_text().split()[2])
         errors["AMI meeting"] = Recording(meeting, model, options).errors(reference, start)
-    print("\n| Audio | Words | WER of Whisper alone | WER of ours | cpWER |\n|-|-|-|-|-|")
+    print("\n| Audio | Words | WER, without speakers | cpWER |\n|-|-|-|-|")
     for name, own in errors.items():
-        rates = own["plain"] / own["words"], own["unnamed"] / own["words"], own["named"] / own["named_words"]
+        rates = own["plain"] / own["words"], own["named"] / own["named_words"]
         print(f"| {name} | {own['words']} |", " | ".join(f"{100 * rate:.1f}" for rate in rates), "|")
 
 
