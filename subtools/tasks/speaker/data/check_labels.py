@@ -87,7 +87,7 @@ def _from_the_best(links: dict[int, tuple[int, float]], merits: Array) -> dict[i
     for row, (earlier, _) in links.items():
         first = firsts[row] = firsts.get(earlier, earlier)
         sets.setdefault(first, [first]).append(row)
-    copies = {}
+    copies: dict[int, tuple[int, float]] = {}
     for rows in sets.values():
         best = rows[int(merits[rows].argmax())]
         copies |= {row: (best, links[row if row in links else best][1]) for row in rows if row != best}
