@@ -60,7 +60,7 @@ def read_transcripts(path: Path, recordings: Collection[str], encoding: str = LE
 
 def parse_transcripts(text: str, name: str, recordings: Collection[str]) -> dict[str, Transcript]:
     """The same for the text of a file, whose `name` tells the format. Only a CTM can be of several recordings."""
-    text, suffix = re.sub(r"\r+\n?", "\n", text).rstrip(" \t\n\x1a"), Path(name).suffix.lower()
+    text, suffix = "\n".join(line.rstrip(" \t\x1a") for line in re.split(r"\r*\n|\r", text)), Path(name).suffix.lower()
     if suffix not in SUFFIXES:
         raise SubtoolsError(f"{name} is no transcript with times: its name must end in one of {', '.join(SUFFIXES)}")
     if suffix == ".ctm":
@@ -74,7 +74,7 @@ def parse_transcripts(text: str, name: str, recordings: Collection[str]) -> dict
             "with the recordings' names, or a CTM"
         )
     if suffix != ".json":
-        return dict.fromkeys(recordings, _subtitles(text.lstrip(), name, suffix[1:]))
+        return dict.fromkeys(recordings, _subtitles(text.strip(), name, suffix[1:]))
     try:
         return dict.fromkeys(recordings, from_whisper(json.loads(text), name))
     except json.JSONDecodeError as error:

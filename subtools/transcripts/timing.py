@@ -18,7 +18,10 @@ _LATE_START, _LATE_END = 5.0, 30.0  # seconds past the recording's end; Whisper 
 _SLACK = 0.5  # seconds by which times may be off
 _LEAST_IN_SPEECH = 0.5  # of the words
 _PAUSE = 0.3  # seconds
-_ENOUGH_PAUSES, _LEAST_AGREEMENT = 8, 0.15
+_ENOUGH_PAUSES = 8
+# Over two minutes, the pauses of read speech correlate by 0.27 or more with its own transcript, and by up to 0.11 with
+# another. What chance gives falls with the root of the length.
+_LEAST_AGREEMENT, _AGREEMENT_SECONDS = 0.15, 120
 
 
 class TimedWords(NamedTuple):
@@ -72,7 +75,7 @@ def _matches(first: list[str], second: list[str]) -> Iterator[tuple[int, int]]:
 
 def _spread(texts: list[str], start: float, end: float, speech: Array) -> Array:
     """[words, 2]: each word gets a share of the speech from `start` to `end`, by its length."""
-    regions = union(speech.clip(start, end).tolist())
+    regions = union(speech[(speech[:, 1] > start) & (speech[:, 0] < end)].clip(start, end).tolist())
     if not len(regions):
         regions = np.array([[start, end]])
     lengths = np.diff(regions)[:, 0]
@@ -101,7 +104,7 @@ def check_fit(transcript: Transcript, speech: Array, seconds: float) -> None:
         fault = f"it is of {transcript.seconds:.0f} s of audio, and the recording has {seconds:.0f} s"
     elif is_heard.mean() < _LEAST_IN_SPEECH:
         fault = f"{1 - is_heard.mean():.0%} of its words lie where no speech was found"
-    elif pause_agreement(given, speech) < _LEAST_AGREEMENT:
+    elif pause_agreement(given, speech) < _LEAST_AGREEMENT / math.sqrt(max(seconds / _AGREEMENT_SECONDS, 1)):
         fault = "its pauses are not where the recording's are"
     else:
         return

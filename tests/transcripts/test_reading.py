@@ -26,7 +26,7 @@ WITH_WORD_TIMES = {
 }
 WITHOUT = {
     "a.json": {"segments": [SEGMENT | {"words": None}]},
-    "a.SRT": "\r\n1\r\n00:00:01,000 --> 00:00:04,000\r\n{\\an8}<i>Hello, it's</i>\r\n1984.\r\n\r\n",
+    "a.SRT": "\r\n1 \r\n00:00:01,000 --> 00:00:04,000\r\n{\\an8}<i>Hello, it's</i>\r\n1984.\r\n\r\n",
     "a.vtt": "WEBVTT\n\nNOTE no words\n\nid-1\n00:01.000 --> 00:04.000 align:left\n<v Al>Hello, it&#39;s\n1984.</v>\n",
 }
 
