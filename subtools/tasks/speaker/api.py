@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -144,7 +144,7 @@ class SpeakerModel:
         sample_rate: int | None = None,
         *,
         store: "SpeakerStore | str | os.PathLike[str] | None" = None,
-        transcript: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+        transcript: str | os.PathLike[str] | IO[Any] | Mapping[str, Any] | None = None,
         asr: str | os.PathLike[str] | None = None,
         language: str | None = None,
         encoding: str = LEGACY,
