@@ -7,7 +7,7 @@ import numpy as np
 from subtools.arrays import Array
 from subtools.backend.backend import Backend
 from subtools.backend.scoring import Scorer
-from subtools.backend.thresholds import USUAL_FAR, chance_limit
+from subtools.backend.thresholds import chance_limit
 from subtools.backend.transforms import unit_length
 from subtools.backend.vectors import Vectors
 from subtools.diarization.ahc import Dendrogram, fitted_threshold, pair_scores
@@ -18,6 +18,7 @@ from subtools.errors import counted
 log = logging.getLogger(__name__)
 
 _COSINES = (0.4, 0.6)  # two Gaussians fit nothing where all utterances are of one speaker, or nearly all of many
+_FIRST_RATE = 0.02  # of false accepts for one pair; the average over two clusters errs less
 _WRONG_JOINS = 0.03  # the share of speakers who may meet a stranger that passes for them
 _LEAST_STRANGERS = 8  # clusters, for their scores to show how alike strangers are
 _PAIRS = 20_000
@@ -48,7 +49,7 @@ def _fitted_cosine(tree: Dendrogram, units: Array, vectors: Vectors, backend: Ba
     if backend.calibration and backend.thresholds and not (backend.plda or backend.cohort):
         scorer = Scorer(backend, vectors, vectors)  # the ratio of each pair is linear in its cosine
         at_0, at_1 = (scorer.calibrated(np.full(_PAIRS, cosine), left, right) for cosine in (0.0, 1.0))
-        cosine = float(np.median((backend.far_threshold(USUAL_FAR) - at_0) / (at_1 - at_0)))
+        cosine = float(np.median((backend.far_threshold(_FIRST_RATE) - at_0) / (at_1 - at_0)))
     else:
         cosine = float(np.clip(fitted_threshold(pair_scores(units)), *_COSINES))
     count = tree.count_at(cosine)
