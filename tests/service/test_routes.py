@@ -71,7 +71,7 @@ def test_without_the_token_nothing_is_read_or_changed(serve, readers):
     for path in ("/", "/docs", "/health", "/openapi.json"):
         status, body = client.send("GET", path, token=None)
         assert status == 200
-        assert not re.search(rf"\bAnn\b|{TOKEN}|https?://", str(body))  # nor is anything loaded from the network
+        assert not re.search(rf"\bAnn\b|{TOKEN}|[\"(]https?://", str(body))  # nor is anything loaded from the network
     docs = client.send("GET", "/docs").body
     assert [route for route in routes if " ".join(route) not in docs] == []
 

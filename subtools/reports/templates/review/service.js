@@ -4,7 +4,7 @@
 const TRANSCRIPT_FILE = /\.(srt|vtt|ctm|json|txt)$/i;
 const tokenMemory = stored("sessionStorage", "subtools-token");
 const workMemory = stored("sessionStorage", "subtools-work");
-let token = new URLSearchParams(location.hash.slice(1)).get("token") ?? tokenMemory.read();
+let token = tokenMemory.read();
 let work = null; // the open recording: its title, result, file's name and size, and the voices first enrolled from it
 let upload = null; // the request that is being diarized
 let enrolling = 0; // requests
@@ -177,7 +177,10 @@ function complain(error) {
 // Starting
 
 async function connect() {
+  token = location.hash.match(/^#token=([!-~]+)$/)?.[1] ?? token;
+  history.replaceState(null, "", location.pathname); // takes the token out of the address bar
   tokenMemory.write(token);
+  $("login").close();
   const health = JSON.parse(await send("GET", "health"));
   limits = health.limits;
   const words = health.asr ? `Words by ${health.asr}.` : "For words without a transcript, start the service with --asr.";
@@ -190,7 +193,9 @@ editor.onRename = (speaker) => $("remember").checked && enrol(speaker);
 window.onbeforeunload = (event) => {
   if (upload || enrolling || !editor.isSaved) event.preventDefault();
 };
-$("login").onsubmit = () => {
+window.onhashchange = () => connect().catch(complain); // the link of a service that has started again
+$("login").onsubmit = (event) => {
+  event.preventDefault();
   token = $("token").value.trim();
   connect().catch(complain);
 };
@@ -204,7 +209,6 @@ $("another").onclick = () => closeWork() && $("choose").focus();
 $("show-voices").onclick = () => listVoices().then(() => $("voices").showModal(), complain);
 onDrop((files) => (work && !player.file && files[0].size === work.size ? player.choose(files[0]) : diarize(files)));
 
-history.replaceState(null, "", location.pathname); // takes the token out of the address bar
 for (const part of document.querySelectorAll(".service")) part.hidden = false;
 if (workMemory.read()) openWork(workMemory.read(), null);
 connect().catch(complain);
