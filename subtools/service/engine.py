@@ -39,6 +39,8 @@ class Engine:
     def diarize(self, audio: Audio, progress: Progress, store: SpeakerStore | None, **options: Any) -> Diarization:
         """Names come from `store`, or else from the service's own."""
         store = store or (self.store if self.speakers() else None)
+        if not options["asr"]:  # clients send a language whether or not there is a recogniser
+            options.pop("language", None)
         return self.model.diarize(
             audio.content, store=store, segmentation=self.segmentation, progress=progress, **options
         )

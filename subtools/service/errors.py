@@ -17,7 +17,8 @@ log = logging.getLogger(__name__)
 _REWORDED = {
     r"\brecording 0\b": "the recording",
     r"\. If FILE is raw PCM.*|; `subtools list-store`.*|--channel, or | in Python": "",
-    r"--([a-z]+)-(speakers)": r"\1_\2",
+    r"--([a-z]+)-(speakers|channel)": r"\1_\2",
+    r"--(channel|encoding|far|threshold)\b": r"\1",
 }
 
 

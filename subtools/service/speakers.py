@@ -58,6 +58,7 @@ class _Diarizing(_Options):
     transcript: Annotated[UploadFile | None, WithJsonSchema({"type": "string", "format": "binary"})] = Field(
         None, description="a file with the words: .srt, .vtt, .ctm or Whisper's .json"
     )
+    encoding: str | None = Field(None, description="that of the transcript, if it is not Unicode, such as cp1251")
     language: str | None = Field(None, description="for the service's recogniser, such as en")
     transcribe: bool = Field(True, description="false leaves the recogniser out")
     stream: bool = Field(False, description="send events with `step` and `fraction`, then one with `result` or `error`")

@@ -55,7 +55,7 @@ def transcription_routes(engine: Engine, jobs: Jobs) -> APIRouter:
 
         def work(audio: Audio, progress: Progress) -> Any:
             known = _known_speakers(engine, options) if options.names else None
-            result = engine.diarize(audio, progress, known, asr=engine.asr, language=engine.asr and options.language)
+            result = engine.diarize(audio, progress, known, asr=engine.asr, language=options.language)
             segments = _lettered(result, options.names)
             if kind in ("srt", "vtt") and not options.stream:
                 return PlainTextResponse(WRITERS[f".{kind}"](segments))

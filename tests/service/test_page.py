@@ -181,7 +181,7 @@ def test_from_an_upload_to_a_name_that_comes_back(page, launch, talk):
     words = write_lines("tuesday.srt", ["1", "00:00:00,500 --> 00:00:03,500", "Hello.", ""])
     words.write_text(words.read_text() + "2\n00:00:04,500 --> 00:00:07,500\nGood morning.\n")
     page.locator("#upload").set_input_files([talk("tuesday.wav", 3, 0, take=2), words])
-    expect(page.locator("#lines li").last).to_contain_text(re.compile(r"(?s)\.\./Ann <b>.*Good morning"))
+    expect(page.locator("#lines li").last).to_contain_text(re.compile(r"\.\./Ann <b>.*Good morning", re.DOTALL))
     assert "token" not in page.url
     page.get_by_role("button", name="Voices").click()
     expect(page.locator("#voice-list bdi")).to_have_text(["../Ann <b>"])

@@ -47,12 +47,13 @@ def test_a_speaker_is_enrolled_by_label_and_named_in_the_next_transcript(serve, 
     client, first = serve(), talk("first.wav", 0, 3)
     turns = client.post("/diarize", first).body["turns"]
     assert client.form("/speakers/Ann", file=first, turns=json.dumps(turns), label="speaker1").status == 200
-    words = write_lines("second.ctm", ["second 1 1.0 1.0 Hello.", "second 1 5.5 1.0 Bye."])
-    stream = client.form("/diarize", file=talk("second.wav", 3, 0, take=2), transcript=words, stream=True).body
+    second, words = talk("second.wav", 3, 0, take=2), Path("second.ctm")
+    words.write_text("second 1 1.0 1.0 Hello.\nsecond 1 5.5 1.0 Привет.\n", "cp1251")
+    stream = client.form("/diarize", file=second, transcript=words, encoding="cp1251", stream=True).body
     *steps, last = [json.loads(line.removeprefix("data:")) for line in stream.splitlines() if line]
     assert all(0 <= step["fraction"] <= 1 for step in steps)
     said = [(segment["speaker"], segment["text"]) for segment in last["result"]["segments"]]
-    assert said == [("speaker1", "Hello."), ("Ann", "Bye.")]
+    assert said == [("speaker1", "Hello."), ("Ann", "Привет.")]
     assert "embedding" not in json.dumps(last)
 
 
@@ -122,7 +123,7 @@ def test_an_upload_cannot_name_another_file_or_address(serve, readers):
             }
             for name, text in lists.items():
                 assert "not audio" in client.form("/diarize", file=write_lines(name, [text])).body["error"]
-            known = {"known_speaker_names[]": "Ann", "known_speaker_references[]": place}
+            known = {"known_speaker_names[]": "Ann", "known_speaker_references[]": str(place)}
             answer = client.form("/v1/audio/transcriptions", file=own, response_format="diarized_json", **known)
             assert "must be a data URL" in answer.body["error"]["message"]
         listener.setblocking(False)
