@@ -195,7 +195,7 @@ def cluster_segments(argv: list[str]) -> None:
     """Diarize from the x-vectors of short segments.
 
     It needs no audio, so the vectors may be Kaldi's.
-    Without --backend, --plda or a transform, the mean of all the vectors is subtracted first.
+    Without --backend, --plda or a transform, the vectors' mean is subtracted if they come from many recordings.
 
     Example:
       subtools cluster-segments --method vbx --backend exp/backend xvector.scp data/windows/segments out.rttm
@@ -219,7 +219,6 @@ def cluster_segments(argv: list[str]) -> None:
 
     from subtools.backend.backend import Backend
     from subtools.backend.kaldi_files import backend_of_files
-    from subtools.backend.transforms import Step
     from subtools.backend.vectors import read_vectors
     from subtools.diarization import tables
     from subtools.diarization.rttm import write_rttm
@@ -229,14 +228,13 @@ def cluster_segments(argv: list[str]) -> None:
         load_options(ClusterOptions, None, given_options(args, ClusterOptions)),
         read_vectors(args.xvectors),
     )
+    backend = None
     if args.mean or args.transform or args.length_norm or args.plda:
         if args.backend:
             parser.error("a --backend has its own PLDA and transforms; give either it or those files")
         backend = backend_of_files(args.mean, args.transform, args.length_norm, args.plda)
     elif args.backend:
         backend = Backend() if args.backend == "none" else Backend.load(resolve_backend(args.backend))
-    else:
-        backend = Backend([Step("submean", vectors.matrix.mean(0))])
     write_rttm(args.rttm, tables.cluster_segments(vectors, args.segments, backend, options, args.reco2num_spk))
 
 

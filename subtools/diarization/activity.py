@@ -21,6 +21,7 @@ _TRUST = np.hamming(FRAMES).astype(np.float32)  # the model knows less at a chun
 _DETECTOR_SHARE = 0.35  # of the probability of speech; the segmentation model has the rest
 _OVERLAP = 0.4  # the probability from which two people speak
 _CLEAR = 0.75  # the probability from which speech is clear; laughter, music and animals seldom reach it
+_CERTAIN = 0.97  # or the segmentation model's alone, since Silero is deaf to some noisy calls
 _SHORTEST, _LONGEST = 12, 240  # frames of a piece: 0.2 and 4 s
 _SHORTEST_OVERLAP = 60  # frames; the model hears shorter ones also where one person speaks
 _HINT = 0.3  # of a pause or a change, from which a piece is cut: the model misses changes between alike voices
@@ -73,12 +74,13 @@ class Activity:
             self._votes[start : start + FRAMES] += _TRUST
         times = seconds_of(np.arange(len(self._votes)) + 0.5)
         second_opinion = np.interp(times / FRAME_SECONDS - 0.5, np.arange(len(detected) + 1), np.append(detected, 0))
-        sureness = (1 - _DETECTOR_SHARE) * self._mean(1 - probabilities[..., 0]) + _DETECTOR_SHARE * second_opinion
-        self._sureness = sureness
+        heard = self._mean(1 - probabilities[..., 0])
+        self._sureness = (1 - _DETECTOR_SHARE) * heard + _DETECTOR_SHARE * second_opinion
         if isinstance(speech, np.ndarray):
             is_speech = is_clear = covers(speech, times)
         else:
-            is_speech, is_clear = sureness > speech, sureness > min(_CLEAR, 2.2 * speech)
+            is_speech = self._sureness > speech
+            is_clear = (self._sureness > min(_CLEAR, 2 * speech)) | (heard > _CERTAIN)
         is_overlap = self._mean(probabilities[..., 4:].sum(2)) > _OVERLAP
         self._counts = np.where(is_speech & (times < seconds), 1 + is_overlap, 0)
         alone = self._stretches(self._counts == 1, _SHORTEST)

@@ -26,10 +26,11 @@ _LEAST_CLEAR = (1.0, 2.0)  # seconds of clear speech that make a speaker: in a s
 _LONG = 600.0  # seconds of clear speech
 _CLARITY = 0.6  # of the recording's share of clear speech, which a minor speaker must reach too
 _MAJOR = 0.1  # of all speech, from which a speaker is not minor
+_STRAY = 0.01  # of all speech; a cluster with less is a speaker only if it is foreign to all larger ones
 _UNCLEAR = 0.15  # the share of clear speech below which a cluster is no speaker at all
-_FOREIGN = 0.3  # the likeness to every speaker below which unclear sound is no speech
-_BENEFIT = 0.1  # of the doubt: added to the limits when the user says that there are more speakers
+_FOREIGN = 0.3  # the likeness below which a cluster has nothing to do with a speaker
 _SETTLED = 10.0  # seconds of clear speech from which more hardly makes a speaker surer
+_BENEFIT = 0.1  # of the doubt: added to the limits when the user says that there are more speakers
 _LEAST_SPLIT = 2.0  # seconds of clear speech on each side of such a split
 _SPLITS = 8  # the most parts into which a speaker is cut, to look for another
 
@@ -81,6 +82,9 @@ def _speakers(pieces: Pieces, options: ClusterOptions, plda: Plda | None) -> Arr
     enough, is_unclear = np.interp(clear.sum(), (0, _LONG), _LEAST_CLEAR), clear < _UNCLEAR * clusters.seconds
     shares = clusters.seconds / clusters.seconds.sum()
     is_speaker = (clear >= enough) & ~is_unclear & ((shares >= _MAJOR) | (clear >= _CLARITY * shares * clear.sum()))
+    is_larger = is_speaker & (shares > shares[:, None])
+    is_near = ((clusters.likeness(clusters) > _FOREIGN) & is_larger).any(1)
+    is_speaker &= ~is_near | (shares >= _STRAY)
     is_speaker[clear.argmax()] = True
     speakers = clusters.take(is_speaker)
     labels = _nearest(pieces, speakers)
@@ -115,7 +119,7 @@ def _merged(pieces: Pieces, groups: Array, threshold: float) -> Array:
 
     def scores_of(some: Clusters) -> Array:
         likeness = some.likeness(clusters)
-        return np.where(likeness >= some.limits(clusters, threshold), likeness, -np.inf)
+        return np.where(likeness >= pieces.limits(some, clusters, threshold), likeness, -np.inf)
 
     scores = scores_of(clusters)
     np.fill_diagonal(scores, -np.inf)
@@ -173,6 +177,6 @@ def _splits(pieces: Pieces, labels: Array, threshold: float) -> Iterator[tuple[f
         for count in range(2, min(_SPLITS, len(own)) + 1):
             for part in tree.labels(count) == np.arange(count)[:, None]:
                 sides, clear = own.clusters(part.astype(int)), np.bincount(part, own.clear).min()
-                margin = (sides.limits(sides, threshold) - sides.likeness(sides))[0, 1] + _BENEFIT
+                margin = (pieces.limits(sides, sides, threshold) - sides.likeness(sides))[0, 1] + _BENEFIT
                 if clear >= min(_LEAST_SPLIT, pieces.clear.sum() / 5):
                     yield margin * clear, rows[part]

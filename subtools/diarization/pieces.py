@@ -13,6 +13,8 @@ from subtools.diarization.ahc import weighted_means
 _NOISE = 2.0  # seconds of speech whose embedding is half voice and half noise
 # How far below 1 the likeness of one voice may fall, at a threshold of 0: for a moment of it, and for much of it.
 _SLACK_OF_LITTLE, _SLACK_OF_MUCH = 1.0, 0.22
+_SLACK_IF_CENTRED = 0.65  # for much of it, once what the voices share has been taken out
+_ODD_SHARE = 0.02  # of a recording's speech
 
 
 @dataclass
@@ -24,12 +26,13 @@ class Pieces:
     weights: Array  # the seconds of speech that each stands for
     clear: Array  # the part of those seconds that is surely speech
     is_overlap: Array  # whether two people speak in it; its embedding is then mostly that of the louder
+    is_centred: bool = False  # whether the transforms were fitted to such recordings
 
     @classmethod
-    def of_windows(cls, spans: Array, embeddings: Array) -> Self:
+    def of_windows(cls, spans: Array, embeddings: Array, *, is_centred: bool = False) -> Self:
         """Pieces that are all speech. Where they overlap, each second counts once."""
         weights = np.minimum(spans[:, 1] - spans[:, 0], np.diff(spans[:, 0], append=np.inf)).clip(min=1e-3)
-        return cls(spans, embeddings, weights, weights, np.zeros(len(spans), bool))
+        return cls(spans, embeddings, weights, weights, np.zeros(len(spans), bool), is_centred)
 
     def __len__(self) -> int:
         return len(self.spans)
@@ -39,12 +42,24 @@ class Pieces:
         return unit_length(self.embeddings)
 
     def take(self, rows: Array) -> "Pieces":
-        return Pieces(
-            self.spans[rows], self.embeddings[rows], self.weights[rows], self.clear[rows], self.is_overlap[rows]
-        )
+        columns = self.spans, self.embeddings, self.weights, self.clear, self.is_overlap
+        spans, embeddings, weights, clear, is_overlap = (column[rows] for column in columns)
+        return Pieces(spans, embeddings, weights, clear, is_overlap, self.is_centred)
 
     def clusters(self, labels: Array) -> "Clusters":
         return Clusters(*weighted_means(self.vectors, self.weights, labels))
+
+    def limits(self, some: "Clusters", others: "Clusters", threshold: float) -> Array:
+        """[some, others]: the likeness from which two are one voice.
+
+        A laugh or a single word may be far from its speaker. But two clusters that each hold much speech must nearly
+        coincide, since strangers who share a room, a line or a language reach 0.7.
+        """
+        smaller, larger = (choose.outer(some.seconds, others.seconds) for choose in (np.minimum, np.maximum))
+        odd = np.maximum(np.sqrt(larger), _ODD_SHARE * self.weights.sum())  # odd moments add up as people talk on
+        evidence = smaller / (smaller + odd)
+        much = _SLACK_IF_CENTRED if self.is_centred else _SLACK_OF_MUCH
+        return 1 - (1 - threshold) * (_SLACK_OF_LITTLE + evidence * (much - _SLACK_OF_LITTLE))
 
 
 class Clusters(NamedTuple):
@@ -60,16 +75,6 @@ class Clusters(NamedTuple):
         Nothing in it is measured on the recording, where two alike voices would pass for one that varies much.
         """
         return self._denoised() @ others._denoised().T
-
-    def limits(self, others: "Clusters", threshold: float) -> Array:
-        """[clusters, others]: the likeness from which two are one voice.
-
-        A laugh or a single word may be far from its speaker. But two clusters that each hold much speech must nearly
-        coincide, since strangers who share a room, a line or a language reach 0.7.
-        """
-        smaller, larger = (choose.outer(self.seconds, others.seconds) for choose in (np.minimum, np.maximum))
-        evidence = smaller / (smaller + np.sqrt(larger))  # the longer one talks, the more odd moments add up
-        return 1 - (1 - threshold) * (_SLACK_OF_LITTLE + evidence * (_SLACK_OF_MUCH - _SLACK_OF_LITTLE))
 
     def _denoised(self) -> Array:
         return unit_length(self.means) * np.sqrt(1 + _NOISE / self.seconds)[:, None]

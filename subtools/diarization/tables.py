@@ -8,7 +8,7 @@ import numpy as np
 
 from subtools.arrays import Array
 from subtools.backend.backend import Backend
-from subtools.backend.transforms import apply_steps
+from subtools.backend.transforms import Step, apply_steps, unit_length
 from subtools.backend.vectors import Vectors, check_same_model
 from subtools.diarization.clustering import cluster
 from subtools.diarization.options import ClusterOptions
@@ -20,6 +20,9 @@ from subtools.kaldi.segments import Segment
 from subtools.kaldi.tables import read_table
 
 log = logging.getLogger(__name__)
+
+_MANY_RECORDINGS = 5
+_MORE_THAN_A_VOICE = 0.8  # the mean cosine of all vectors
 
 
 def read_counts(path: Path | None, recordings: Mapping[str, object]) -> dict[str, int]:
@@ -74,7 +77,7 @@ def transformed(vectors: Vectors, backend: Backend) -> Array:
 
 
 def cluster_segments(
-    vectors: Vectors, segments: Path, backend: Backend, options: ClusterOptions, reco2num_spk: Path | None
+    vectors: Vectors, segments: Path, backend: Backend | None, options: ClusterOptions, reco2num_spk: Path | None
 ) -> dict[str, list[Turn]]:
     """The turns of each recording, from the vectors of its segments. An end of -1 is looked up in reco2dur."""
     recordings, rows = read_segments(segments), {key: row for row, key in enumerate(vectors.keys)}
@@ -84,16 +87,25 @@ def cluster_segments(
     for keys, source in ((listed - rows.keys(), vectors.name), (rows.keys() - listed, segments)):
         if keys:
             log.warning("left out %s that %s lacks: %s", counted(len(keys), "key"), source, first_few(sorted(keys)))
+    backend = backend or _centring(vectors, len(recordings))
+    is_centred = bool(backend.plda) or any(step.kind == "submean" for step in backend.steps)
     matrix, counts, turns = transformed(vectors, backend), read_counts(reco2num_spk, recordings), {}
     for recording, own in recordings.items():
         usable = [key for key in own if key in rows]
         spans = np.reshape([(own[key].start, own[key].end or _length(segments, recording)) for key in usable], (-1, 2))
-        pieces = Pieces.of_windows(spans, matrix[[rows[key] for key in usable]])
+        pieces = Pieces.of_windows(spans, matrix[[rows[key] for key in usable]], is_centred=is_centred)
         labels, warnings = cluster(pieces, options.with_count(counts.get(recording)), backend.plda)
         for warning in warnings:
             log.warning("%s: %s", recording, warning)
         turns[recording] = window_turns(spans, [anonymous(label) for label in labels])
     return turns
+
+
+def _centring(vectors: Vectors, recordings: int) -> Backend:
+    """Subtract the mean of all vectors, unless it is mostly the voice of a few speakers, whom that would scatter."""
+    shared = np.square(unit_length(vectors.matrix).mean(0)).sum()
+    is_safe = recordings >= _MANY_RECORDINGS or shared > _MORE_THAN_A_VOICE
+    return Backend([Step("submean", vectors.matrix.mean(0))] if is_safe else [])
 
 
 def _length(segments: Path, recording: str) -> float:
