@@ -28,7 +28,7 @@ _HINT = 0.3  # of a pause or a change, from which a piece is cut: the model miss
 _EDGE = 50  # frames that such a cut leaves on each side
 _CHANGE_FRAMES = 12  # a change of speaker is sought between the frames so far before and after
 _CHANGE = 0.25  # the probability from which there is one
-_OWN = 60  # frames from which a piece's own label outweighs what the chunks say
+_OWN = 90  # frames from which a piece's own label outweighs what the chunks say
 _NEARBY = 600  # frames in which a speaker counts as present, where no chunk tells who talks
 
 
@@ -59,8 +59,8 @@ def _split(start: int, end: int, hints: Array) -> list[tuple[int, int]]:
 class Activity:
     """The probabilities [chunks, FRAMES, classes] of a recording, whose chunks begin at the frames `starts`.
 
-    The chunks first vote on where one person speaks alone, which gives the `spans` to embed, so that no second is
-    embedded twice. Once those have speakers, `turns` carries them over to the overlaps through the chunks' local
+    The chunks first vote on where one or two people speak, which gives the `spans` to embed, so that no second is
+    embedded twice. Once those have speakers, `turns` finds the second voice of each overlap through the chunks' local
     speakers. `detected` is Silero's probability of speech, a second opinion. `speech` is the probability from which a
     frame is speech, or the regions [regions, 2] that are.
     """

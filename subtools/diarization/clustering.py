@@ -99,9 +99,9 @@ def _speakers(pieces: Pieces, options: ClusterOptions, plda: Plda | None) -> Arr
 
 
 def _is_telling(pieces: Pieces) -> Array:
-    """Which pieces say enough of one voice to tell speakers apart."""
-    lengths = (pieces.spans[:, 1] - pieces.spans[:, 0]) * ~pieces.is_overlap
-    return lengths >= min(_SHORTEST, np.median(lengths[lengths > 0]))
+    """Which pieces are long enough to tell speakers apart."""
+    lengths = pieces.spans[:, 1] - pieces.spans[:, 0]
+    return lengths >= min(_SHORTEST, np.median(lengths))
 
 
 def _groups(pieces: Pieces, options: ClusterOptions, plda: Plda | None) -> Array:

@@ -17,7 +17,7 @@ from subtools.diarization.activity import Activity
 from subtools.diarization.clustering import NOBODY, cluster
 from subtools.diarization.options import ClusterOptions, DiarizeOptions
 from subtools.diarization.pieces import Pieces
-from subtools.diarization.turns import Turn, anonymous, bridged, by_speaker, covers, merged, without
+from subtools.diarization.turns import Turn, anonymous, bridged, by_speaker, covers, merged, union, without
 from subtools.errors import SubtoolsError
 from subtools.files import absolute
 from subtools.kaldi.options import load_options
@@ -127,8 +127,9 @@ class Diarizer:
             for voice in self.voices(heard, ClusterOptions(num_speakers=1))[0]:
                 spans = without(voice.spans, leaked)
                 is_crumb = (np.diff(spans)[:, 0] < _CRUMB) & np.isin(spans, leaked).any(1)
-                if (is_own := covers(spans[~is_crumb], heard.pieces.spans.mean(1))).any():
-                    yield Voice(spans[~is_crumb], heard.mean(is_own), number)
+                spans = union(spans[~is_crumb].tolist(), self._options.min_pause)
+                if (is_own := covers(spans, heard.pieces.spans.mean(1))).any():
+                    yield Voice(spans, heard.mean(is_own), number)
 
     def _speech(self, stream: Stream, voice: Voice, voices: list[Voice]) -> Array:
         others = [other.spans for other in voices if other is not voice and other.channel == voice.channel]
