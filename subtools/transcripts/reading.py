@@ -9,9 +9,6 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from webvtt import WebVTT
-from webvtt.errors import MalformedFileError
-
 from subtools.diarization.rttm import seconds
 from subtools.errors import SubtoolsError, counted, excerpt, first_few
 from subtools.files.guard import note_input
@@ -88,6 +85,9 @@ def _chosen(found: Mapping[str, T], recordings: Collection[str], name: str) -> d
 
 
 def _subtitles(text: str, name: str, kind: str) -> Transcript:
+    from webvtt import WebVTT  # here, as a small installation may be without it
+    from webvtt.errors import MalformedFileError
+
     try:
         captions = WebVTT.from_buffer([text], format=kind).captions if text else []
     except MalformedFileError:

@@ -6,9 +6,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, pairwise
 
-from webvtt import Caption, WebVTT
-from webvtt.models import Timestamp
-
 from subtools.transcripts.segments import Segment
 from subtools.transcripts.words import joined
 
@@ -28,6 +25,8 @@ def srt_text(segments: Sequence[Segment]) -> str:
 
 def vtt_text(segments: Sequence[Segment]) -> str:
     """The speaker is the cue's voice. Without words it is also the cue's text."""
+    from webvtt import Caption, WebVTT  # here, as a small installation may be without it
+
     captions = [
         Caption(_clock(cue.start), _clock(cue.end), f"<v {_escaped(cue.speaker)}>{_escaped(cue.text or cue.speaker)}")
         for cue in _cues(segments)
@@ -75,4 +74,5 @@ def _escaped(text: str) -> str:
 
 
 def _clock(seconds: float) -> str:
-    return str(Timestamp.from_seconds(float(seconds)))
+    minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
