@@ -145,7 +145,7 @@ def from_whisper(record: Any, name: str) -> Transcript:
     except (AttributeError, KeyError, TypeError):
         raise SubtoolsError(f"{name} is not Whisper's JSON: `segments`, each with `start`, `end` and `text`") from None
     is_silent = record.get("segments") == [] and not record.get("text")
-    if not is_silent and all(math.isnan(timed.start) for timed in (*cues, *words)):
+    if not is_silent and all(math.isnan(start) for start, _, _ in (*cues, *words)):
         raise SubtoolsError(f"{name} has no `segments` or `words` with times; ask OpenAI's API for verbose_json")
     return Transcript(cues, words, record.get("language"), _time(record, "duration", name))
 

@@ -157,7 +157,8 @@ def diarize_source(
             results = {key: diarizer(reader, clip, source.speech_of(key), counts.get(key), own_words)}
     else:
         speech = source.speech and {key: regions.tolist() for key, regions in source.speech.items()}
-        params = {"options": asdict(options), "counts": counts, "speech": speech, "words": asdict(words.resolved())}
+        params: dict[str, Any] = {"options": asdict(options), "counts": counts, "speech": speech}
+        params["words"] = asdict(words.resolved())
         if words.transcript:  # a fault is told here, and a job's result is stale once its transcript has changed
             params["transcripts"] = digest(words.load(source.clips, "cpu"))
         results = _in_jobs(choice, source, params, speakers, work, jobs)
