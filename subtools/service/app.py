@@ -12,7 +12,6 @@ from fastapi import Depends, FastAPI, HTTPException
 from fastapi.responses import HTMLResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.exceptions import HTTPException as StarletteHTTPException
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 from subtools import __version__
 from subtools.errors import SubtoolsError
@@ -21,6 +20,7 @@ from subtools.service.docs import docs_page
 from subtools.service.engine import Engine
 from subtools.service.errors import error_response
 from subtools.service.jobs import Jobs
+from subtools.service.middleware import gentle_endings, raw_paths
 from subtools.service.speakers import speaker_routes
 from subtools.service.transcriptions import transcription_routes
 from subtools.service.uploads import Limits
@@ -64,18 +64,9 @@ def make_app(engine: Engine, token: str, limits: Limits) -> FastAPI:
         app.include_router(routes(engine, jobs), dependencies=[Depends(check_token)])
     for kind in (StarletteHTTPException, SubtoolsError, OSError, Exception):
         app.add_exception_handler(kind, error_response)
-    app.add_middleware(_RawPaths)
+    app.add_middleware(raw_paths)
+    app.add_middleware(gentle_endings)
     return app
-
-
-class _RawPaths:
-    """Routes by the path as it was sent, so that an encoded slash stays a part of a speaker's name."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._app({**scope, "path": scope["raw_path"].decode()}, receive, send)
 
 
 def listen(host: str, port: int) -> tuple[socket.socket, str]:

@@ -66,7 +66,7 @@ class _Diarizing(_Options):
 
 async def _name(name: Annotated[str, Path(description="any line of text, percent-encoded")]) -> str:
     try:
-        return speaker_name(unquote(name, errors="strict"))  # see `app._RawPaths`
+        return speaker_name(unquote(name, errors="strict"))  # see `raw_paths`
     except UnicodeDecodeError:
         raise HTTPException(400, "a name must be UTF-8") from None
 

@@ -135,6 +135,7 @@ def test_limits_hold_before_the_upload_is_read_or_decoded(serve, monkeypatch):
     client, too_large = serve(megabytes=1, minutes=1), (413, {"error": "the upload is larger than the limit of 1 MB"})
     assert client.send("GET", "/health").body["limits"] == {"megabytes": 1, "minutes": 1, "requests": 32}
     assert client.post("/diarize", None, headers={"Content-Length": 10**9}) == too_large
+    assert client.post("/diarize", bytes(50 * 10**6), headers={"Connection": "close"}) == too_large  # as urllib sends
     endless = client.begin("POST", "/diarize", headers={"Transfer-Encoding": "chunked"})
     endless.send((b"10000\r\n" + bytes(0x10000) + b"\r\n") * 16)
     assert answer_on(endless) == too_large
