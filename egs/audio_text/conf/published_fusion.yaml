@@ -8,4 +8,4 @@ features:
   filters: htk
 
 train:
-  sync_batchnorm: false # a rank with no long clip skips the norms of the fusion, and the others would wait for it
+  sync_batchnorm: false

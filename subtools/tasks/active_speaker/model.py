@@ -14,10 +14,10 @@ from subtools.tasks.active_speaker.experiment import ModelSettings
 _MEAN, _DEVIATION = 0.4161, 0.1688  # of the faces' grey levels, from 0 to 1
 
 
-def _on_present(layer: nn.Module, x: Tensor, mask: Tensor) -> Tensor:
-    """Apply a layer to the frames of [tracks, time, ...] that are there. The others come out as zeros."""
-    y = layer(x[mask])
-    return y.new_zeros(*mask.shape, *y.shape[1:]).index_put((mask,), y)
+def _on_present(layer: nn.Module, x: Tensor, present: tuple[Tensor, ...]) -> Tensor:
+    """Apply a layer to the frames of [tracks, time, ...] whose indexes are `present`. The others come out as zeros."""
+    y = layer(x[present])
+    return y.new_zeros(*x.shape[:2], *y.shape[1:]).index_put(present, y)
 
 
 class AudioEncoder(nn.Module):
@@ -57,8 +57,9 @@ class TemporalBlock(nn.Module):
         self.scale, self.shift = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
         self.pointwise = nn.Linear(width, width, bias=False)
 
-    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        y = self.slope(self.depthwise(_on_present(self.norm, F.relu(x), mask).transpose(1, 2))).transpose(1, 2).float()
+    def forward(self, x: Tensor, mask: Tensor, present: tuple[Tensor, ...]) -> Tensor:
+        y = _on_present(self.norm, F.relu(x), present)
+        y = self.slope(self.depthwise(y.transpose(1, 2))).transpose(1, 2).float()
         share = (mask / (mask.sum(1, keepdim=True) * y.shape[2]))[..., None]  # a layer norm over the whole track
         y = y - (y * share).sum((1, 2), keepdim=True)
         y = y * ((y * y * share).sum((1, 2), keepdim=True) + 1e-8).rsqrt()
@@ -87,10 +88,11 @@ class VideoEncoder(nn.Module):
         """Encode faces [tracks, frames, size, size] as [tracks, frames, width]."""
         x = (faces / 255 - _MEAN) / _DEVIATION * mask[..., None, None]
         stacks = F.pad(x, (0, 0, 0, 0, 2, 2)).unfold(1, 5, 1).permute(0, 1, 4, 2, 3)  # [tracks, frames, 5, size, size]
-        x = _on_present(self.resnet, stacks, mask)
+        present = mask.nonzero(as_tuple=True)  # once, as each indexing by a mask waits for a GPU
+        x = _on_present(self.resnet, stacks, present)
         for block in self.temporal:
-            x = block(x, mask)
-        return self.out(F.relu(_on_present(self.norm, self.narrow(x * mask[..., None]), mask)))
+            x = block(x, mask, present)
+        return self.out(F.relu(_on_present(self.norm, self.narrow(x * mask[..., None]), present)))
 
 
 class ContextBlock(nn.Module):

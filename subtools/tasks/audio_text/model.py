@@ -46,6 +46,7 @@ class OwnAudio(nn.Module):
         views = self.batch_norm(mels.transpose(1, 3)).transpose(1, 3)
         if self.gate is None:
             return self.network(views[:, 0])
+        longer = longer.nonzero()[:, 0]  # once, as each indexing by a mask waits for a GPU
         embedded = self.network(torch.cat([views[:, 0], views[longer, 1:].flatten(0, 1)]))
         whole, crops = embedded[: len(mels)], embedded[len(mels) :].unflatten(0, (-1, 3)).mean(1)
         weight = self.gate(whole[longer] + crops).sigmoid()

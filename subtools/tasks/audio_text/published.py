@@ -92,7 +92,7 @@ def _experiment(transformers: Any, name: str, config: Any) -> Experiment:
         "audio": lengths,
         "features": features,
         "model": {"embd_dim": config.projection_dim, "htsat": sizes, "htsat_pretrained": name},
-        "train": {"epochs": 10, "sync_batchnorm": False},  # as in published_fusion.yaml
+        "train": {"epochs": 10, "sync_batchnorm": False},
     }
     return validated(Experiment, tree | _FINE_TUNING, name)
 

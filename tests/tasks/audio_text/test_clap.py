@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from subtools.tasks import load_any_experiment, run_of
+from subtools.training.distributed.ddp import DdpGroup
 from subtools.training.group import Group
 from tests.support import noise, refusal, run_tool, write_audio, write_lines
 
@@ -87,6 +88,14 @@ def test_a_clap_gives_what_transformers_gives_and_is_fine_tuned_whole(fusion, mo
     task.loss(batch)[0].backward()
     assert batch.tensors["longer"].sum() == 1  # which fusion's batch norm could not take
     assert all(weight.grad.isfinite().all() for weight in task.model.parameters())
+    # A rank with no long clip must meet the others in every norm that is synchronised.
+    DdpGroup().synchronize_norms(task.model)
+    waiting = {norm for norm in task.model.modules() if isinstance(norm, torch.nn.SyncBatchNorm)}
+    assert waiting
+    for norm in waiting:
+        norm.register_forward_pre_hook(lambda norm, _: waiting.remove(norm))
+    task.model.embed_audio(batch.tensors["mels"], torch.zeros(2, dtype=torch.bool))
+    assert not waiting
 
 
 def test_what_is_no_clap_is_named():
