@@ -10,6 +10,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
@@ -52,7 +53,12 @@ ENCODERS = SMALL | {name: {"encoder": name, "channels": 16} for name in ("ecapa"
 ENCODERS |= {name: {"encoder": name, "channels": 8} for name in ("resnet18", "resnet50")}
 NETWORKS = ENCODERS | {name: {"encoder": "xvector", "channels": 16, "pooling": name} for name in POOLINGS}
 THE_CHECK = "updates.py:_together"  # a step's one wait: for its loss and its gradient's norm
-STEP_WAITS = {"asr": [], "audio_text": [], "active_speaker": [], "vision_language": []}
+STEP_WAITS = {
+    "asr": {"training.py:loss": 1},  # torch's CTC reads the lengths on the host
+    "audio_text": {"model.py:forward": 1},  # how many clips are long
+    "active_speaker": {"model.py:forward": 1},  # how many faces are there
+    "vision_language": {},
+}
 # NCCL refuses two ranks on one GPU, so these talk through Gloo.
 OVER_GLOO = """
 import sys, torch.distributed as dist
@@ -177,6 +183,8 @@ def test_a_broken_run_resumes_exactly(tiny, encoder, precision, monkeypatch, req
     changes = [f"train.precision={precision}", f"model.encoder={encoder}", "model.aug_dropout=0.1", "train.epochs=4"]
     changes.append("train.deterministic=true")
     assert ON_GPU in train(tiny, "whole", *changes)
+    assert torch.are_deterministic_algorithms_enabled()
+    assert os.environ.pop("HOROVOD_FUSION_THRESHOLD") == "0"
     step = Trainer._step
 
     def breaking(self, progress, batches):
@@ -326,7 +334,7 @@ def test_a_step_of_a_further_task_has_only_its_known_waits(task, step_waits, mon
     run_tool(
         "train", "--config", "model/config/experiment.yaml", "--use-gpu=true", *sets("train.epochs=2"), "egs", "model"
     )
-    assert step_waits[-1] == sorted([THE_CHECK, *STEP_WAITS[task]])
+    assert Counter(step_waits[-1]) == {THE_CHECK: 1, **STEP_WAITS[task]}
 
 
 @pretend_only
