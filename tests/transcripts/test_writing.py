@@ -1,10 +1,15 @@
+import json
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 
+from subtools.diarization.turns import Turn
+from subtools.tasks.speaker.diarizing.result import Diarization
 from subtools.transcripts.segments import Segment, Word
 from subtools.transcripts.writing import WORD_JOINER, WRITERS, plain_text, srt_text, vtt_text
+from tests.support import ROOT
 
 AWKWARD = "<b>bold</b> <unk> a --> b =1+1 ../x R&D"
 
@@ -46,3 +51,13 @@ def test_a_long_sentence_is_cut_to_fit_a_screen():
 
 def test_chinese_sentences_are_joined_without_spaces():
     assert plain_text([Segment(0, 1, "A", "你好。"), Segment(1, 2, "A", "再见。")]).endswith("A: 你好。再见。\n")
+
+
+def test_a_saved_transcript_keeps_its_format(tmp_path):
+    said = [Segment(0.5, 1.5, "Zoë", "Hi, Bob.", (Word(0.5, 1.0, "Hi,"), Word(1.0, 1.5, "Bob.")))]
+    facts = {"segmentation": "local", "duration": 2.5, "transcript": said, "language": "en"}
+    result = Diarization([Turn(0.0, 2.0, "Zoë")], {"Zoë": np.ones(2, np.float32)}, **facts)
+    result.save(tmp_path / "call.json")
+    expected = json.loads((ROOT / "tests/fixtures/diarization/transcript.json").read_bytes())
+    assert json.loads((tmp_path / "call.json").read_bytes()).items() >= expected.items()
+    assert Diarization.from_json(result.to_json()).segments == said
