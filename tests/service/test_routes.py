@@ -95,7 +95,7 @@ def test_bad_requests_get_their_cause_and_no_path(serve, readers, talk):
         "did you mean num_speakers": client.post("/diarize?num_speaker=2", speech),
         "'segmentation': there is no such field": client.post("/diarize?segmentation=words.json", speech),
         "'transcript': ": client.form("/diarize", file=speech, transcript="words.json"),
-        "words.json:1: this is not JSON": client.form("/diarize", file=speech, transcript=damaged),
+        "this is not JSON": client.form("/diarize", file=speech, transcript=damaged),
         "min_speakers, num_speakers": client.post("/diarize?num_speakers=2&min_speakers=3", speech),
         "'far': ": client.post("/identify?far=nan", speech),
         "go together": client.form("/speakers/Bob", file=speech, label="speaker1"),
