@@ -10,9 +10,9 @@ from subtools.arrays import Array
 from subtools.backend.transforms import unit_length
 from subtools.diarization.ahc import weighted_means
 
-_NOISE = 2.0  # seconds of speech whose embedding is half voice and half noise
+_NOISE = 3.0  # seconds of speech whose embedding is half voice and half noise
 # How far below 1 the likeness of one voice may fall, at a threshold of 0: for a moment of it, and for much of it.
-_SLACK_OF_LITTLE, _SLACK_OF_MUCH = 1.0, 0.22
+_SLACK_OF_LITTLE, _SLACK_OF_MUCH = 1.0, 0.17
 _SLACK_IF_CENTRED = 0.65  # for much of it, once what the voices share has been taken out
 _ODD_SHARE = 0.02  # of a recording's speech
 
