@@ -161,7 +161,7 @@ def _one_more(pieces: Pieces, labels: Array, threshold: float) -> tuple[Array, b
         is_movable = np.bincount(labels)[labels] > 1
         if (is_movable & pieces.is_overlap).any():
             is_movable &= pieces.is_overlap
-        rows = np.where(is_movable, typical, np.inf).argmin(keepdims=True)
+        rows = np.where(is_movable, typical, np.inf).argmin(0, keepdims=True)
     labels = labels.copy()
     labels[rows] = labels.max() + 1
     return labels, gain > 0

@@ -95,5 +95,6 @@ def bridged(turns: Sequence[Turn], pause: float) -> list[Turn]:
         gaps = own.ravel()[1:-1].reshape(-1, 2)
         is_free = ~covers(others, gaps.mean(1))
         lengths = gaps[:, 1] - gaps[:, 0]
-        bridges += [Turn(*gap, speaker) for gap in gaps[lengths <= np.where(is_free, pause, pause / 2)].tolist()]
+        is_short = lengths <= np.where(is_free, pause, pause / 2)
+        bridges += [Turn(start, end, speaker) for start, end in gaps[is_short].tolist()]
     return merged([*turns, *bridges])

@@ -92,7 +92,9 @@ def test_a_brief_guest_has_a_label_and_not_the_hosts_name(real_model, readers, p
     host, guest = readers[0], readers[1, 0, :40000]
     store = subtools.SpeakerStore("store", real_model)
     store.enroll("Ann Lee", host[3], sample_rate=16000)
-    samples = np.concatenate([host[0], host[1], guest, host[2]]) if place == "between" else host[:3].flatten()
+    samples = (
+        np.concatenate([host[0], host[1], np.pad(guest, 4000), host[2]]) if place == "between" else host[:3].flatten()
+    )
     if place == "over":
         samples[76000:116000] += guest
     result = real_model.diarize(samples / 100, 16000, store=store)
