@@ -12,7 +12,7 @@ import numpy as np
 
 from subtools.arrays import Array
 from subtools.audio.recording import FULL_SCALE
-from subtools.diarization.turns import union
+from subtools.diarization.turns import covers, union
 from subtools.errors import SubtoolsError, suggestion
 from subtools.system.processes import own_cores
 from subtools.tasks.speaker.diarizing.streams import Stream
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 _RATE = 16000
 _MARGIN = 0.3  # seconds that are kept on each side of the speech
 _PASSAGE = 300  # seconds of speech that Whisper gets at once
+_LEAST_SKIPPED, _FEWEST_WORDS = 2.0, 0.5  # seconds, and words in a second; people say two or three
 _DECODING = {
     "word_timestamps": True,
     "beam_size": 1,
@@ -47,21 +48,53 @@ class Whisper:
 
     def __call__(self, stream: Stream, speech: Array) -> Transcript:
         """Whisper hears only the `speech` [regions, 2], as it makes up words for silence and music."""
-        cues, words, language = [], [], self._language
-        passages = list(_passages(union((speech + np.array([-_MARGIN, _MARGIN])).clip(0, stream.seconds).tolist())))
-        pieces = stream.cut(np.concatenate([np.zeros((0, 2)), *passages]), _RATE)
-        with stream.reporting("transcription") as reached:
+        passages = list(_passages(union(_padded(speech, stream).tolist())))
+        lines, language = self._recognize(stream, passages, self._language, "transcription")
+        # Whisper sometimes skips a sentence. Speech that is left almost without words is heard again, alone.
+        skipped = _padded(speech[_is_skipped(speech, [word for line in lines for word in line])], stream)
+        if len(skipped):
+            again, _ = self._recognize(stream, list(skipped[:, None]), language, "skipped speech")
+            filled = skipped[_counts(skipped, [word for line in again for word in line]) > 0]
+            replaced = union(filled.tolist())
+            kept = (
+                [word for word in line if not covers(replaced, np.array((word.start + word.end) / 2))] for line in lines
+            )
+            lines = sorted(filter(None, [*kept, *again]))
+        cues = [Cue(line[0].start, line[-1].end, "".join(word.word for word in line).strip()) for line in lines]
+        return Transcript(cues, [word for line in lines for word in line], language)
+
+    def _recognize(
+        self, stream: Stream, passages: list[Array], language: str | None, work: str
+    ) -> tuple[list[list[Word]], str | None]:
+        """The words of each of Whisper's lines, and the language. A passage is regions [regions, 2] that are joined."""
+        lines, pieces = [], stream.cut(np.concatenate([np.zeros((0, 2)), *passages]), _RATE)
+        with stream.reporting(work) as reached:
             for regions in passages:
                 samples = np.concatenate([next(pieces) for _ in regions]) / FULL_SCALE
                 segments, facts = self._network.transcribe(samples.astype(np.float32), language, **_DECODING)
                 language = facts.language
                 for segment in segments:
-                    timed = segment.words or []
-                    spans = unpaused(np.array([(one.start, one.end) for one in timed or [segment]]), regions).tolist()
-                    cues.append(Cue(spans[0][0], spans[-1][1], segment.text.strip()))
-                    words += [Word(start, end, word.word) for (start, end), word in zip(spans, timed, strict=False)]
-                    reached(cues[-1].end)
-        return Transcript(cues, words, language)
+                    timed = [(word.start, word.end, word.word) for word in segment.words]
+                    timed = timed or [(segment.start, segment.end, segment.text)]
+                    spans = unpaused(np.array([word[:2] for word in timed]), regions).tolist()
+                    lines.append([Word(start, end, word[2]) for (start, end), word in zip(spans, timed, strict=True)])
+                    reached(spans[-1][1])
+        return lines, language
+
+
+def _is_skipped(speech: Array, words: list[Word]) -> Array:
+    """For each region of speech, whether it is long and has far too few words."""
+    lengths = speech[:, 1] - speech[:, 0]
+    return (lengths >= _LEAST_SKIPPED) & (_counts(speech, words) < _FEWEST_WORDS * lengths)
+
+
+def _counts(regions: Array, words: list[Word]) -> Array:
+    middles = np.sort([(word.start + word.end) / 2 for word in words])
+    return np.diff(np.searchsorted(middles, regions))[:, 0]
+
+
+def _padded(speech: Array, stream: Stream) -> Array:
+    return (speech + np.array([-_MARGIN, _MARGIN])).clip(0, stream.seconds)
 
 
 def _passages(speech: Array) -> Iterator[Array]:
