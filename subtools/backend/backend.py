@@ -13,7 +13,7 @@ from subtools.backend.calibration import Calibration
 from subtools.backend.conditions import INPUTS, FittedConditions
 from subtools.backend.normalization import Cohort
 from subtools.backend.plda import Plda
-from subtools.backend.thresholds import LEAST_FALSE_ACCEPTS
+from subtools.backend.threshold_fitting import LEAST_FALSE_ACCEPTS
 from subtools.backend.transforms import LENGTH_NORMS, Step
 from subtools.errors import SubtoolsError, counted
 from subtools.files.atomic import scratch_directory

@@ -15,7 +15,7 @@ from subtools.backend.plda import train_plda
 from subtools.backend.scatter import class_means
 from subtools.backend.scoring import Scorer, locate
 from subtools.backend.settings import BackendSettings
-from subtools.backend.thresholds import USUAL_FAR, fit_thresholds
+from subtools.backend.threshold_fitting import USUAL_FAR, fit_thresholds
 from subtools.backend.transforms import apply_steps, coral, fit_steps
 from subtools.backend.vectors import Vectors, check_same_model
 from subtools.errors import SubtoolsError

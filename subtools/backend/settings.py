@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from subtools.backend.thresholds import USUAL_FAR
+from subtools.backend.threshold_fitting import USUAL_FAR
 from subtools.backend.transforms import NAP_DIM
 from subtools.settings import Settings, option
 

@@ -101,7 +101,7 @@ def diarize(argv: list[str]) -> None:
     words = WordSource(args.transcript and str(args.transcript), args.asr, args.language, args.encoding)
     files = saving.own_files(args.out, source.clips) if args.audio.is_dir() else None
     choice = _model_choice(args)
-    link = Linker(choice.load(), options.name_threshold) if args.link else None
+    link = Linker(choice.load(), options.name_threshold, options.far) if args.link else None
     results = batch.diarize_source(choice, source, options, counts, args.store, words, work, jobs_of(args))
     if link:
         results = link(results, source.clips)
@@ -133,11 +133,13 @@ def diarize(argv: list[str]) -> None:
 
 def _check_outputs(parser: Parser, args: Arguments) -> None:
     """Refuse before the work what could not be written after it."""
-    from subtools.kaldi.datadir import check_output
+    from subtools.kaldi.datadir import AUDIO_SUFFIXES, check_output
     from subtools.tasks.speaker.diarizing.result import WORD_FORMATS
 
     if args.out.is_dir():
         parser.error(f"{args.out} is a directory; give the name of a file, such as out.rttm or out.srt")
+    if args.out.suffix.lower() in AUDIO_SUFFIXES:
+        parser.error(f"OUT is the file to write, and {args.out} is audio; for several recordings, give their folder")
     shows_words = args.json or str(args.out) == "-" or args.out.suffix.lower() in WORD_FORMATS
     if (args.transcript or args.asr) and not shows_words:
         parser.error(f"{args.out} would be RTTM, which has no words; end its name in one of {', '.join(WORD_FORMATS)}")

@@ -34,8 +34,8 @@ def _options(parser: Parser, *, decides: bool) -> None:
     parser.json_option()
     parser.section()
     if decides:
-        parser.option("--threshold", "in place of --far: a number; the back end's eer or far; or none")
-        parser.input("--backend", "a directory from train-backend, or none (default: the model's own)", str)
+        parser.option("--threshold", "in place of --far: a number, `eer`, `far` or `none`")
+        parser.input("--backend", "a back end's directory, a model with one, or none (default: the model's own)", str)
     parser.option("--detect-second-voice", "refuse a recording in which two people speak", boolean, True)
     parser.option("--detect-speech", "false embeds all the audio, and decides whatever it holds", boolean, True)
     parser.option("--device", "auto, cpu, cuda or cuda:N", default="auto")
@@ -151,7 +151,7 @@ def enroll(argv: list[str]) -> None:
     if args.corpus and (args.speaker or args.remove):
         parser.error("--corpus names the speakers and their audio, so give only the model and the store")
     if not args.corpus and (args.speaker is None or args.remove == bool(args.audio)):
-        parser.error("give a speaker's name and then audio files, the name alone with --remove true, or --corpus")
+        parser.error("give a speaker's name, and then their audio. To remove one, give only the name and --remove")
     if (args.turns or args.label) and not (args.turns and args.label and len(args.audio) == 1):
         parser.error("--turns and --label go together, with one audio file")
     from subtools.kaldi.datadir import AUDIO_SUFFIXES
@@ -167,6 +167,8 @@ def enroll(argv: list[str]) -> None:
         store.remove(args.store, args.speaker)
     elif Path(args.speaker).suffix.lower() in {*AUDIO_SUFFIXES, args.audio[0].suffix} and Path(args.speaker).is_file():
         parser.error(f"{args.speaker} is a file; the speaker's name comes before the audio")
+    elif Path(args.speaker, store.MANIFEST).is_file() and not args.store.exists():
+        parser.error(f"{args.speaker} is a store; it comes before the speaker's name")
     elif args.turns:
         turns, speakers = turns_of_file(args.turns, args.audio[0]), SpeakerStore(args.store, _load(args))
         speakers.enroll_label(
@@ -217,9 +219,12 @@ def _described(amounts: dict[str, Any]) -> str:
 def _files(paths: list[Path]) -> list[str]:
     """The paths, with the audio files of each folder in its place."""
     from subtools.corpora.corpus import audio_files
+    from subtools.tasks.speaker.recognition.store import MANIFEST
 
     files = []
     for path in paths:
+        if (path / MANIFEST).is_file():
+            raise SubtoolsError(f"{path} is a store; it comes after the model, and before the audio")
         found = [file for _, file in audio_files(path)] if path.is_dir() else [str(path)]
         if not found:
             raise SubtoolsError(f"{path} has no audio files")
@@ -230,7 +235,8 @@ def _files(paths: list[Path]) -> list[str]:
 def identify(argv: list[str]) -> int:
     """Name the enrolled speaker of each recording.
 
-    Every recording gets a line: a name, <unknown> for a stranger, or the reason why there is no decision. The
+    Every recording gets a line: a name, <unknown> for a stranger, or the reason why there is no decision. The best
+    speakers follow in brackets, with their log-likelihood ratios, or plain scores without a calibration. The
     false-accept rate holds for the whole store, whatever its size. The exit status is 1 if a recording cannot be read.
 
     Example:

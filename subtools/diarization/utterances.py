@@ -7,7 +7,7 @@ import numpy as np
 from subtools.arrays import Array
 from subtools.backend.backend import Backend
 from subtools.backend.scoring import Scorer
-from subtools.backend.thresholds import chance_limit
+from subtools.backend.threshold_fitting import chance_limit
 from subtools.backend.transforms import unit_length
 from subtools.backend.vectors import Vectors
 from subtools.diarization.ahc import Dendrogram, fitted_threshold, pair_scores

@@ -59,7 +59,8 @@ class ModelDir:
         if not self._manifest.is_file():
             what = "is not a model directory: it has no config/model.json" if self.path.exists() else "does not exist"
             raise SubtoolsError(
-                f"{self.path} {what}. Give a directory that `subtools train`, `import-model` or `export` has written"
+                f"{self.path} {what}. Give a name from `subtools list-models`, or a directory that `subtools train`, "
+                "`import-model` or `export` has written"
             )
         return read_json(self._manifest, format_version=FORMAT_VERSION)
 

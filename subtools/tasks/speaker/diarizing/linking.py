@@ -29,13 +29,13 @@ class Linker:
     So the rule is that of `identify`, and a recording's labels do not depend on the recordings after it.
     """
 
-    def __init__(self, model: LoadedModel, threshold: float | str | None) -> None:
-        if pair_threshold(model.backend, threshold, None, usual="far") is None:
+    def __init__(self, model: LoadedModel, threshold: float | str | None, far: float | None) -> None:
+        if pair_threshold(model.backend, threshold, far, usual="far") is None:
             raise SubtoolsError(
                 "voices cannot be matched across recordings without a threshold; run `subtools calibrate`, or give "
                 "--name-threshold"
             )
-        self._model, self._threshold, self._heard = model, threshold, OpenStore(model, None)
+        self._model, self._threshold, self._far, self._heard = model, threshold, far, OpenStore(model, None)
 
     def __call__(self, results: Mapping[str, Diarization], clips: Mapping[str, Clip]) -> dict[str, Diarization]:
         names = {name for result in results.values() for name in result.enrolled}
@@ -52,7 +52,7 @@ class Linker:
         found, screened = screen(self._model, self._voices(result, clip, unnamed), self._model.sample_rate, None)
         matches: dict[int, tuple[float, str]] = {}
         if self._heard.contents().entries:
-            answers = Identifier(self._heard, self._threshold, None)(found, screened)
+            answers = Identifier(self._heard, self._threshold, self._far)(found, screened)
             matches = {at: (answer.top[0][1], answer.speaker) for at, answer in enumerate(answers) if answer.speaker}
         best = {label: at for at, (_, label) in sorted(matches.items(), key=lambda match: match[1])}
         known = {at: label for label, at in best.items()}

@@ -9,7 +9,7 @@ from subtools.backend.vectors import Vectors
 from subtools.errors import SubtoolsError, counted
 from subtools.tasks.speaker.recognition.gallery import OpenStore
 from subtools.tasks.speaker.recognition.screening import Screened
-from subtools.tasks.speaker.recognition.thresholds import NO_THRESHOLD, search_threshold
+from subtools.tasks.speaker.recognition.thresholds import NO_THRESHOLD, accepts, search_threshold
 
 _MANY_MISSES = 0.5  # from which a store is too large for its model
 
@@ -31,7 +31,8 @@ class Identification:
             return f"{self.test}: no decision: {self.reason.removeprefix(f'{self.test}: ')}"
         scores = ", ".join(f"{speaker} {score:.2f}" for speaker, score in self.top)
         answer = f"no decision, as {self.reason}" if self.reason else self.speaker or "<unknown>"
-        return f"{self.test}: {answer} ({scores}); {self.speech:.1f} s of speech"
+        why = "" if self.speaker or self.reason else f", below the threshold {self.threshold:.2f}"
+        return f"{self.test}: {answer} ({scores}){why}; {self.speech:.1f} s of speech"
 
 
 class Identifier:
@@ -60,6 +61,6 @@ class Identifier:
         for result in results:
             top = [] if result.reason else next(rankings)
             reason = result.reason or (NO_THRESHOLD if limit is None else None)
-            speaker = top[0][0] if top and limit is not None and top[0][1] >= limit else None
+            speaker = top[0][0] if top and accepts(top[0][1], limit) else None
             answers.append(Identification(result.name, speaker, top, limit, result.speech, reason, self._misses))
         return answers

@@ -15,7 +15,7 @@ from subtools.tasks.speaker.recognition.channels import choose_channel
 from subtools.tasks.speaker.recognition.second_voice import second_voice
 
 _CHOOSE = "choose one with --channel, or channel= in Python"
-_SEPARATE = "diarize it, or if that is one person give --detect-second-voice false"
+_SEPARATE = "`subtools diarize` separates them. If it is one person, give --detect-second-voice false"
 
 
 class Screened(NamedTuple):

@@ -1,7 +1,7 @@
 """The thresholds that turn scores into decisions: for two recordings, for a claim against a store, and for a search.
 
-Each function takes what the user asked for: a `threshold` (a number, "eer", "far" or "none") or a false-accept rate
-`far`. It returns None where there is no threshold, and then nothing is decided.
+Each threshold is chosen from what the user asked for: a `threshold` (a number, "eer", "far" or "none") or a false-
+accept rate `far`. It is None where the back end has none, and then nothing is decided.
 """
 
 import math
@@ -17,6 +17,11 @@ NO_THRESHOLD = "there is no threshold"
 _LEAST_SPEAKERS = 5  # with fewer, one person under two names would decide the threshold
 _PRIOR_SPEAKERS = 30  # with this many, the spread of their scores counts as much as the calibration's
 _GROWTH = 0.25  # the power of a store's size that the calibration alone still answers for
+
+
+def accepts(score: float, threshold: float | None) -> bool | None:
+    """The decision itself: whether a score says "the same speaker". Without a threshold there is none."""
+    return None if threshold is None else score >= threshold
 
 
 def pair_threshold(

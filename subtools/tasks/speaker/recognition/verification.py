@@ -14,7 +14,7 @@ from subtools.tasks.speaker.model.recordings import Audio
 from subtools.tasks.speaker.recognition.gallery import OpenStore
 from subtools.tasks.speaker.recognition.screening import Screened, require_readable, screen
 from subtools.tasks.speaker.recognition.store import known_name
-from subtools.tasks.speaker.recognition.thresholds import NO_THRESHOLD, claim_threshold, pair_threshold
+from subtools.tasks.speaker.recognition.thresholds import NO_THRESHOLD, accepts, claim_threshold, pair_threshold
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def _decide(
     comparisons = []
     for at, (a, b) in enumerate(sides):
         reason = ", and ".join(dict.fromkeys(side.reason for side in (a, b) if side.reason))
-        same = None if reason or limit is None else llrs.get(at, raw[at]) >= limit
+        same = None if reason else accepts(llrs.get(at, raw[at]), limit)
         why = (reason or NO_THRESHOLD) if same is None else None
         comparisons.append(Comparison(raw.get(at), llrs.get(at), limit, same, why, a.speech, b.speech))
     return comparisons

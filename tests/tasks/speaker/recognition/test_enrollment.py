@@ -120,3 +120,11 @@ def test_a_store_of_the_same_model_is_merged_without_its_audio(calibrated):
     for name in ("two_spellings", "format1/store"):
         speakers.enroll_corpus(ROOT / "tests/fixtures" / name)
     assert speakers.speakers() == {"Ann Lee": 1, "Bob": 1, "Zo\u00eb Lee": 3}
+
+
+def test_arguments_in_the_wrong_order_are_refused(model, files):
+    run_tool("enroll", model, "store", "Ann", files[0])
+    assert "store is a store" in refusal("enroll", model, "Bob", "store", files[4])
+    assert "store is a store" in refusal("identify", model, files[4], "store")
+    assert "is audio" in refusal("diarize", model, files[0], shutil.copy(files[1], "second.wav"))
+    assert not Path("Bob").exists()

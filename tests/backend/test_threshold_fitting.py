@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from subtools.backend.backend import Backend
-from subtools.backend.thresholds import chance_limit, fit_thresholds
+from subtools.backend.threshold_fitting import chance_limit, fit_thresholds
 from subtools.errors import SubtoolsError
 from subtools.metrics.roc import Roc
 
