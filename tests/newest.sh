@@ -13,7 +13,7 @@ import re, tomllib
 
 project = tomllib.load(open("pyproject.toml", "rb"))["project"]
 testing = [line for line in project["optional-dependencies"]["test"] if re.match(r"hypothesis|pytest", line)]
-print(*(line for line in project["dependencies"] + testing if not re.match(r"(torch|silero-vad)\b", line)), sep="\n")
+print(*(line for line in project["dependencies"] + testing if not re.match(r"(torch|silero-vad|openvino)\b", line)), sep="\n")
 PYTHON
 
 install() {

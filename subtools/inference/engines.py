@@ -26,7 +26,7 @@ ENGINES = {
 USUAL, BFLOAT16 = "onnxruntime-tiled", "openvino-bfloat16"
 LONG = 300  # frames. In bfloat16, a shorter piece of real speech can fall under a cosine of 0.999 to float32.
 _TIMED = {"short": 150, "long": 600}  # frames
-_ROUNDS, _PATIENCE = range(5), 4.0  # two rounds at least, and more within these seconds
+_ROUNDS, _PATIENCE = range(4), 1.5  # two rounds at least, and more within these seconds
 _TOO_QUICK = 0.01  # seconds for a long piece, at which reading the audio takes longer
 _LEAST_GAIN = 1.03
 # Of 1 - cosine on synthetic speech. With CAM++, the worst real recording has about twice the usual error.
@@ -66,11 +66,12 @@ def fastest(open_engine: Callable[[str], Embedder], bins: int, speech: Callable[
     engines["onnxruntime"] = open_engine("onnxruntime")
     if openvino_runner.is_usable():
         noise = [np.random.default_rng(0).standard_normal((_TIMED["short"], bins), np.float32)]
-        for name in ("openvino", BFLOAT16) if openvino_runner.has_bfloat16() else ("openvino",):
+        for name in (BFLOAT16, "openvino") if openvino_runner.has_bfloat16() else ("openvino",):
             with suppress(RuntimeError):  # it lacks an operator on this processor
                 engine, features = open_engine(name), speech() if name == BFLOAT16 else noise
                 if is_accurate(engine(features), engines[USUAL](features)):
                     engines[name] = engine
+                    break  # each takes seconds to open
     choice = {}
     for kind, length in _TIMED.items():
         allowed = {name: engine for name, engine in engines.items() if name != BFLOAT16 or length >= LONG}

@@ -43,6 +43,7 @@ class OnnxSession:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self._threads
+        options.enable_mem_pattern = False  # it plans for one length, and the next input has another
         options.log_severity_level = 4  # failures come as exceptions
         # Threads that spin while they wait take the cores from other processes.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")

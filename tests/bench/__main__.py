@@ -14,7 +14,7 @@ from pathlib import Path
 
 import subtools
 
-COMPARISONS = ("front_end", "chunks", "loading", "training", "extraction", "int8", "scoring")
+COMPARISONS = ("front_end", "chunks", "loading", "training", "extraction", "int8", "start", "scoring")
 OTHERS = ("rates", "pipeline", "scale", "long_audio", "speech_detection", "diarization", "retrieval")
 ON_GPU = ("pipeline", "training")  # on generated data
 NETWORKS = ("ResNet34", "ECAPA-512", "CAM++", "ERes2NetV2", "ReDimNet2-B2")
@@ -28,6 +28,7 @@ def main():
     )
     parser.add_argument("--rounds", type=int, default=5, help="turns that each side takes")
     parser.add_argument("--networks", nargs="+", default=NETWORKS, choices=NETWORKS, help="for extraction")
+    parser.add_argument("--released", type=Path, help="a checkout of the release before, for start")
     options = parser.parse_args()
     options.data = Path(os.environ.get("SUBTOOLS_TEST_DATA", "")).resolve() / "data"
     if unknown := set(options.groups) - {*COMPARISONS, *OTHERS}:
@@ -42,7 +43,7 @@ def main():
     print(
         f"{processor[1] if processor else platform.machine()}, {len(os.sched_getaffinity(0))} cores; "
         f"device {options.device}; Python {platform.python_version()}, "
-        f"torch {version('torch')}, onnxruntime {version('onnxruntime')}\n"
+        f"torch {version('torch')}, onnxruntime {version('onnxruntime')}, openvino {version('openvino')}\n"
     )
     groups, notes = options.groups or (ON_GPU if on_gpu else [*COMPARISONS, "rates"]), []
     if on_gpu and not options.groups:

@@ -1,12 +1,14 @@
-"""The networks that extraction is timed on, and their plain forms in PyTorch, ONNX Runtime and OpenVINO."""
+"""The networks that extraction is timed on, and their plain forms."""
 
+import json
 import warnings
 
-import numpy as np
 import torch
+import yaml
 
 from subtools.nnet.encoders import build_network
 from subtools.nnet.settings import ModelSettings
+from subtools.tasks.speaker.model.description import ModelDescription
 from tests.nnet import plain_published
 from tests.nnet.plain import PlainEcapa, PlainResNet34
 
@@ -46,9 +48,9 @@ class _Published(torch.nn.Module):
         return plain_published.embed(self.weights, x.transpose(1, 2), self.settings, training=False)
 
 
-def plain(name, weights):
+def plain(name, weights, settings=None):
     """A channel-first network from features [batch, bins, time] to embeddings."""
-    settings = ModelSettings(**NETWORKS[name][1])
+    settings = settings or ModelSettings(**NETWORKS[name][1])
     if name not in ("ResNet34", "ECAPA-512"):
         return _Published({key: value.detach().contiguous() for key, value in weights.items()}, settings).eval()
     network = PlainResNet34(80) if name == "ResNet34" else PlainEcapa(80, 512, paper=True)
@@ -56,41 +58,24 @@ def plain(name, weights):
     return network.eval()
 
 
-def write_plain_graph(name, path):
-    """By tracing, as the publishers export theirs."""
+def write_model_and_plain_graph(name, model, campplus):
+    """A model directory with CAM++'s front end, and beside it a graph made by tracing, as the publishers do."""
+    bins, settings = NETWORKS[name]
+    if model != campplus:
+        (model / "config").mkdir(parents=True)
+        frontend = json.loads((campplus / "config/frontend.json").read_text())
+        frontend["features"]["num_mel_bins"] = bins
+        (model / "config/frontend.json").write_text(json.dumps(frontend))
+        (model / "config/model.json").write_text(json.dumps({"format_version": 1, "task": "speaker", "feat_dim": bins}))
+        (model / "config/experiment.yaml").write_text(yaml.dump({"model": settings}))
+        torch.save(untrained(name).state_dict(), model / "final.params")
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(
-            plain(name, untrained(name).state_dict()),
-            (torch.zeros(1, NETWORKS[name][0], 456),),
-            path,
+            plain(name, torch.load(model / "final.params"), ModelDescription(model).settings),
+            (torch.zeros(1, bins, 456),),
+            f"{model}.onnx",
             input_names=["features"],
             dynamic_axes={"features": {2: "frames"}},
             opset_version=20,
             dynamo=False,
         )
-
-
-def in_pytorch(name):
-    network = plain(name, untrained(name).state_dict())
-    return torch.inference_mode()(lambda x: network(torch.from_numpy(_channel_first(x))).numpy())
-
-
-def in_onnx_runtime(graph):
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(graph, options)
-    return lambda x: session.run(None, {"features": _channel_first(x)})[0]
-
-
-def in_openvino(graph):
-    import openvino
-
-    options = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
-    model = openvino.Core().compile_model(graph, "CPU", options)
-    return lambda x: model(_channel_first(x))[0]
-
-
-def _channel_first(features):
-    return np.ascontiguousarray(features.T[None])

@@ -56,7 +56,7 @@ def test_openvino_sends_no_telemetry_and_a_forked_child_goes_on_without_it():
 @pytest.mark.parametrize(
     ("costs", "turn", "short", "long"),
     [
-        ((4, 3, 2, 1), 0.02, "openvino", "openvino-bfloat16"),
+        ((4, 3, 2, 1), 0.02, "onnxruntime", "openvino-bfloat16"),
         ((4, 3, 2, 1), 0.04, "openvino", "openvino"),  # a cosine of 0.9992 leaves no margin
         ((4, 3, 2, 1), np.nan, "openvino", "openvino"),
         ((2, 1, 3, 4), 0.0, "onnxruntime", "onnxruntime"),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from subtools.nnet.graphs import images, write_graph
+from subtools.nnet.graphs import winograd, write_graph
 from subtools.system.onnx_session import OnnxSession
 from tests.nnet.test_published import FORMS, trained
 
@@ -30,7 +30,7 @@ def assert_same(network, position, tiled, shapes):
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_graph_gives_its_networks_embedding_at_any_length(name, monkeypatch):
-    monkeypatch.setattr(images, "LEAST_CHANNELS", 4)
+    monkeypatch.setattr(winograd, "_LEAST_CHANNELS", 4)
     network = trained(NETWORKS[name])[0].eval()
     for tiled in (False, True):
         assert_same(network, "near", tiled, [(1, 1), (2, 2), (1, 7), (3, 18), (1, 200), (2, 203)])

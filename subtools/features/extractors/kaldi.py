@@ -14,7 +14,7 @@ from subtools.features.options import option, require
 from subtools.files.text import read_lines
 
 WINDOWS = ("povey", "hamming", "hanning", "rectangular", "sine", "blackman")
-_BLOCK = 256  # frames
+_BLOCK = 128  # frames; their samples and spectra take half a megabyte, which a core's own cache holds
 FLOOR = float(np.finfo(np.float32).eps)
 
 

@@ -25,7 +25,7 @@ PARAMS = {
     "scale": (2, "The number of slices in a block."),
     "expansion": (2, "A block's output width, as a multiple of its stage's channels."),
 }
-_TOP = 20.0  # of a block's ReLUs
+TOP = 20.0  # of a block's ReLUs
 
 
 class Fusion(Foldable):
@@ -67,17 +67,17 @@ class Block(Foldable):
         """`mask` is that of the output."""
         x = subsampled(x, (self.stride, self.stride))
         outputs: list[Tensor] = []
-        for at, part in enumerate(clipped(self.conv1, self.bn1, x, top=_TOP).chunk(len(self.convs), 1)):
+        for at, part in enumerate(clipped(self.conv1, self.bn1, x, top=TOP).chunk(len(self.convs), 1)):
             if outputs:
                 part = self.fuse_models[at - 1](outputs[-1], part) if self.fuse_models else outputs[-1] + part
-            outputs.append(clipped(self.convs[at], self.bns[at], masked(part, mask), top=_TOP))
-        return clipped(self.conv3, self.bn3, torch.cat(outputs, 1), self.shortcut(x), _TOP)
+            outputs.append(clipped(self.convs[at], self.bns[at], masked(part, mask), top=TOP))
+        return clipped(self.conv3, self.bn3, torch.cat(outputs, 1), self.shortcut(x), TOP)
 
     def fold(self) -> None:
         fold_pair(self, "conv1", "bn1")
         fold_pair(self, "conv3", "bn3")
         for at in range(len(self.convs)):
-            self.convs[at] = nn.utils.fuse_conv_bn_eval(self.convs[at], self.bns[at])  # type: ignore[type-var]
+            self.convs[at] = nn.utils.fuse_conv_bn_eval(self.convs[at], self.bns[at])  # type: ignore[type-var, arg-type]
             self.bns[at] = nn.Identity()
 
 

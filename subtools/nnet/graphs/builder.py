@@ -16,7 +16,7 @@ _NEGLIGIBLE = 1e-15  # of a weight; trained networks have dead channels, whose p
 
 
 class Graph:
-    """The nodes and constants so far. A `tiled` graph uses Winograd's convolution, which pays in float32 only."""
+    """The nodes and constants so far. A `tiled` graph is for ONNX Runtime in float32, with Winograd's method."""
 
     def __init__(self, *, tiled: bool) -> None:
         self.tiled = tiled
@@ -41,11 +41,9 @@ class Graph:
 
     def serialized(self, bins: int, output: "Value") -> bytes:
         """The graph from "features" [batch, frames, bins] to `output` [batch, dim]."""
-        ends = [
-            [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)]
-            for name, shape in (("features", ["batch", "frames", bins]), (output.name, ["batch", None]))
-        ]
-        graph = onnx.helper.make_graph(self._nodes, "embedding", ends[0], ends[1], self._constants)
+        first = onnx.helper.make_tensor_value_info("features", onnx.TensorProto.FLOAT, ["batch", "frames", bins])
+        last = onnx.helper.make_tensor_value_info(output.name, onnx.TensorProto.FLOAT, ["batch", None])
+        graph = onnx.helper.make_graph(self._nodes, "embedding", [first], [last], self._constants)
         opsets = [onnx.helper.make_opsetid("", _OPSET)]
         return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION).SerializeToString()
 
@@ -76,8 +74,8 @@ class Value:
     def __matmul__(self, other: Any) -> "Value":
         return self.op("MatMul", other)
 
-    def relu(self, top: float | None = None) -> "Value":
-        return self.op("Relu") if top is None else self.op("Clip", 0.0, top)
+    def relu(self) -> "Value":
+        return self.op("Relu")
 
     def reshape(self, *shape: int) -> "Value":
         """A size of 0 keeps that axis as it is."""
@@ -109,8 +107,8 @@ class Value:
         return self.op("BatchNormalization", scale, shift, 0 * scale, torch.ones_like(scale), epsilon=0.0)
 
 
-def joined(*values: Value, axis: int = 1) -> Value:
-    return values[0].op("Concat", *values[1:], axis=axis)
+def joined(*values: Value) -> Value:
+    return values[0].op("Concat", *values[1:], axis=1)
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,9 @@ def _dense_layer(layer: Any, x: Value, members: Value) -> Value:
     x = Conv.of(layer.linear1, layer.nonlinear2.batchnorm)(x).relu()
     means = x.op("AveragePool", kernel_shape=(1, SEGMENT), strides=(1, SEGMENT), pads=(0, 0, 0, SEGMENT - 1))
     gates = Conv.of(mask.linear2)(Conv.of(mask.linear1)(means + x.time_mean()).relu()).op("Sigmoid")
-    return Conv.of(mask.linear_local)(x) * (gates @ members)
+    x = Conv.of(mask.linear_local)(x) * (gates @ members)
+    # Pooling nothing puts these few channels in ONNX Runtime's own layout. Else each layer would convert all its input.
+    return x.op("MaxPool", kernel_shape=(1, 1)) if x.graph.tiled else x
 
 
 def _unit(conv: Any, norm: Any, x: Value) -> Value:

@@ -5,7 +5,7 @@ import numpy as np
 from subtools.arrays import Array
 from subtools.nnet.graphs.builder import Conv, Value
 
-LEAST_CHANNELS = 64  # with fewer, its transforms cost more than they save
+_LEAST_CHANNELS = 96  # with fewer, its transforms cost more than they save
 _HEIGHT, _WIDTH = 5, 4  # the usual feature sizes leave a multiple of 5 frequencies after each stride
 _PLACES = (_HEIGHT + 2) * (_WIDTH + 2)  # in a tile's input
 _POINTS = (1, -1, 0.5, -2, 0, -0.5)  # these round least
@@ -24,42 +24,34 @@ _OF_INPUT, _OF_KERNEL, _OF_RESULT = map(np.kron, _transforms(_HEIGHT), _transfor
 
 
 class Tiles:
-    """A layout for images of one size: [batch, pixel, channel], with pixels sorted by their place within a tile.
+    """Convolves images of one size, which share their tables of pixels."""
 
-    A stage of a network enters it once, runs its convolutions and elementwise steps there, and leaves it.
-    """
-
-    def __init__(self, image: Value, height: int) -> None:
-        graph, length, bands = image.graph, image.length(), -(-height // _HEIGHT)
-        across, frames, rows = (length + (_WIDTH - 1)) / _WIDTH, length.arange(), np.arange(height)[:, None]
-        of_row = across * (rows % _HEIGHT * _WIDTH * bands + rows // _HEIGHT)
-        self._places = of_row + frames.op("Mod", _WIDTH) * across * bands + frames / _WIDTH  # [frequency, time]
-
-        def patches(table: Value, size: tuple[int, int]) -> Value:
-            """The entries of `table` from each tile's corner on, in the order of the layout."""
-            down = np.arange(size[0])[:, None] + _HEIGHT * np.arange(bands)
-            along = across.arange() * _WIDTH + np.arange(size[1])[:, None]
-            return table.op("Gather", down).op("Gather", along, axis=2).transpose(0, 2, 1, 3).reshape(-1)
-
-        plain = length * rows + frames
-        self._entering = patches(plain.op("Pad", [0, 0, _HEIGHT, _WIDTH]), (_HEIGHT, _WIDTH))
-        # Past the image, -1 picks a row of zeros.
-        around = graph.op("Pad", self._places, [1, 1, _HEIGHT, _WIDTH], -1)
-        self._around = patches(around, (_HEIGHT + 2, _WIDTH + 2))
-
-    def enter(self, image: Value) -> Value:
-        return image.reshape(0, 0, -1).transpose(0, 2, 1).op("Gather", self._entering, axis=1)
-
-    def leave(self, x: Value) -> Value:
-        return x.op("Gather", self._places, axis=1).transpose(0, 3, 1, 2)
+    def __init__(self, height: int) -> None:
+        self._height = height
+        self._tables: tuple[Value, Value] | None = None
 
     def convolve(self, conv: Conv, x: Value) -> Value:
-        """For a kernel of 1x1, or of 3x3 with zero padding."""
+        """By Winograd's method where that pays, and else directly. A 3x3 kernel must have zero padding."""
         graph, (outputs, inputs, size, _) = x.graph, conv.weight.shape
-        if size == 1:
-            return x @ conv.weight.flatten(1).T + conv.bias
+        if not graph.tiled or size != 3 or inputs < _LEAST_CHANNELS or max(conv.options["strides"]) > 1:
+            return conv(x)
+        to_tiles, from_tiles = self._tables = self._tables or self._tables_for(x.length())
         # The runtime works this out as it loads, so that the file stays small.
         weights = graph.op("MatMul", _OF_KERNEL, conv.weight.permute(2, 3, 1, 0).reshape(9, -1))
-        x = x.op("Pad", [0, 0, 0, 0, 1, 0]).op("Gather", self._around, axis=1).reshape(0, _PLACES, -1)
-        x = graph.op("MatMul", _OF_INPUT, x).reshape(0, _PLACES, -1, inputs) @ weights.reshape(-1, inputs, outputs)
-        return graph.op("MatMul", _OF_RESULT, x.reshape(0, _PLACES, -1)).reshape(0, -1, outputs) + conv.bias
+        # It also cancels the transposes between two of these convolutions.
+        x = x.transpose(0, 2, 3, 1).reshape(0, -1, inputs).op("Pad", [0, 0, 0, 0, 1, 0])
+        x = graph.op("MatMul", _OF_INPUT, x.op("Gather", to_tiles, axis=1).reshape(0, _PLACES, -1))
+        x = x.reshape(0, _PLACES, -1, inputs) @ weights.reshape(-1, inputs, outputs)
+        x = graph.op("MatMul", _OF_RESULT, x.reshape(0, _PLACES, -1)).reshape(0, -1, outputs)
+        return (x.op("Gather", from_tiles, axis=1) + conv.bias).transpose(0, 3, 1, 2)
+
+    def _tables_for(self, length: Value) -> tuple[Value, Value]:
+        """The image's pixel for each [place in a tile, tile], and the reverse for each [frequency, time]."""
+        rows, frames = np.arange(self._height)[:, None], length.arange()
+        bands, across = -(-self._height // _HEIGHT), (length + (_WIDTH - 1)) / _WIDTH
+        pixels = (length * rows + frames).op("Pad", [1, 1, _HEIGHT, _WIDTH], -1)  # the last pixel is the added zero
+        down = np.arange(_HEIGHT + 2)[:, None] + _HEIGHT * np.arange(bands)
+        along = across.arange() * _WIDTH + np.arange(_WIDTH + 2)[:, None]
+        to_tiles = pixels.op("Gather", down).op("Gather", along, axis=2).transpose(0, 2, 1, 3).reshape(-1)
+        of_row = across * (rows % _HEIGHT * _WIDTH * bands + rows // _HEIGHT)
+        return to_tiles, of_row + frames.op("Mod", _WIDTH) * across * bands + frames / _WIDTH

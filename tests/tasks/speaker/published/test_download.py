@@ -166,7 +166,8 @@ def test_a_name_is_downloaded_once_and_then_needs_no_network(hub, capsys, monkey
     run_tool("import-model", "auto", "small", "copy")
     assert identity("copy") == identity("small")
     assert resolve_model("small") == directory
-    assert before == {path: path.read_bytes() for path in Path("cache").rglob("*") if path.is_file()}
+    after = [path for path in Path("cache").rglob("*") if path.is_file() and "graphs" not in path.parts]
+    assert before == {path: path.read_bytes() for path in after}
 
     directory.rename(directory.with_name("campplus"))
     script = "import sys; from subtools.tasks.speaker.published import resolve_model; resolve_model('campplus')\n"
