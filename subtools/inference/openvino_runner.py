@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+import threading
 import weakref
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -15,6 +16,8 @@ from subtools.inference.embedder import Embedder, Runner
 from subtools.inference.onnx_runner import OnnxEmbedder, run_batch
 from subtools.system.installation import absent
 
+# The bindings set themselves up in their first calls, and deadlock on the GIL if two threads do that at once.
+_bindings = threading.Lock()
 _starter: int | None = None  # the process that has started OpenVINO's threads
 _embedders: "weakref.WeakSet[OpenVinoEmbedder]" = weakref.WeakSet()
 
@@ -58,7 +61,8 @@ class OpenVinoEmbedder(Embedder):
             "NUM_STREAMS": str(streams),
             "ENABLE_CPU_PINNING": False,  # or every job would take the first cores
         }
-        return core().compile_model(core().read_model(self._graph), "CPU", options)
+        with _bindings:
+            return core().compile_model(core().read_model(self._graph), "CPU", options)
 
     @cached_property
     def _side_by_side(self) -> Any:
@@ -78,10 +82,12 @@ class OpenVinoEmbedder(Embedder):
 
 
 def _infer(model: Any, batch: Array) -> Array:
-    request = model.create_infer_request()
-    request.start_async([batch])  # which takes a free stream
+    with _bindings:
+        request = model.create_infer_request()
+        request.start_async([batch])  # which takes a free stream
     request.wait()
-    return request.get_output_tensor().data.copy()
+    with _bindings:
+        return request.get_output_tensor().data.copy()
 
 
 def _abandon_models() -> None:
