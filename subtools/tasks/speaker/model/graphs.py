@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from subtools.arrays import Array
 from subtools.errors import SubtoolsError
 from subtools.files import cache_directory, digest, file_digest
 from subtools.files.atomic import atomic_write
@@ -75,10 +76,14 @@ class CachedGraphs:
             with suppress(OSError, ValueError):
                 return json.loads(path.read_bytes())
             log.info("finding the fastest way to run this model on this processor, which is done once")
-            speech = partial(synthetic_features, self._model.frontend, self._model.feat_dim, _PROBES)
-            choice = engines.fastest(partial(self._engine, threads=1), self._model.feat_dim, speech)
+            choice = engines.fastest(partial(self._engine, threads=1), self._model.feat_dim, self._probes)
             self._keep(path, json.dumps(choice).encode())
             return choice
+
+    def _probes(self) -> list[Array]:
+        """Each joins two generated voices. Those have the errors of real speech, where one alone can have far more."""
+        voices, half = synthetic_features(self._model.frontend, self._model.feat_dim, _PROBES), engines.LONG // 2
+        return [np.concatenate([voices[at][:half], voices[at - 1][:half]]) for at in range(_PROBES)]
 
     def _engine(self, name: str, threads: int) -> Embedder:
         if (name, threads) not in self._engines:
