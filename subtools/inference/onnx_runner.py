@@ -18,9 +18,11 @@ INPUT, OUTPUT = "features", "embedding"  # in the graphs that we export
 class OnnxEmbedder(Embedder):
     """Runs a graph from features [batch, frames, bins] to embeddings [batch, dim], on the CPU."""
 
-    def __init__(self, path: Path, graph: bytes | None = None, threads: int | None = None) -> None:
+    def __init__(
+        self, path: Path, graph: bytes | None = None, threads: int | None = None, *, is_optimized: bool = False
+    ) -> None:
         self.threads = threads or own_cores()
-        self.session = OnnxSession(path, self.threads, graph)
+        self.session = OnnxSession(path, self.threads, graph, is_optimized=is_optimized)
 
     @cached_property
     def _unthreaded(self) -> OnnxSession:

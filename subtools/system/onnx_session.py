@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import tempfile
 import weakref
 from collections.abc import Mapping
 from functools import cached_property
@@ -16,9 +17,9 @@ from subtools.system.installation import require
 class OnnxSession:
     """An ONNX file, run on the CPU. Threads may call it at once, and it goes on working in a forked process."""
 
-    def __init__(self, path: Path, threads: int = 1, graph: bytes | None = None) -> None:
+    def __init__(self, path: Path, threads: int = 1, graph: bytes | None = None, *, is_optimized: bool = False) -> None:
         require(f"running {path.name}", "onnxruntime")
-        self._path, self._threads = path, threads
+        self._path, self._threads, self._is_optimized = path, threads, is_optimized
         self._graph = graph or path.read_bytes()  # kept, as the file may have changed when it is opened again
         self.inputs, self.outputs = self._session.get_inputs(), self._session.get_outputs()
         self.metadata: Mapping[str, str] = self._session.get_modelmeta().custom_metadata_map
@@ -33,16 +34,28 @@ class OnnxSession:
         return list(self._session.run(None, inputs))
 
     def with_threads(self, threads: int) -> "OnnxSession":
-        return OnnxSession(self._path, threads, self._graph)
+        return OnnxSession(self._path, threads, self._graph, is_optimized=self._is_optimized)
+
+    def optimized(self) -> bytes:
+        """The graph as ONNX Runtime rewrites it. That opens sooner, but only with this version on this processor."""
+        with tempfile.TemporaryDirectory() as folder:
+            self._open(save_as=f"{folder}/graph.onnx")
+            return Path(folder, "graph.onnx").read_bytes()
 
     @cached_property
     def _session(self) -> Any:
+        return self._open()
+
+    def _open(self, save_as: str = "") -> Any:
         # Its telemetry calls its maker from a thread, for which a forked child would wait as it ends.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self._threads
+        options.optimized_model_filepath = save_as
+        if self._is_optimized:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_mem_pattern = False  # it plans for one length, and the next input has another
         options.log_severity_level = 4  # failures come as exceptions
         # Threads that spin while they wait take the cores from other processes.

@@ -25,6 +25,7 @@ from subtools.inference.embedder import Embedder
 from subtools.inference.onnx_runner import OnnxEmbedder
 from subtools.inference.openvino_runner import OpenVinoEmbedder
 from subtools.system.installation import require
+from subtools.system.onnx_session import OnnxSession
 from subtools.system.processes import own_cores
 from subtools.system.threads import polite_openmp
 from subtools.tasks.speaker.model.description import ModelDescription
@@ -59,7 +60,7 @@ class CachedGraphs:
 
     def embedder(self, *, measured: bool) -> Embedder | None:
         """On the engines that were `measured` to be fastest, or else the usual one. None if only torch can run it."""
-        if not self._graph("tiled"):
+        if not any(self._folder.glob("tiled.*")) and not self._graph("tiled"):
             return None
         choice = self._choice() if measured else {}
         short, long = (self._engine(choice.get(kind, engines.USUAL), own_cores()) for kind in ("short", "long"))
@@ -88,12 +89,24 @@ class CachedGraphs:
     def _engine(self, name: str, threads: int) -> Embedder:
         if (name, threads) not in self._engines:
             kind, precision = engines.ENGINES[name]
-            graph = self._graph(kind) or self._graph("tiled")
-            assert graph
-            self._engines[name, threads] = (
-                OpenVinoEmbedder(graph, precision, threads) if precision else OnnxEmbedder(self._folder, graph, threads)
-            )
+            if precision:
+                self._engines[name, threads] = OpenVinoEmbedder(self._usable(kind), precision, threads)
+            else:
+                graph = self._optimized(kind)
+                self._engines[name, threads] = OnnxEmbedder(self._folder, graph, threads, is_optimized=True)
         return self._engines[name, threads]
+
+    def _usable(self, kind: str) -> bytes:
+        graph = self._graph(kind) or self._graph("tiled")
+        assert graph
+        return graph
+
+    def _optimized(self, kind: str) -> bytes:
+        name = f"{kind}-{engines.machine()}"
+        if not (graph := self._stored(name)):
+            graph = OnnxSession(self._folder, graph=self._usable(kind)).optimized()
+            self._keep(self._path(name, graph), graph)
+        return graph
 
     def _graph(self, kind: str) -> bytes | None:
         if kind not in self._graphs:

@@ -55,7 +55,7 @@ SEGMENTATION = Release(  # pyannote's, for diarization
 
 @cache
 def catalogue() -> dict[str, Entry]:
-    entries = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
+    entries = yaml.load(Path(__file__).with_suffix(".yaml").read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     return {name: Entry(name=name, **facts) for name, facts in entries.items()}
 
 

@@ -17,7 +17,6 @@ from subtools.features.conditions import Conditions
 from subtools.files import absolute, digest, file_digest
 from subtools.kaldi.streams import file_location
 from subtools.kaldi.tables import read_table
-from subtools.tasks.speaker.data.labelled_clips import labelled_clips
 from subtools.tasks.speaker.model import recordings
 from subtools.tasks.speaker.model.embedding import MIN_SPEECH
 from subtools.tasks.speaker.model.recordings import Audio
@@ -73,6 +72,8 @@ def enroll_corpus(speakers: OpenStore, corpus: Path, channel: int | None, encodi
     elif (corpus / ORIGIN).exists():
         new, reasons = _from_xvectors(speakers, corpus)
     else:
+        from subtools.tasks.speaker.data.labelled_clips import labelled_clips  # would slow every start
+
         names, clips, skipped = labelled_clips(corpus, encoding)
         new, reasons = _from_clips(speakers, [speaker_name(name) for name in names], clips, channel)
         reasons = skipped | reasons

@@ -58,7 +58,7 @@ def test_processes_that_start_at_once_agree_and_leave_one_graph(model, tiny):
     processes = [subprocess.Popen(call, stdout=subprocess.PIPE, text=True) for _ in range(2)]
     (answer,) = {process.communicate()[0] for process in processes}
     assert "score" in answer
-    assert len(list(Path("cache/graphs").glob("*/*.onnx"))) == 1
+    assert len(list(Path("cache/graphs").glob("*/tiled.*.onnx"))) == 1
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(model, measuring):
@@ -69,9 +69,10 @@ def test_a_cache_that_cannot_be_written_is_done_without(model, measuring):
 @pytest.mark.parametrize("kept", [0, 1000])
 def test_a_damaged_graph_is_written_again(model, kept):
     opened(model)
-    (file,) = Path("cache/graphs").glob("*/*.onnx")
+    (file,) = Path("cache/graphs").glob("*/tiled.*.onnx")
     whole = file.read_bytes()
-    file.write_bytes(whole[:kept])
+    for graph in file.parent.glob("*.onnx"):  # also the one that is optimised for this machine
+        graph.write_bytes(whole[:kept])
     assert_right(model, opened(model))
     assert file.read_bytes() == whole
 
