@@ -48,8 +48,8 @@ light/bin/pip install -q -c "$root/utils/constraints.txt" --no-deps silero-vad w
 cp -r "$root/tests/fixtures/format1/exported" .
 light/bin/python -c 'import importlib.util as u; assert not any(map(u.find_spec, ["torch", "kaldiio"]))'
 light/bin/subtools verify exported a.wav b.wav | grep -E '^(same|different) speaker'
-light/bin/subtools enroll exported speakers Ann a.wav
-light/bin/subtools identify exported speakers b.wav
+light/bin/subtools enroll exported own_speakers Ann a.wav
+light/bin/subtools identify exported own_speakers b.wav
 light/bin/subtools extract --source audio exported egs/quickstart/data/test vectors
 light/bin/subtools score egs/quickstart/data/test/trials vectors vectors scores
 light/bin/subtools metrics egs/quickstart/data/test/trials scores

@@ -35,7 +35,8 @@ def second_voices(
     model: ModelDescription, data: DataDir, xvectors: Path, options: ExtractOptions, jobs: JobOptions
 ) -> dict[str, str]:
     """Where each utterance with a second voice has it. The answer is kept beside the x-vectors while they last."""
-    if not (data.has("wav.scp") and model.frontend.takes_audio and options.epoch == "final"):
+    can_tell = model.knows_many_voices and model.frontend.takes_audio and options.epoch == "final"
+    if not (can_tell and data.has("wav.scp")):
         return {}
     table = xvectors / _TABLE
     if not table.exists() or table.stat().st_mtime < (xvectors / "xvector.scp").stat().st_mtime:

@@ -14,6 +14,7 @@ from subtools.settings import read_yaml, validated
 
 BLUEPRINT = "blueprint.py"
 GRAPH = "model.onnx"
+_MANY_CLASSES = 3000  # each speed of a speaker is a class
 _EXPORT_KEYS = {"model", "precision", "digest"}
 
 
@@ -68,6 +69,18 @@ class ModelDescription(StoredModel):
             raise SubtoolsError(f"{self.directory.path} is exported; for another epoch or position, export again")
         self.graph()
         return self.export["model"]
+
+    @property
+    def knows_many_voices(self) -> bool:
+        """Whether it was imported, tuned from another model, or trained on thousands of speakers.
+
+        One that was trained on fewer tells a speaker's own words apart nearly as well as two speakers.
+        """
+        classes = self.directory.config / "classes"
+        transfer = self.manifest.get("run", {}).get("settings", {}).get("transfer", {})
+        if "imported" in self.manifest or transfer.get("exist_model") or (self.export or {}).get("many_voices"):
+            return True
+        return classes.is_file() and classes.read_bytes().count(b"\n") >= _MANY_CLASSES
 
     def unfinished(self) -> bool:
         """Whether training has gone on since final.params was written."""

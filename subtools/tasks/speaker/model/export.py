@@ -63,6 +63,8 @@ def export(
     position = model.position(position)
     network = _AtPosition(load_network(model, model.params(epoch), trust_blueprint=trusted).frozen(), position).eval()
     record: dict[str, object] = {"model": model.identity(epoch, position), "precision": "int8" if int8 else "float32"}
+    if model.knows_many_voices:
+        record["many_voices"] = True
     with new_directory(out) as target:
         speech, graph = _speech(model, data), target / GRAPH
         write_graph(network, torch.zeros(*_EXAMPLE_SHAPE, model.feat_dim), graph)

@@ -38,7 +38,8 @@ class LoadedModel:
                 "use `subtools extract` on such features"
             )
         position = description.position(None)
-        self.detect_speech, self.detect_second_voice = detect_speech, detect_speech and detect_second_voice
+        self.detect_speech = detect_speech
+        self.detect_second_voice = detect_speech and detect_second_voice and description.knows_many_voices
         self.frontend, self.device = description.frontend, str(device)
         self.sample_rate = self.frontend.rate
         self.dim = description.settings.embd_dim

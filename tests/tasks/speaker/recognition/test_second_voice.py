@@ -1,10 +1,14 @@
 import re
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 
 import subtools
+from subtools.tasks.speaker.model.description import ModelDescription
+from tests.support import write_lines
 
 
 @pytest.fixture(scope="module")
@@ -38,3 +42,11 @@ def test_a_real_conversation_is_noticed_and_a_monologue_is_not(trained, shared):
     folder = shared / "data/diarization/conversations"
     assert "phone_sample.flac has a second voice" in trained.compare(*[folder / "phone_sample.flac"] * 2).reason
     assert trained.compare(*[folder / "vox_abjxc.flac"] * 2).same_speaker
+
+
+def test_only_a_model_that_knows_many_voices_judges(model, campplus):
+    large = shutil.copytree(model, "large")
+    assert not ModelDescription(model).knows_many_voices
+    assert ModelDescription(campplus).knows_many_voices
+    write_lines(Path(large, "config/classes"), [f"s{label} {label}" for label in range(3000)])
+    assert ModelDescription(Path(large)).knows_many_voices
