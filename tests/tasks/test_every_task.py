@@ -123,7 +123,8 @@ def test_the_recipe_runs_and_then_skips_every_stage(task):
         ("vision_language", "published.yaml", (230, 270)),
     ],
 )
-def test_the_published_size_takes_a_step(task, config, millions):
+def test_the_published_size_takes_a_step(task, config, millions, monkeypatch):
+    monkeypatch.delenv("SUBTOOLS_OFFLINE")  # for the published tokenizers
     changes = [TINY[task][0], "loader={batch_size: 2, num_workers: 0}"]
     changes += ["egs.clip_length=10"] * (task == "active_speaker")
     if task == "asr":  # any English will do for its 80 symbols
