@@ -43,10 +43,11 @@ class StoredModel:
 
     def weights_digest(self, epoch: str) -> str:
         """A fingerprint of an epoch's weights. A damaged file is refused."""
-        check_whole(self.params(epoch))
         found, content = file_digest(self.params(epoch)), self.manifest.get("content")
-        # An import is known by its tensors, since the bytes that torch saves differ between its versions.
-        return content["digest"] if content and content["file"] == found else found
+        if content and content["file"] == found:
+            return content["digest"]  # an import is known by its tensors, as the bytes differ between torch's versions
+        check_whole(self.params(epoch))
+        return found
 
     def load(self, network: N, params: Path, leave_out: tuple[str, ...] = ()) -> N:
         """The network with these weights, in eval mode. All must fit, but for those with a prefix in `leave_out`."""
