@@ -17,6 +17,7 @@ from subtools.audio.reader import AudioReader, Clip, ClipTable
 from subtools.corpora.corpus import audio_files, stem
 from subtools.diarization.options import DiarizeOptions
 from subtools.diarization.tables import read_segments
+from subtools.diarization.turn_formats import recording_id
 from subtools.diarization.turns import union
 from subtools.errors import SubtoolsError
 from subtools.files import absolute, digest, file_digest
@@ -58,7 +59,7 @@ def read_source(path: Path, *, use_segments: bool = True) -> Source:
     if not path.exists():
         raise SubtoolsError(f"{path} does not exist; give an audio file, a folder of them, or a data directory")
     if not path.is_dir():
-        return Source({"_".join(path.stem.split()) or "_": Clip(file_location(absolute(path)))})
+        return Source({recording_id(path): Clip(file_location(absolute(path)))})
     if not is_data_dir(path):
         return Source({key: Clip(file) for key, file in folder_recordings(path).items()})
     data = DataDir(path)

@@ -10,7 +10,7 @@ from subtools.audio.reader import AudioReader, Clip
 from subtools.audio.recording import FULL_SCALE
 from subtools.diarization.turn_formats import recording_id
 from subtools.diarization.turn_lists import read_turns
-from subtools.diarization.turns import Turn, by_speaker, covers, union
+from subtools.diarization.turns import Turn, by_speaker, union, without
 from subtools.errors import SubtoolsError, first_few, suggestion
 from subtools.kaldi.streams import file_location
 from subtools.tasks.speaker.model import recordings
@@ -41,9 +41,7 @@ def clean_turns(turns: Sequence[Turn], label: str) -> Array:
     if own is None:
         raise SubtoolsError(f"no speaker has the label {label}; {suggestion(label, speakers)}")
     others = union((start - _MARGIN, end + _MARGIN) for spans in speakers.values() for start, end in spans)
-    edges = np.unique(np.concatenate([own, others]))
-    cells = np.column_stack([edges[:-1], edges[1:]])
-    cells = cells[covers(own, cells.mean(1)) & ~covers(others, cells.mean(1))]
+    cells = without(own, others)
     if not len(cells):
         raise SubtoolsError(f"{label} never speaks alone, so there is no clean speech to enrol")
     lengths = cells[:, 1] - cells[:, 0]
