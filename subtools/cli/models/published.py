@@ -75,10 +75,10 @@ def import_model(argv: list[str]) -> None:
       subtools import-model auto 0007_voxceleb_v2_1a.tar.gz exp/xvector
       subtools import-model asv-subtools --config mfcc80.conf old/exp/ecapa exp/ecapa
     """
-    from subtools.tasks.speaker.importers import IMPORTERS
+    from subtools.tasks.importing import TOOLKITS, import_any
 
     parser = Parser(import_model)
-    parser.positional("toolkit", f"where it comes from: auto, {', '.join(IMPORTERS)}", str)
+    parser.positional("toolkit", f"where it comes from: auto, {', '.join(TOOLKITS)}", str)
     parser.input("source", "its folder or archive, or the file of its weights")
     parser.output("model", "the directory to make")
     parser.option("--as", "also keep it in the cache, as this published model", dest="name", metavar="NAME")
@@ -89,8 +89,8 @@ def import_model(argv: list[str]) -> None:
     parser.input("--vad-config", vad, str, metavar="FILE")
     parser.option("--epoch", "asv-subtools: use <epoch>.params (default: final, or else the last)")
     args = parser.parse(argv)
-    if args.toolkit not in ("auto", *IMPORTERS):
-        parser.error(f"unknown toolkit {args.toolkit}; {suggestion(args.toolkit, ['auto', *IMPORTERS])}")
+    if args.toolkit not in ("auto", *TOOLKITS):
+        parser.error(f"unknown toolkit {args.toolkit}; {suggestion(args.toolkit, ['auto', *TOOLKITS])}")
     if (args.type or args.vad_config) and not args.config:
         parser.error("--type and --vad-config go with --config")
 
@@ -98,9 +98,8 @@ def import_model(argv: list[str]) -> None:
     from subtools.tasks.speaker.importers.source import Source
     from subtools.tasks.speaker.published import cache
     from subtools.tasks.speaker.published.catalogue import catalogue
-    from subtools.tasks.speaker.published.importing import import_or_copy
 
     if args.name and not cache.is_name(args.name):
         parser.error(f"--as takes hf:owner/name or a published model; {suggestion(args.name, catalogue())}")
     frontend = named_frontend(find_conf(args.config), args.type, args.vad_config) if args.config else None
-    print(import_or_copy(Source(args.source, args.toolkit, frontend, args.epoch), args.model, args.name))
+    print(import_any(Source(args.source, args.toolkit, frontend, args.epoch), args.model, args.name))

@@ -7,8 +7,8 @@ from typing import Any
 
 from subtools.errors import SubtoolsError, excerpt
 from subtools.files.text import read_lines
+from subtools.models.foreign.checkpoints import load_checkpoint, tensors_in
 from subtools.settings import merged
-from subtools.tasks.speaker.importers.checkpoints import load_checkpoint, tensors_in
 from subtools.tasks.speaker.importers.importing import Foreign
 from subtools.tasks.speaker.importers.source import Source
 

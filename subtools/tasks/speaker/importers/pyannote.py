@@ -1,10 +1,10 @@
 """pyannote's copies of WeSpeaker's ResNets."""
 
 from subtools.errors import SubtoolsError
+from subtools.models.foreign.checkpoints import renamed
+from subtools.models.foreign.configs import require_settings
 from subtools.nnet.encoders.resnet import DEPTHS
 from subtools.tasks.speaker.importers import frontends, wespeaker
-from subtools.tasks.speaker.importers.checkpoints import renamed
-from subtools.tasks.speaker.importers.configs import require_settings
 from subtools.tasks.speaker.importers.importing import Foreign
 from subtools.tasks.speaker.importers.source import Source
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from subtools.features.frontend import Frontend
+from subtools.models.foreign.checkpoints import count_numbered, renamed
+from subtools.models.foreign.configs import require_settings
 from subtools.models.weights import Weights
 from subtools.tasks.speaker.importers import frontends
-from subtools.tasks.speaker.importers.checkpoints import count_numbered, renamed
-from subtools.tasks.speaker.importers.configs import require_settings
 from subtools.tasks.speaker.importers.importing import Foreign
 from subtools.tasks.speaker.importers.source import Source
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from subtools.errors import SubtoolsError
+from subtools.models.foreign.checkpoints import renamed
+from subtools.models.foreign.configs import TAG, require_settings
 from subtools.tasks.speaker.importers import frontends
-from subtools.tasks.speaker.importers.checkpoints import renamed
-from subtools.tasks.speaker.importers.configs import TAG, require_settings
 from subtools.tasks.speaker.importers.importing import Foreign
 from subtools.tasks.speaker.importers.source import Source
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from subtools.errors import SubtoolsError
+from subtools.models.foreign.checkpoints import count_numbered, renamed
 from subtools.models.weights import Weights
 from subtools.tasks.speaker.importers import frontends
-from subtools.tasks.speaker.importers.checkpoints import count_numbered, renamed
 from subtools.tasks.speaker.importers.importing import Foreign
 from subtools.tasks.speaker.importers.source import Source
 

@@ -6,8 +6,8 @@ from subtools.errors import SubtoolsError
 from subtools.features.extractors.waveform import WaveformOptions
 from subtools.features.frontend import Frontend
 from subtools.files.records import read_json
+from subtools.models.foreign.checkpoints import renamed
 from subtools.nnet.pretrained import design_of
-from subtools.tasks.speaker.importers.checkpoints import renamed
 from subtools.tasks.speaker.importers.importing import Foreign
 from subtools.tasks.speaker.importers.source import Source
 

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from subtools.errors import SubtoolsError
 from subtools.features.frontend import Frontend
+from subtools.models.foreign.checkpoints import renamed
+from subtools.models.foreign.configs import require_settings
 from subtools.models.weights import Weights
 from subtools.nnet.encoders.resnet import DEPTHS
 from subtools.tasks.speaker.importers import frontends, redimnet2
-from subtools.tasks.speaker.importers.checkpoints import renamed
-from subtools.tasks.speaker.importers.configs import require_settings
 from subtools.tasks.speaker.importers.importing import Foreign
 from subtools.tasks.speaker.importers.source import Source
 from subtools.tasks.speaker.importers.three_d_speaker import CAMPPLUS_RENAMES, campplus_model

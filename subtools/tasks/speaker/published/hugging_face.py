@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 
 from subtools.errors import SubtoolsError, first_few
 from subtools.files.fetching import USER_AGENT, DownloadError, checksum_of
+from subtools.models.foreign.files import weight_files
 from subtools.system.installation import __version__, require
-from subtools.tasks.speaker.importers.source import weight_files
 from subtools.tasks.speaker.published.catalogue import HF
 
 # The small files that importers read beside the weights.

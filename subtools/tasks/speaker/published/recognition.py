@@ -7,7 +7,6 @@ from tempfile import TemporaryDirectory
 
 from subtools.backend.backend import Backend
 from subtools.errors import SubtoolsError
-from subtools.files.fetching import unpack
 from subtools.tasks.speaker.importers import import_model
 from subtools.tasks.speaker.importers.source import Source
 from subtools.tasks.speaker.model.description import ModelDescription
@@ -17,21 +16,13 @@ from subtools.tasks.speaker.published.catalogue import Entry, catalogue, entry_o
 
 log = logging.getLogger(__name__)
 
-_ARCHIVES = (".tar.gz", ".tgz", ".tar", ".zip")
-
 
 def import_known(source: Source, out: Path, name: str | None = None) -> tuple[str, Entry | None]:
     """Make the model directory `out`. Returns a line that describes it, and its entry in the catalogue, if any.
 
     `name` says which published model it is, for the entries that have no hash. A refusal leaves nothing behind.
     """
-    with TemporaryDirectory() as scratch:
-        if source.path.is_file() and source.path.name.lower().endswith(_ARCHIVES):
-            unpacked = Path(scratch, source.path.name)  # so that messages name the archive
-            unpacked.mkdir()
-            with source.expecting("any toolkit"):
-                unpack(source.path, unpacked)
-            source = replace(source, path=unpacked)
+    with TemporaryDirectory() as scratch, source.unpacked() as source:
         facts, model = {}, Path(scratch, "model")
         if entry := _entry_of(source, name):
             log.info("this is the published model %s, of %s", entry.name, entry.toolkit)

@@ -1,0 +1,1 @@
+"""Other toolkits' model files, of any task: finding them, and reading them without running their code."""
