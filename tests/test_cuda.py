@@ -181,7 +181,7 @@ def test_only_a_training_step_rounds_products_to_tf32(tiny):
 def test_a_broken_run_resumes_exactly(tiny, encoder, precision, monkeypatch, request):
     request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
     changes = [f"train.precision={precision}", f"model.encoder={encoder}", "model.aug_dropout=0.1", "train.epochs=4"]
-    changes.append("train.deterministic=true")
+    changes += ["train.deterministic=true", "augment.mixup=true"]
     assert ON_GPU in train(tiny, "whole", *changes)
     assert torch.are_deterministic_algorithms_enabled()
     assert os.environ.pop("HOROVOD_FUSION_THRESHOLD") == "0"
@@ -311,6 +311,7 @@ def step_waits(card, monkeypatch):
         "optimizer={name: sgd, gc: true, clip_value: 0.1, lookahead: {k: 2, alpha: 0.5}}",
         "loss={method: aam, sub_centers: 2, top_k: 2, curricular: true, mhe_loss: true, ring_loss: 0.01}",
         "train={precision: fp16, accumulation: 2}",
+        "augment.mixup=true",
     ],
 )
 def test_a_speaker_step_waits_once(tiny, change, step_waits):

@@ -90,7 +90,7 @@ class MaskSettings(Settings):
 
 
 class AugmentSettings(Settings):
-    """What is done to each training chunk. All but the masks change audio, and so need wav egs or shards."""
+    """What is done to each training chunk. All but the masks and mixup change audio, and so need wav egs or shards."""
 
     aug: Literal["specaugment", "cutout"] | None = option(
         None, "The kind of masks on the features; null is none.", parse=lambda name: name or None
@@ -120,6 +120,8 @@ class AugmentSettings(Settings):
         le=1,
         later=True,
     )
+    mixup: bool = option(False, "Whether each chunk is blended with another of its batch, labels too.", later=True)
+    mixup_alpha: float = option(1.0, "The blend's weight is drawn from Beta(alpha, alpha).", gt=0, later=True)
 
     def __post_init__(self) -> None:
         if not self.speeds or len(set(self.speeds)) < len(self.speeds):

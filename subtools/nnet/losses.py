@@ -1,13 +1,21 @@
 """Classifiers with their losses. All of it runs in float32, whatever the network's precision."""
 
 import math
+from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from subtools.nnet.blueprints import BlueprintFile
 from subtools.nnet.pooling import precise
 from subtools.nnet.settings import LossSettings
+
+_CONTRACT = (
+    "(embd_dim, num_classes, **blueprint_params), a torch module that takes embeddings and labels, "
+    "and returns the mean loss and logits [batch, num_classes]"
+)
 
 
 class Classifier(nn.Module):
@@ -19,6 +27,7 @@ class Classifier(nn.Module):
     def __init__(self, dim: int, classes: int, settings: LossSettings) -> None:
         super().__init__()
         self.settings, self.classes = settings, classes
+        self.has_margin = settings.has_margin and settings.m > 0
         # A class's sub-centres are neighbouring rows.
         self.weight = nn.Parameter(0.01 * torch.randn(classes * settings.sub_centers, dim, 1))
         self.bias = None if settings.has_margin else nn.Parameter(torch.zeros(classes))
@@ -76,6 +85,42 @@ class Classifier(nn.Module):
         if self.radius is not None:
             extra = extra + settings.ring_loss * (x.norm(dim=1) - self.radius).square().mean() / 2
         return extra
+
+
+class BlueprintLoss(nn.Module):
+    """A user's `Loss(embd_dim, num_classes, **blueprint_params)`, in the place of a `Classifier`."""
+
+    def __init__(self, dim: int, classes: int, settings: LossSettings) -> None:
+        super().__init__()
+        self.classes, self.strength = classes, 1.0
+        self._file = BlueprintFile(Path(settings.blueprint or ""), "Loss", _CONTRACT)
+        self.own: Any = self._file.build(dim, classes, **settings.blueprint_params)
+        self.has_margin = hasattr(self.own, "margin_share")
+
+    def forward(self, embeddings: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        with self._file.blamed(), torch.autocast(embeddings.device.type, enabled=False):
+            if self.has_margin:
+                self.own.margin_share = self.strength if self.training else 0.0
+            match self.own(precise(embeddings), labels):
+                case (Tensor(ndim=0) as loss, Tensor() as logits) if logits.shape == (len(labels), self.classes):
+                    if torch.is_grad_enabled() and not loss.requires_grad:
+                        raise ValueError("the loss has no gradient")
+                    return loss, logits
+                case other:
+                    parts = other if isinstance(other, tuple) else [other]
+                    found = (f"a tensor {list(x.shape)}" if torch.is_tensor(x) else type(x).__name__ for x in parts)
+                    raise TypeError(f"forward returned {' and '.join(found)}")
+
+
+def build_loss(dim: int, classes: int, settings: LossSettings) -> Classifier | BlueprintLoss:
+    return (BlueprintLoss if settings.blueprint else Classifier)(dim, classes, settings)
+
+
+def class_axes(dim: int, classes: int, settings: LossSettings) -> dict[str, int]:
+    """For each tensor of a loss that has a part for each class, the axis of those: it grows with one class more."""
+    with torch.random.fork_rng([]):
+        now, grown = (build_loss(dim, count, settings).state_dict() for count in (classes, classes + 1))
+    return {name: axis for name, x in now.items() for axis in range(x.ndim) if x.size(axis) < grown[name].size(axis)}
 
 
 def _penalised(cosine: Tensor, method: str, margin: float) -> Tensor:

@@ -189,6 +189,10 @@ class LossSettings(Settings):
     sub_centers: int = option(1, "The centres of each class, of which the nearest counts.", ge=1)
     top_k: int = option(0, "How many of the nearest wrong classes get the margin top_k_m.", ge=0)
     top_k_m: float = option(0.06, "The margin of the top_k nearest wrong classes.", ge=0, le=1.5)
+    blueprint: str | None = option(
+        None, "A Python file that defines `Loss`, which takes the place of all the settings above.", later=True
+    )
+    blueprint_params: dict[str, Any] = option({}, "The keyword arguments of that `Loss`.", later=True)
 
     @property
     def has_margin(self) -> bool:
@@ -200,6 +204,8 @@ class LossSettings(Settings):
             raise ValueError("the extras, sub_centers and top_k need a margin loss")
         if self.double and self.method not in ("am", "aam"):
             raise ValueError("double needs the method am or aam")
+        if self.blueprint_params and not self.blueprint:
+            raise ValueError("blueprint_params needs `blueprint: FILE`")
 
 
 class StepSettings(Settings):

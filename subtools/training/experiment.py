@@ -109,7 +109,8 @@ class BaseExperiment(Settings):
     def training_inputs(self) -> dict[str, list[Path]]:
         """By setting, the files and folders that it names, which count among the inputs of a stage that uses it."""
         values = flattened(recorded(self))
-        paths = {name: [Path(path) for path in one_or_more(values[name] or ())] for name in map(".".join, self.PATHS)}
+        names = [name for name in map(".".join, self.PATHS) if name in values]  # a later one is no input until given
+        paths = {name: [Path(path) for path in one_or_more(values[name] or ())] for name in names}
         base = [path / "final.params" if path.is_dir() else path for path in paths["transfer.exist_model"]]
         return paths | {"transfer.exist_model": base}
 

@@ -26,6 +26,7 @@ EVENTFUL = sets(
     "loader.batch_size=8",
     "loader.random_offset=true",
     "augment.aug=specaugment",
+    "augment.mixup=true",
     "model.tail_dropout=0.2",
     "model.aug_dropout=0.1",
     "loss.curricular=true",

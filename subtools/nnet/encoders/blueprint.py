@@ -1,15 +1,15 @@
 """A user's own encoder, from a Python file."""
 
-import sys
-import traceback
-import types
 from pathlib import Path
+from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
-from subtools.errors import SubtoolsError
+from subtools.nnet.blueprints import BlueprintFile
 from subtools.nnet.embedding import EmbeddingNet
 from subtools.nnet.settings import ModelSettings
+
+_CONTRACT = "(feat_dim, **blueprint_params), a torch module with the attribute output_dim"
 
 
 class Blueprint(EmbeddingNet):
@@ -19,20 +19,10 @@ class Blueprint(EmbeddingNet):
 
     def __init__(self, feat_dim: int, settings: ModelSettings) -> None:
         super().__init__()
-        path = Path(settings.blueprint or "")
-        source = path.read_bytes()
-        module = sys.modules["subtools_blueprint"] = types.ModuleType("subtools_blueprint")
-        try:
-            exec(compile(source, str(path), "exec"), module.__dict__)
-            self.encoder: nn.Module = module.Encoder(feat_dim, **settings.blueprint_params)
+        file = BlueprintFile(Path(settings.blueprint or ""), "Encoder", _CONTRACT)
+        self.encoder: Any = file.build(feat_dim, **settings.blueprint_params)
+        with file.blamed():
             width = int(self.encoder.output_dim)
-        except Exception as error:
-            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-            place = f"{path}:{lines[-1]}" if lines else path
-            raise SubtoolsError(
-                f"{place}: {type(error).__name__}: {error}. A blueprint defines "
-                "Encoder(feat_dim, **blueprint_params), a torch module with the attribute output_dim"
-            ) from error
         self.finish(width, settings)
 
     def frames(self, features: Tensor, mask: Tensor | None = None) -> Tensor:

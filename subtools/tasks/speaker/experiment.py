@@ -67,7 +67,7 @@ class Experiment(BaseExperiment):
     PATHS = (
         *BaseExperiment.PATHS,
         *(("augment", "noise"), ("augment", "rirs"), ("augment", "babble")),
-        *(("model", "blueprint"), ("dev", "data"), ("dev", "trials")),
+        *(("model", "blueprint"), ("loss", "blueprint"), ("dev", "data"), ("dev", "trials")),
     )
 
     task: Literal["speaker"] = "speaker"

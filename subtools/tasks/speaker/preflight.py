@@ -128,8 +128,8 @@ def _development(experiment: Experiment, plan: RunPlan) -> None:
 
 
 def _network(experiment: Experiment, plan: RunPlan) -> None:
-    blueprint = experiment.model.blueprint
-    if not plan.will_wait_for_training or is_resumed(plan) or (blueprint and not Path(blueprint).exists()):
+    blueprints = [Path(part.blueprint) for part in (experiment.model, experiment.loss) if part.blueprint]
+    if not plan.will_wait_for_training or is_resumed(plan) or not all(path.exists() for path in blueprints):
         return
     if plan.corpus and (plan.corpus / "feats.scp").exists() and not (plan.corpus / "wav.scp").exists():
         return  # the experiment does not say what those features are

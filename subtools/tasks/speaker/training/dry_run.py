@@ -5,11 +5,13 @@ from pathlib import Path
 import torch
 
 from subtools.nnet.encoders import build_network
-from subtools.nnet.losses import Classifier
+from subtools.nnet.losses import build_loss
 from subtools.tasks.speaker.experiment import Experiment
 from subtools.tasks.speaker.training.finetuning import transfer_encoder
 from subtools.training.safeguards.model_size import trainable_size
 from subtools.training.updates import weight_groups
+
+_CLASSES = 100  # the true number is not known yet
 
 
 def dry_run(experiment: Experiment) -> None:
@@ -21,5 +23,5 @@ def dry_run(experiment: Experiment) -> None:
         transfer_encoder(network, experiment.transfer, frontend)
     with torch.no_grad():
         network.eval()(torch.zeros(1, experiment.egs.chunk_size, frontend.dim))
-    network.add_module("loss", Classifier(settings.embd_dim, 2, experiment.loss))
+    network.add_module("loss", build_loss(settings.embd_dim, _CLASSES, experiment.loss))
     weight_groups(network, experiment.optimizer.rate_factors)

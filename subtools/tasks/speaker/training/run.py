@@ -25,6 +25,7 @@ from subtools.training.group import Group
 from subtools.training.runs import Run
 from subtools.training.task import Task
 
+_LOSS_BLUEPRINT = "loss_blueprint.py"
 _SAMPLES = 32  # examples whose content is looked at
 
 
@@ -85,11 +86,13 @@ class TaskRun(Run):
         assert isinstance(task, SpeakerTask)
         self._egs.frontend.save(directory.config)
         write_rows(directory.config / "classes", ((name, label) for label, name in enumerate(task.classes)))
-        if blueprint := self.experiment.model.blueprint:
-            copy = directory.config / BLUEPRINT
-            if not (copy.exists() and copy.samefile(blueprint)):
+        blueprints = {BLUEPRINT: self.experiment.model.blueprint, _LOSS_BLUEPRINT: self.experiment.loss.blueprint}
+        for name, blueprint in blueprints.items():
+            copy = directory.config / name
+            if blueprint and not (copy.exists() and copy.samefile(blueprint)):
                 shutil.copyfile(blueprint, copy)
-            remember_as_own(copy)
+        if self.experiment.model.blueprint:
+            remember_as_own(directory.config / BLUEPRINT)
         design = {"pretrained": task.model.design} if isinstance(task.model, WithPretrained) else {}
         return {"feat_dim": self._egs.feat_dim, **design}
 

@@ -28,7 +28,7 @@ from subtools.nnet.audio_chain import TorchChain
 from subtools.nnet.embedding import EmbeddingNet
 from subtools.nnet.encoders import build_network
 from subtools.nnet.frontend import TWINS
-from subtools.nnet.losses import Classifier
+from subtools.nnet.losses import build_loss, class_axes
 from subtools.nnet.pretrained import WithPretrained
 from subtools.tasks.speaker.experiment import Experiment
 from subtools.tasks.speaker.model.inputs import stored_frontend
@@ -48,7 +48,9 @@ class SpeakerTask(Task):
 
     def __init__(self, egs: EgsDir, experiment: Experiment, device: torch.device, group: Group | None = None) -> None:
         self._experiment, self.group, self.max_bad = experiment, group or Group(), experiment.max_bad
-        self.skips_weights = bool(experiment.model.blueprint or experiment.model.pretrained)
+        self.skips_weights = bool(
+            experiment.model.blueprint or experiment.loss.blueprint or experiment.model.pretrained
+        )
         seed, loader, augment = experiment.seed, experiment.loader, experiment.augment
 
         on_device = _computes_on_device(egs, experiment, device)
@@ -70,9 +72,12 @@ class SpeakerTask(Task):
         speakers = egs.class_names()
         self.classes = [speed_prefix(speed) + name for speed in augment.class_speeds for name in speakers]
         self.model = build_network(egs.feat_dim, experiment.model)
-        self.classifier = Classifier(experiment.model.embd_dim, len(self.classes), experiment.loss)
+        self.embd_dim = experiment.model.embd_dim
+        self.classifier = build_loss(self.embd_dim, len(self.classes), experiment.loss)
         self.model.add_module("loss", self.classifier)
         if experiment.transfer.freeze_encoder:
+            if not list(self.classifier.parameters()):
+                raise SubtoolsError("transfer.freeze_encoder leaves nothing to train, as the loss has no parameters")
             self.model.requires_grad_(False)
             self.classifier.requires_grad_(True)
         self.model.to(device)
@@ -83,12 +88,19 @@ class SpeakerTask(Task):
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         features, labels = batch.tensors["features"], batch.tensors["labels"]
+        targets, augment = [(1.0, labels)], self._experiment.augment
+        if augment.mixup and self.classifier.training:  # a frozen encoder is never in training mode
+            features, targets = _mixup(features, labels, augment.mixup_alpha)
         # Compiled code is for the one shape of training; others would each cost a compilation.
         embeddings = (
             self._embed(F.dropout(features, self._input_dropout)) if self.model.training else self.model(features)
         )
-        loss, logits = self.classifier(embeddings, labels)
-        return loss, {"acc": 100 * (logits.argmax(1) == labels).float().mean()}
+        loss = accuracy = features.new_zeros(())
+        for share, target in targets:
+            own_loss, logits = self.classifier(embeddings, target)
+            loss = loss + share * own_loss
+            accuracy = accuracy + 100 * share * (logits.argmax(1) == target).float().mean()
+        return loss, {"acc": accuracy}
 
     def start_step(self, progress: Progress) -> None:
         if not (self._has_started and self.classifier.training):  # which validation turns off
@@ -110,6 +122,10 @@ class SpeakerTask(Task):
         if steps.p:
             self._input_dropout = self._through_cycle(steps.p_tuple, progress)
 
+    def class_axes(self) -> dict[str, int]:
+        """The classifier's tensors that have a part for each class, with the axis along which those lie."""
+        return class_axes(self.embd_dim, len(self.classes), self._experiment.loss)
+
     def _set_modes(self) -> None:
         transfer, self._has_started = self._experiment.transfer, True
         self.model.train(not transfer.freeze_encoder)  # a frozen encoder's batch norm must not learn either
@@ -119,8 +135,8 @@ class SpeakerTask(Task):
                 part.eval()
 
     def ramps(self, steps_per_epoch: int) -> dict[str, tuple[float, float]]:
-        steps, loss = self._experiment.step_params, self._experiment.loss
-        if not (steps.use_step and steps.m and loss.has_margin and loss.m):
+        steps = self._experiment.step_params
+        if not (steps.use_step and steps.m and self.classifier.has_margin):
             return {}
         if steps.m_epochs:
             return {"the margin grows": steps.m_epochs}
@@ -140,6 +156,17 @@ class SpeakerTask(Task):
 
     def evaluate(self) -> dict[str, float]:
         return {"dev_eer": self._dev.eer(self.model, self.group)} if self._dev else {}
+
+
+def _mixup(features: Tensor, labels: Tensor, alpha: float) -> tuple[Tensor, list[tuple[float, Tensor]]]:
+    """Blend each example with another of the batch. Returns the blends, and both sets of labels with their shares.
+
+    Checkpoints keep torch's generators. The share is drawn on the host and the order on the device, so neither waits.
+    """
+    concentration = torch.tensor(alpha, dtype=torch.float64)  # in float32, a small alpha's draws underflow
+    share = float(torch.distributions.Beta(concentration, concentration).sample())
+    others = torch.randperm(len(labels), device=labels.device)
+    return torch.lerp(features[others], features, share), [(share, labels), (1 - share, labels[others])]
 
 
 def _computes_on_device(egs: EgsDir, experiment: Experiment, device: torch.device) -> bool:
