@@ -6,6 +6,7 @@ import types
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
@@ -18,7 +19,7 @@ class BlueprintFile:
     def __init__(self, path: Path, name: str, contract: str) -> None:
         self._path, self._name, self._contract = path, name, contract
 
-    def build(self, *arguments: int, **params: object) -> nn.Module:
+    def build(self, *arguments: int, **params: object) -> Any:
         """Run the file, and make an instance of its class."""
         source = self._path.read_bytes()
         module = types.ModuleType(f"subtools_blueprint_{self._name}")

@@ -1,9 +1,8 @@
 """A user's own encoder, from a Python file."""
 
 from pathlib import Path
-from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from subtools.nnet.blueprints import BlueprintFile
 from subtools.nnet.embedding import EmbeddingNet
@@ -20,7 +19,7 @@ class Blueprint(EmbeddingNet):
     def __init__(self, feat_dim: int, settings: ModelSettings) -> None:
         super().__init__()
         file = BlueprintFile(Path(settings.blueprint or ""), "Encoder", _CONTRACT)
-        self.encoder: Any = file.build(feat_dim, **settings.blueprint_params)
+        self.encoder: nn.Module = file.build(feat_dim, **settings.blueprint_params)
         with file.blamed():
             width = int(self.encoder.output_dim)
         self.finish(width, settings)
