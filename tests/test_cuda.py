@@ -37,7 +37,7 @@ from subtools.training.distributed import ddp
 from subtools.training.optimizers import OPTIMIZERS
 from subtools.training.trainer import Trainer
 from subtools.training.updates import Updater
-from tests.nnet.small import SMALL
+from tests.nnet.small import OF_ASV, SMALL
 from tests.support import FURTHER_FIXTURES, ROOT, arrays, log_rows, run_tool, sets, table
 
 pytestmark = pytest.mark.cuda
@@ -49,7 +49,7 @@ pretend_only = pytest.mark.skipif(PRETEND is None, reason="needs --pretend-gpu")
 CPU, GPU = torch.device("cpu"), PRETEND.DEVICE if PRETEND else torch.device("cuda", 0)
 ON_GPU = f"on {GPU.type}"
 FIXTURES = ROOT / "tests/fixtures/format1"
-ENCODERS = SMALL | {name: {"encoder": name, "channels": 16} for name in ("ecapa", "ecapa-paper", "xvector")}
+ENCODERS = SMALL | OF_ASV | {name: {"encoder": name, "channels": 16} for name in ("ecapa", "ecapa-paper", "xvector")}
 ENCODERS |= {name: {"encoder": name, "channels": 8} for name in ("resnet18", "resnet50")}
 NETWORKS = ENCODERS | {name: {"encoder": "xvector", "channels": 16, "pooling": name} for name in POOLINGS}
 THE_CHECK = "updates.py:_together"  # a step's one wait: for its loss and its gradient's norm

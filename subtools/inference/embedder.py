@@ -27,6 +27,7 @@ class Embedder(ABC):
     batch_frames = 0  # padded frames in a batch, for a GPU
     unpadded_frames = 0  # in a batch of pieces of one length, which then share each pass over the weights
     threads = 1  # short pieces that may run side by side
+    max_piece = MAX_PIECE
     chunk_size: int | None = None  # Kaldi's models cut long input into pieces of this size, and a rest
 
     @abstractmethod
@@ -44,13 +45,19 @@ class Embedder(ABC):
 
     def __call__(self, utterances: Sequence[Array]) -> Array:
         """[utterances, dim]. A long one is cut into equal pieces, whose embeddings are averaged by length."""
-        pieces = [(at, piece) for at, features in enumerate(utterances) for piece in _pieces(features, self.chunk_size)]
+        pieces = [(at, piece) for at, features in enumerate(utterances) for piece in self._pieces(features)]
         means: list[Array | float] = [0.0] * len(utterances)
         batches = list(self._batches(sorted(pieces, key=lambda pair: len(pair[1]))))
         for batch, vectors in zip(batches, self._run_all([[x for _, x in batch] for batch in batches]), strict=True):
             for (at, piece), vector in zip(batch, vectors, strict=True):
                 means[at] += vector.astype(np.float64) * (len(piece) / len(utterances[at]))
         return np.array(means, np.float32)
+
+    def _pieces(self, features: Array) -> list[Array]:
+        if self.chunk_size:
+            return np.split(features, range(self.chunk_size, len(features), self.chunk_size))
+        count = -(-len(features) // self.max_piece)
+        return np.split(features, np.arange(1, count) * (len(features) // count))
 
     def _run_all(self, batches: list[list[Array]]) -> list[Array]:
         """Run the batches. Short ones get a thread each, as threads that share one mostly wait for each other."""
@@ -71,13 +78,6 @@ class Embedder(ABC):
             batch.append(pair)
         if batch:
             yield batch
-
-
-def _pieces(features: Array, size: int | None) -> list[Array]:
-    if size:
-        return np.split(features, range(size, len(features), size))
-    count = -(-len(features) // MAX_PIECE)
-    return np.split(features, np.arange(1, count) * (len(features) // count))
 
 
 def finite(vector: Array) -> Array:

@@ -29,7 +29,7 @@ class EmbeddingNet(nn.Module):
         """Adds the pooling, for frames of `channels`, and the layers after it."""
         self.stats = self.make_pooling(channels, settings)
         width = self.stats.output_dim
-        self.bn_stats = nn.BatchNorm1d(width) if settings.bn_stats else nn.Identity()
+        self.bn_stats: nn.Module = nn.BatchNorm1d(width) if settings.bn_stats else nn.Identity()
         self.fc1 = AffineBlock(width, settings.embd_dim, settings.fc1_params) if settings.fc1 else None
         self.fc2 = AffineBlock(settings.embd_dim if settings.fc1 else width, settings.embd_dim, settings.fc2_params)
         self.tail_dropout = settings.tail_dropout

@@ -212,6 +212,27 @@ class Foldable(nn.Module):
         raise NotImplementedError
 
 
+class SemiOrthogonal(TimeConv):
+    """A TimeConv whose rows training keeps orthogonal and equally long, by calling `constrain` (Povey et al., 2018)."""
+
+    def __init__(self, inputs: int, outputs: int, offsets: Sequence[int], *, constrained: bool = True) -> None:
+        super().__init__(inputs, outputs, offsets, bias=False)
+        self._constrained = constrained
+        nn.init.orthogonal_(self.weight)
+
+    @torch.no_grad()
+    def constrain(self, step: int) -> None:
+        """Before every fourth step, moves the weight towards the constraint. It has no state, so all ranks agree."""
+        if step % 4 or not (self._constrained and self.weight.requires_grad):
+            return
+        matrix = self.weight.flatten(1)
+        gram = matrix @ matrix.T
+        scale = gram.square().sum() / gram.trace()
+        unevenness = len(gram) * scale / gram.trace()  # 1 where the constraint holds
+        speed = 0.5 ** (1 + (unevenness > 1.02).int() + (unevenness > 1.1).int())  # from afar, a full step can diverge
+        self.weight.sub_((speed * (gram @ matrix / scale - matrix)).view_as(self.weight))
+
+
 def fold_pair(owner: nn.Module, conv: str, norm: str, kind: type[Product] = Folded) -> None:
     """Puts one layer in place of two of `owner`'s children. A TimeConv becomes a `kind`, by default with a ReLU."""
     first, second = getattr(owner, conv), getattr(owner, norm)
@@ -239,6 +260,18 @@ class Unit(Foldable):
         fold_pair(self, "conv", "bn")
 
 
+class ChannelGate(nn.Module):
+    """Squeeze and excitation."""
+
+    def __init__(self, channels: int, width: int) -> None:
+        super().__init__()
+        self.linear1, self.linear2 = nn.Linear(channels, width), nn.Linear(width, channels)
+
+    def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        """Each channel's weight, as [batch, 1, channel]."""
+        return self.linear2(F.relu(self.linear1(time_mean(x, mask)))).sigmoid()[:, None]
+
+
 class AffineBlock(nn.Module):
     """A layer after the pooling, on [batch, channel]: affine, activation and batch norm."""
 
@@ -250,9 +283,11 @@ class AffineBlock(nn.Module):
         if name == "leaky_relu":
             self.activation = nn.LeakyReLU(settings.nonlinearity_params.negative_slope)
         self.norm_first = settings.bn_relu
-        self.batchnorm = (
-            nn.BatchNorm1d(outputs, momentum=norm.momentum, affine=norm.affine) if settings.bn else nn.Identity()
-        )
+        self.batchnorm: nn.Module = nn.Identity()
+        if settings.bn and settings.ln_replace:
+            self.batchnorm = nn.LayerNorm(outputs, elementwise_affine=norm.affine)
+        elif settings.bn:
+            self.batchnorm = nn.BatchNorm1d(outputs, momentum=norm.momentum, affine=norm.affine)
         if name in ("relu", "leaky_relu", "tanh"):
             nn.init.kaiming_uniform_(self.affine.weight, mode="fan_out", nonlinearity=name)
         else:

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from subtools.errors import SubtoolsError
-from subtools.nnet.layers import Foldable, TimeConv, masked, time_mean, time_sum
+from subtools.nnet.layers import Foldable, TimeConv, Unit, masked, on_rows, time_mean, time_sum
 from subtools.nnet.settings import ModelSettings
 
 _FLOOR = 1e-10  # of a variance; keeps the gradient of a constant chunk finite
@@ -176,6 +176,19 @@ class ChannelAttentive(Pooling, Foldable):
         return _joined(mean, variance, self.floor)
 
 
+class NormedAttentive(ChannelAttentive):
+    """ECAPA's pooling, with a ReLU and a norm before the attention's tanh, and another `floor` under its variances."""
+
+    def __init__(
+        self, channels: int, settings: ModelSettings, floor: float, norm: Callable[[int], nn.Module] = nn.BatchNorm1d
+    ) -> None:
+        super().__init__(channels, settings)
+        self.bn, self.floor = norm(settings.ecapa.attention_channels), floor
+
+    def activation(self, hidden: Tensor) -> Tensor:
+        return on_rows(self.bn, hidden.relu()).tanh()
+
+
 class Attentive(Pooling):
     """Means and deviations with one learned weight for each frame."""
 
@@ -191,6 +204,12 @@ class Attentive(Pooling):
         return _moments(x, _without_padding(self.linear2(F.relu(self.linear1(x))), mask), _FLOOR, self.stddev)
 
 
+def _head_width(channels: int, heads: int) -> int:
+    if channels % heads:
+        raise SubtoolsError(f"model.pooling_params.num_head={heads} must divide the encoder's {channels} channels")
+    return channels // heads
+
+
 class MultiHead(Pooling):
     """multi-head gives each head its own channels; global-multi and multi-resolution give each head all."""
 
@@ -199,9 +218,7 @@ class MultiHead(Pooling):
         params, split = settings.pooling_params, settings.pooling == "multi-head"
         heads = self._heads = params.num_head
         self._split, self.stddev, self._share = split, params.stddev, params.share
-        if split and channels % heads:
-            raise SubtoolsError(f"model.pooling_params.num_head={heads} must divide the encoder's {channels} channels")
-        width = channels // heads if split else channels
+        width = _head_width(channels, heads) if split else channels
         logits = heads * (1 if params.share else width)
         hidden = heads * params.hidden_size if params.affine_layers == 2 else 0
         self.linear1 = TimeConv(
@@ -235,6 +252,55 @@ class MultiHead(Pooling):
             return _joined(centre + offset, weights @ x.square() - offset.square(), _FLOOR)
 
 
+class MultiQuery(Pooling):
+    """MQMHA (Zhao et al., 2022): each head has its own channels, and pools them once for each of its queries."""
+
+    floor = 1e-5
+
+    def __init__(self, channels: int, settings: ModelSettings) -> None:
+        super().__init__()
+        params = self._params = settings.pooling_params
+        width, queries = _head_width(channels, params.num_head), params.num_head * params.num_q
+        inputs = channels * (1 + _moment_count(settings) * params.time_attention)
+        logits = queries * (1 if params.share else width)
+        hidden = queries * params.hidden_size if params.affine_layers == 2 else 0
+        self.linear1 = TimeConv(inputs, hidden or logits, groups=params.num_head)
+        self.bn = nn.BatchNorm1d(hidden) if hidden else nn.Identity()
+        self.linear2 = TimeConv(hidden, logits, groups=queries) if hidden else None
+        self.output_dim = _moment_count(settings) * params.num_q * channels
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        params = self._params
+        seen = slices = x.unflatten(2, (params.num_head, 1, -1))  # [batch, time, head, 1, channel]
+        if params.time_attention:
+            moments = _plain_moments(x, self.floor, None, mask) if params.stddev else time_mean(x, mask)
+            context = moments.unflatten(1, (-1, params.num_head, slices.shape[4])).transpose(1, 2)
+            seen = torch.cat([slices, context[:, None].expand(-1, x.shape[1], -1, -1, -1)], 3)
+        logits = self.linear1(seen.flatten(2))
+        if self.linear2 is not None:
+            logits = self.linear2(on_rows(self.bn, logits.relu()).tanh())
+        logits = _without_padding(logits, mask).unflatten(2, (params.num_head, params.num_q, -1))
+        return _moments(slices, logits, self.floor, params.stddev)
+
+
+class XiVector(Pooling):
+    """Lee et al. (2021): each value is weighted by its estimated precision, and a learned prior is one more frame."""
+
+    def __init__(self, channels: int, settings: ModelSettings) -> None:
+        super().__init__()
+        self.stddev, width = settings.pooling == "xi-postdist-softplus2", settings.pooling_params.hidden_size
+        self.prior_mean, self.prior_logprec = nn.Parameter(torch.zeros(channels)), nn.Parameter(torch.zeros(channels))
+        self.lin1_relu_bn, self.lin2 = Unit(channels, width, bias=True), TimeConv(width, channels)
+        self.output_dim = (2 if self.stddev else 1) * channels
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        roots = F.softplus(precise(self.lin2(self.lin1_relu_bn(x))))  # of the precisions
+        logits = _without_padding(2 * roots.clamp(min=1e-30).log(), mask)
+        x = torch.cat([x, self.prior_mean.expand(x.shape[0], 1, -1)], 1)
+        logits = torch.cat([logits, self.prior_logprec.expand(x.shape[0], 1, -1)], 1)
+        return _moments(x, logits, _FLOOR, self.stddev)
+
+
 class LearnableDictionary(Pooling):
     """LDE: the mean residual to each of some learned centres, weighted by the nearness of each frame."""
 
@@ -261,5 +327,8 @@ POOLINGS: dict[str, Callable[[int, ModelSettings], Pooling]] = {
     "multi-head": MultiHead,
     "global-multi": MultiHead,
     "multi-resolution": MultiHead,
+    "mqmha": MultiQuery,
+    "xi-postmean-softplus2": XiVector,
+    "xi-postdist-softplus2": XiVector,
     "lde": LearnableDictionary,
 }

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from subtools.nnet.layers import Foldable, fold_pair, masked
+from subtools.nnet.layers import ChannelGate, Foldable, fold_pair, masked
 
 
 def conv_and_norm(
@@ -50,6 +50,17 @@ def subsampled(image: Tensor, stride: tuple[int, int]) -> Tensor:
     channel-first gradient.
     """
     return image if stride == (1, 1) else F.avg_pool2d(image, 1, stride)
+
+
+class ImageGate(ChannelGate):
+    """Squeeze and excitation, which scales an image's channels by their means over both axes."""
+
+    def __init__(self, channels: int, ratio: int) -> None:
+        super().__init__(channels, max(channels // ratio, 1))
+
+    def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        gates = super().forward(x.mean(2).mT, None if mask is None else mask[:, 0].mT)
+        return keep_gradient_channel_last(x) * gates.mT[..., None]
 
 
 class Block(Foldable):

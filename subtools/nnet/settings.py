@@ -1,5 +1,6 @@
 """The settings of networks, losses and their schedules. Importing them does not import torch."""
 
+import math
 from dataclasses import MISSING, fields
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -9,7 +10,18 @@ from subtools.settings import Settings, merged, option, recorded, validated
 
 Position = Literal["near", "near_affine", "far"]
 Activation = Literal["relu", "leaky_relu", "selu", "mish", "tanh", "swish", "gelu", "double_swish"]
-Pooling = Literal["statistics", "attentive", "ecpa-attentive", "multi-head", "global-multi", "multi-resolution", "lde"]
+Pooling = Literal[
+    "statistics",
+    "attentive",
+    "ecpa-attentive",
+    "multi-head",
+    "global-multi",
+    "multi-resolution",
+    "mqmha",
+    "xi-postmean-softplus2",
+    "xi-postdist-softplus2",
+    "lde",
+]
 if TYPE_CHECKING:
     Encoder = str
 else:
@@ -21,6 +33,8 @@ class PoolingSettings(Settings):
 
     stddev: bool = option(True, "Whether deviations are pooled as well as means.")
     num_head: int = option(16, "The number of heads, or of LDE's centres.", ge=1)
+    num_q: int = option(2, "The number of queries of each of mqmha's heads.", ge=1, later=True)
+    time_attention: bool = option(False, "Whether mqmha also sees the utterance's mean and deviation.", later=True)
     hidden_size: int = option(64, "The width of the attention's hidden layer, for each head.", ge=1)
     share: bool = option(True, "Whether a head gives a frame one weight, not one for each channel.")
     affine_layers: Literal[1, 2] = option(1, "The number of layers in each head's attention.")
@@ -58,6 +72,7 @@ class AffineSettings(Settings):
     bias: bool = option(True, "Whether the affine layer has a bias.", later=True)
     bn: bool = option(True, "Whether the layer has a batch norm.")
     bn_relu: bool = option(False, "Whether the batch norm comes before the activation.")
+    ln_replace: bool = option(False, "Whether a layer norm takes the place of the batch norm.", later=True)
     bn_params: NormSettings = NormSettings()
 
     @classmethod
@@ -94,9 +109,13 @@ class ModelSettings(Settings):
     encoder: Encoder = option("ecapa", "The network that turns features into frames.")
     encoder_params: dict[str, Any] = option({}, "The settings that only this encoder has.", later=True)
     pretrained: PretrainedSettings | None = option(None, "A pretrained speech network before the encoder.", later=True)
-    channels: int = option(512, "The encoder's width, or that of its first stage.", ge=1)
+    channels: int = option(
+        512,
+        "The encoder's width, or that of its first stage. A fraction, such as 0.25, is that share of its default.",
+        ge=1,
+    )
     aggregation_channels: int | None = option(
-        None, "The width of the last frame layer of ECAPA, the TDNN and ReDimNet2.", ge=1
+        None, "The width of the last frame layer of ECAPA, the TDNNs, the Conformer and ReDimNet2.", ge=1
     )
     ecapa: EcapaSettings = EcapaSettings()
     blueprint: str | None = option(
@@ -119,6 +138,9 @@ class ModelSettings(Settings):
     extracted_embedding: Position = option(
         "near", "The embedding is the output of fc2 (near), of its affine layer (near_affine) or of fc1's (far)."
     )
+    max_chunk: int = option(
+        10000, "A longer utterance is embedded in equal pieces of at most so many frames.", ge=1, later=True
+    )
 
     @classmethod
     def completed(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -128,7 +150,10 @@ class ModelSettings(Settings):
         encoder = str(given.get("encoder", "ecapa"))
         if encoder not in ENCODERS:  # the field's own check lists the choices
             return given
-        tree = merged(ENCODERS[encoder].constant("DEFAULTS", {}), given)
+        defaults = ENCODERS[encoder].constant("DEFAULTS", {})
+        tree = merged(defaults, given)
+        if isinstance(share := given.get("channels"), float) and 0 < share < 1:
+            tree["channels"] = math.ceil(share * defaults.get("channels", cls.channels))
         if isinstance(params := tree.get("encoder_params") or {}, dict):
             tree["encoder_params"] = _checked_params(encoder, params)
         return tree

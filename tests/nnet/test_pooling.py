@@ -20,7 +20,9 @@ def pooled(name, **params):
         weight.data += 0.3 * torch.randn_like(weight)
     result = pooling(torch.tensor(X)[None])[0].detach().numpy()
     assert len(result) == pooling.output_dim
-    return result, {key: value.numpy().reshape(len(value), -1) for key, value in pooling.state_dict().items()}
+    return result, {
+        key: value.numpy().reshape(len(value), -1) for key, value in pooling.state_dict().items() if value.ndim
+    }
 
 
 def moments(x, logits):
@@ -59,6 +61,25 @@ def test_heads(name, params):
         assert logits.shape[1] == (1 if params.get("share", True) else x.shape[1])
         if name != "global-multi":
             logits /= [1, 1, 5, 5][head] if params.get("fixed", True) else 1 + weights["tau"][head] ** 2
+        parts.append(moments(x, logits))
+    means, deviations = map(np.concatenate, zip(*parts, strict=True))
+    np.testing.assert_allclose(result, np.r_[means, deviations] if params.get("stddev", True) else means)
+
+
+@pytest.mark.parametrize(
+    "params", [{}, {"share": False, "affine_layers": 2}, {"time_attention": True, "stddev": False}]
+)
+def test_mqmha(params):
+    result, weights = pooled("mqmha", num_q=3, **params)
+    parts = []
+    for head, query in np.ndindex(4, 3):
+        x, at = X[:, 3 * head : 3 * head + 3], 3 * head + query
+        logits = affine(weights, "linear1", np.c_[x, 0 * x + x.mean(0)] if "time_attention" in params else x, at, 12)
+        if "affine_layers" in params:
+            scale, shift = (np.split(weights[f"bn.{name}"][:, 0], 12)[at] for name in ("weight", "bias"))
+            hidden = np.maximum(logits, 0)
+            hidden = (hidden - hidden.mean(0)) / np.sqrt(hidden.var(0) + 1e-5) * scale + shift
+            logits = affine(weights, "linear2", np.tanh(hidden), at, 12)
         parts.append(moments(x, logits))
     means, deviations = map(np.concatenate, zip(*parts, strict=True))
     np.testing.assert_allclose(result, np.r_[means, deviations] if params.get("stddev", True) else means)

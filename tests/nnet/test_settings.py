@@ -59,6 +59,11 @@ def test_faults_are_named(model, phrase):
         validated(ModelSettings, model, "mine.yaml")
 
 
+@pytest.mark.parametrize(("encoder", "channels"), [("ecapa", 64), ("resnet34", 4), ("redimnet2", 2)])
+def test_a_fraction_of_the_usual_width_is_recorded_as_channels(encoder, channels):
+    assert recorded(ModelSettings(encoder=encoder, channels=0.125))["channels"] == channels
+
+
 def test_the_launchers_dictionaries_are_settings():
     layer = {"nonlinearity": "leaky_relu", "nonlinearity_params": {"inplace": True, "negative_slope": 0.5}, "bn": False}
     block, x = AffineBlock(4, 4, ModelSettings(fc2_params=layer).fc2_params), torch.randn(9, 4)

@@ -13,7 +13,7 @@ loader:
 
 model:
   encoder: ecapa
-  channels: 64
+  channels: 0.125  # an eighth of the encoder's usual width: 64 for ecapa
   embd_dim: 128
 
 loss:

@@ -1,18 +1,19 @@
 """ECAPA-TDNN. Its parameters have the names and shapes of ASV-Subtools' checkpoints."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from subtools.nnet.embedding import EmbeddingNet
-from subtools.nnet.layers import Foldable, Folded, TimeConv, Unit, centred, fold_pair, masked, rectified, time_mean
+from subtools.nnet.layers import ChannelGate, Foldable, Folded, TimeConv, Unit, centred, fold_pair, masked, rectified
 from subtools.nnet.settings import ModelSettings
 
 CHANNEL_GROUPS = 8
 
 
 class Res2(Foldable):
-    """Each group of channels is convolved together with the result before it. The last passes unchanged."""
+    """Each group of channels is convolved together with the result before it. One passes unchanged."""
+
+    passed = -1  # which
 
     def __init__(self, channels: int, dilation: int, bias: bool, padded: bool = True) -> None:
         super().__init__()
@@ -23,28 +24,17 @@ class Res2(Foldable):
         self.bns = nn.ModuleList(nn.BatchNorm1d(width) for _ in range(CHANNEL_GROUPS - 1))
 
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        *groups, last = x.chunk(CHANNEL_GROUPS, 2)
+        groups = list(x.chunk(CHANNEL_GROUPS, 2))
+        passed = groups.pop(self.passed)
         outputs: list[Tensor] = []
         for group, conv, norm in zip(groups, self.convs, self.bns, strict=True):
             outputs.append(rectified(conv, norm, masked(group + outputs[-1] if outputs else group, mask)))
-        return torch.cat([*outputs, last], 2)
+        return torch.cat([passed, *outputs] if self.passed == 0 else [*outputs, passed], 2)
 
     def fold(self) -> None:
         for at, conv in enumerate(self.convs):
             assert isinstance(conv, TimeConv)
             self.convs[at], self.bns[at] = Folded(conv, self.bns[at]), nn.Identity()
-
-
-class ChannelGate(nn.Module):
-    """Squeeze and excitation."""
-
-    def __init__(self, channels: int, width: int) -> None:
-        super().__init__()
-        self.linear1, self.linear2 = nn.Linear(channels, width), nn.Linear(width, channels)
-
-    def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        """Each channel's weight, as [batch, 1, channel]."""
-        return self.linear2(F.relu(self.linear1(time_mean(x, mask)))).sigmoid()[:, None]
 
 
 class Block(nn.Sequential):
@@ -61,11 +51,12 @@ class Ecapa(EmbeddingNet, Foldable):
 
     res2 = Res2
     zero_padded = True
+    aggregation = 3.0  # the usual width of the last layer, as a multiple of the channels
 
     def __init__(self, feat_dim: int, settings: ModelSettings) -> None:
         super().__init__()
         channels, form, bias = settings.channels, settings.ecapa, settings.ecapa.conv_bias
-        width = settings.aggregation_channels or 3 * channels
+        width = settings.aggregation_channels or int(self.aggregation * channels)
         self.cumulative = form.cumulative
         self.layer1 = Unit(feat_dim, channels, 5, bias=bias, padded=self.zero_padded)
         self.layer2, self.layer3, self.layer4 = (

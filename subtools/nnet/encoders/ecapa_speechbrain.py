@@ -1,11 +1,11 @@
 """ECAPA-TDNN as SpeechBrain computes it, under the parameter names of our other ECAPAs."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from subtools.nnet.encoders.ecapa import Ecapa, Res2
-from subtools.nnet.layers import frame_counts, on_rows, picked, rectified
-from subtools.nnet.pooling import ChannelAttentive, Pooling
+from subtools.nnet.layers import frame_counts, picked, rectified
+from subtools.nnet.pooling import NormedAttentive, Pooling
 from subtools.nnet.settings import ModelSettings
 
 DEFAULTS = {
@@ -35,18 +35,6 @@ class ReflectingRes2(Res2):
         return torch.cat([first, *outputs], 2)
 
 
-class NormedAttentive(ChannelAttentive):
-    """ECAPA's pooling, with a ReLU and a batch norm before the attention's tanh."""
-
-    def __init__(self, channels: int, settings: ModelSettings) -> None:
-        super().__init__(channels, settings)
-        self.bn = nn.BatchNorm1d(settings.ecapa.attention_channels)
-        self.floor = 1e-12
-
-    def activation(self, hidden: Tensor) -> Tensor:
-        return on_rows(self.bn, hidden.relu()).tanh()
-
-
 class EcapaSpeechBrain(Ecapa):
     """ECAPA with SpeechBrain's padding, Res2 and attention."""
 
@@ -55,7 +43,7 @@ class EcapaSpeechBrain(Ecapa):
 
     def make_pooling(self, channels: int, settings: ModelSettings) -> Pooling:
         if settings.pooling == "ecpa-attentive":
-            return NormedAttentive(channels, settings)
+            return NormedAttentive(channels, settings, floor=1e-12)
         return super().make_pooling(channels, settings)
 
     def frames(self, features: Tensor, mask: Tensor | None = None) -> Tensor:

@@ -31,19 +31,27 @@ class ResNet(EmbeddingNet, Foldable):
 
     def __init__(self, feat_dim: int, settings: ModelSettings) -> None:
         super().__init__()
-        channels, bottleneck = settings.channels, settings.encoder not in ("resnet18", "resnet34")
+        sizes = self.stage_sizes(settings)
+        channels = sizes[0][1]
         self.conv1, self.bn1 = conv_and_norm(1, channels, 3)
         stages = []
-        for stage, count in enumerate(DEPTHS[settings.encoder]):
+        for stage, (count, width) in enumerate(sizes):
             blocks = []
             for number in range(count):
                 stride = 2 if stage > 0 and number == 0 else 1
-                blocks.append(Block(channels, settings.channels * 2**stage, stride, bottleneck))
+                blocks.append(self.make_block(channels, width, stride, settings))
                 channels = blocks[-1].outputs
             stages.append(nn.Sequential(*blocks))
         self.layer1, self.layer2, self.layer3, self.layer4 = stages
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.finish(channels * math.ceil(feat_dim / 8), settings)
+
+    def stage_sizes(self, settings: ModelSettings) -> list[tuple[int, int]]:
+        """Each stage's number of blocks, and their width."""
+        return [(count, settings.channels * 2**stage) for stage, count in enumerate(DEPTHS[settings.encoder])]
+
+    def make_block(self, inputs: int, width: int, stride: int, settings: ModelSettings) -> Block:
+        return Block(inputs, width, stride, bottleneck=settings.encoder not in ("resnet18", "resnet34"))
 
     def frames(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         x, mask = as_image(features, mask)

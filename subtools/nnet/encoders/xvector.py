@@ -17,7 +17,7 @@ class Xvector(EmbeddingNet):
     def __init__(self, feat_dim: int, settings: ModelSettings) -> None:
         super().__init__()
         # 1500 at 512 channels, rounded up where the pooling shares it out among heads.
-        heads = settings.pooling_params.num_head if settings.pooling == "multi-head" else 1
+        heads = settings.pooling_params.num_head if settings.pooling in ("multi-head", "mqmha") else 1
         width = settings.aggregation_channels or math.ceil(1500 * settings.channels / (512 * heads)) * heads
         units = self.make_units(feat_dim, width, settings)
         self.tdnn = nn.Sequential(*units)

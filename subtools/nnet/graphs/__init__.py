@@ -31,8 +31,7 @@ _ENCODERS = {
 def write_graph(network: Any, bins: int, position: str, *, tiled: bool) -> bytes | None:
     """An EmbeddingNet that is not frozen, from [batch, frames, bins] to embeddings; None if it has other layers."""
     encoder, pooling = _ENCODERS.get(type(network).__name__), _POOLINGS.get(type(network.stats).__name__)
-    activations = [block.activation for block in (network.fc1, network.fc2) if block]
-    if not (encoder and pooling and all(one is F.relu or isinstance(one, nn.Identity) for one in activations)):
+    if not (encoder and pooling and all(_is_plain(block) for block in (network.fc1, network.fc2) if block)):
         return None
     graph = Graph(tiled=tiled)
     image = Value(graph, "features").transpose(0, 2, 1).unsqueeze(1)
@@ -42,6 +41,11 @@ def write_graph(network: Any, bins: int, position: str, *, tiled: bool) -> bytes
     if position != "far":
         x = _affine_block(network.fc2, x, whole=position != "near_affine")
     return graph.serialized(bins, x)
+
+
+def _is_plain(block: Any) -> bool:
+    known = block.activation is F.relu or isinstance(block.activation, nn.Identity)
+    return known and not isinstance(block.batchnorm, nn.LayerNorm)
 
 
 def _affine_block(block: Any, x: Value, *, whole: bool) -> Value:

@@ -36,7 +36,7 @@ def open_embedder(
     precision: str = "auto",
 ) -> Embedder:
     embedder = _runner(model, epoch, position, use_gpu, gpu_id, trusted, chosen_precision(precision))
-    embedder.chunk_size = model.manifest.get("chunk_size")
+    embedder.max_piece, embedder.chunk_size = model.settings.max_chunk, model.manifest.get("chunk_size")
     return embedder
 
 

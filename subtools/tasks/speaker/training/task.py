@@ -28,6 +28,7 @@ from subtools.nnet.audio_chain import TorchChain
 from subtools.nnet.embedding import EmbeddingNet
 from subtools.nnet.encoders import build_network
 from subtools.nnet.frontend import TWINS
+from subtools.nnet.layers import SemiOrthogonal
 from subtools.nnet.losses import build_loss, class_axes
 from subtools.nnet.pretrained import WithPretrained
 from subtools.tasks.speaker.experiment import Experiment
@@ -83,6 +84,7 @@ class SpeakerTask(Task):
         self.model.to(device)
         self._embed: Callable[[Tensor], Tensor] = torch.compile(self.model) if experiment.train.compile else self.model
         self._input_dropout = experiment.model.aug_dropout
+        self._constrained = [part for part in self.model.modules() if isinstance(part, SemiOrthogonal)]
         self._dev = DevTrials(egs, experiment) if experiment.dev.data else None
         self.evaluations = ("dev_eer",) if self._dev else ()
 
@@ -107,6 +109,8 @@ class SpeakerTask(Task):
             self._set_modes()
         if isinstance(self.model, WithPretrained):
             self.model.start_epoch(progress.epoch)
+        for layer in self._constrained:
+            layer.constrain(progress.position)
         steps, classifier = self._experiment.step_params, self.classifier
         if not steps.use_step:
             return
@@ -188,7 +192,7 @@ class DevTrials:
     def __init__(self, egs: EgsDir, experiment: Experiment) -> None:
         data = DataDir(Path(experiment.dev.data or ""))
         path = Path(experiment.dev.trials or data.path / "trials")
-        self._trials, self._position = read_trials(path), experiment.model.extracted_embedding
+        self._trials, self._settings = read_trials(path), experiment.model
         if self._trials.values is None or len(np.unique(self._trials.values)) < 2:
             raise SubtoolsError(f"{path} must have both target and non-target trials")
         if unknown := sorted(set(self._trials.ids) - set(data.utterances)):
@@ -202,7 +206,8 @@ class DevTrials:
         self._bad: set[str] = set()
 
     def eer(self, network: EmbeddingNet, group: Group) -> float:
-        vectors, bad, embed = {}, {}, TorchEmbedder(network, self._position)
+        vectors, bad, embed = {}, {}, TorchEmbedder(network, self._settings.extracted_embedding)
+        embed.max_piece = self._settings.max_chunk
         for at, key in list(enumerate(self._trials.ids))[group.rank :: group.size]:
             try:
                 vectors[at] = finite(embed([self._input(key)])[0])

@@ -12,7 +12,7 @@ from subtools.nnet.encoders import build_network
 from subtools.settings import merged, to_yaml
 from subtools.system import installation
 from subtools.tasks.speaker.experiment import load_experiment
-from tests.nnet.small import SMALL
+from tests.nnet.small import OF_ASV, SMALL
 from tests.support import refusal, run_tool, table, write_lines
 
 # An int8 export checks the float32 graph first, at lengths from one frame on.
@@ -65,6 +65,7 @@ def model_of(model, settings):
         ("{encoder: resnet18, channels: 4, pooling: attentive}", True),
         ("{encoder: resnet50, channels: 2, pooling: lde}", False),
         *(pytest.param(json.dumps(form), int8, marks=pytest.mark.slow) for form, int8 in PUBLISHED),
+        *(pytest.param(json.dumps(OF_ASV[name]), False, marks=pytest.mark.slow) for name in ("conformer", "repvgg")),
         (
             "{encoder: xvector, channels: 8, pooling: multi-head, pooling_params: {num_head: 2, context: [-1, 0, 2]}}",
             False,

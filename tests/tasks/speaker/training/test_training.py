@@ -38,7 +38,11 @@ ENCODER_CHANGES = [f"model.encoder={name}" for name in ENCODERS if name not in U
 def test_every_encoder_and_precision_learns(tiny, change):
     """Sixteen chunks of eight speakers are told apart after a few steps, from chance."""
     task, experiment = task_of(
-        tiny, *["model.channels=4"] * ("resnet" in change), "step_params.m=false", "loss.s=10", change
+        tiny,
+        *["model.channels=4"] * ("resnet" in change or "repvgg" in change),
+        "step_params.m=false",
+        "loss.s=10",
+        change,
     )
     updater = Updater(task, experiment.optimizer, experiment.train.precision, CPU)
     batch, accuracies = next(task.train_loader.batches()), []
@@ -46,6 +50,23 @@ def test_every_encoder_and_precision_learns(tiny, change):
         accuracies.append(updater.step([batch], 0.003)["acc"])
     assert accuracies[0] < 50
     assert accuracies[-1] == 100
+
+
+def test_training_keeps_the_factored_tdnn_semi_orthogonal_and_resumes_exactly(tiny):
+    def trained(model, epochs, *changes):
+        usual = "model.encoder=factored-tdnn", "scheduler.name=constant", "optimizer.learn_rate=0.003"
+        train(tiny, model, *usual, f"train.epochs={epochs}", *changes)
+        return torch.load(f"{model}/final.params")
+
+    def spread(tensors):
+        """Of a factor's singular values, which the constraint makes equal."""
+        values = torch.linalg.svdvals(tensors["layer04.factor.weight"].flatten(1))
+        return values.max() / values.min() - 1
+
+    whole = trained("whole", 3)
+    assert spread(whole) < spread(trained("free", 3, "model.encoder_params.semi_orth=false")) / 3
+    trained("resumed", 1)
+    torch.testing.assert_close(trained("resumed", 3), whole, rtol=0, atol=0)
 
 
 def test_the_launchers_margin_annealing(tiny):
