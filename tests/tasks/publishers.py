@@ -42,6 +42,7 @@ class Reference:
         self.record = record = json.loads((shared / "checkpoints" / f"{name}.json").read_text())
         self.audio = "audio" in record and shared / "data" / record["audio"]
         self.weights = {name: self._weight(name, shape) for name, shape in record["shapes"].items()}
+        self.weights |= {name: torch.tensor(value) for name, value in record.get("overrides", {}).items()}
         self.features = 3 * self._uniform("input", (record["frames"], record.get("config", {}).get("F", 80)))
 
     def _uniform(self, name, shape):
@@ -76,10 +77,10 @@ def assert_close(found, expected, tolerance=2e-5):
     assert error < tolerance, error
 
 
-def assert_gives(model, features, expected, tolerance=2e-5):
+def assert_gives(model, features, expected, tolerance=2e-5, position=None):
     """Runs the network in this process, as a job of `extract` would spend seconds on importing torch."""
     description = ModelDescription(Path(model))
-    embed = open_embedder(description, "final", description.position(None), False, None, trusted=False)
+    embed = open_embedder(description, "final", description.position(position), False, None, trusted=False)
     assert_close(embed([features.astype(np.float32)])[0], expected, tolerance)
 
 

@@ -68,7 +68,7 @@ def import_model(argv: list[str]) -> None:
 
     It may be a file, a folder or an archive. None of its code is run.
     `auto` tells the toolkit from the content. SOURCE may also be a published model's name, for a copy of your own.
-    ASV-Subtools does not record its features, so it needs --config. Sliding CMN over 300 frames follows them.
+    A model of ASV-Subtools without config/feat_conf.yaml needs --config. Sliding CMN over 300 frames follows that.
 
     Example:
       subtools import-model auto voxceleb_resnet34 exp/resnet34

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 # Each toolkit's module in this package. `auto` asks them in this order. All but onnx import torch.
 IMPORTERS = {
     "onnx": "onnx_graph",
-    "transformers": "transformers_xvector",
     "asv-subtools": "asv_subtools",
+    "transformers": "transformers_xvector",
     "kaldi": "kaldi",
     "pyannote": "pyannote",
     "speechbrain": "speechbrain",

@@ -9,7 +9,7 @@ import torch
 
 import subtools
 from subtools.tasks.speaker.published import resolve_model
-from tests.support import arrays, refusal, run_tool, sets, table, write_lines
+from tests.support import arrays, refusal, run_tool, table, write_lines
 from tests.tasks.publishers import (
     HYPERPARAMS,
     Reference,
@@ -22,14 +22,6 @@ from tests.tasks.publishers import (
     slow,
     small_resnet,
     trained,
-)
-
-NORM = "'bn': True, 'bn_params': {'momentum': 0.5, 'affine': False, 'track_running_stats': True}"
-CREATION = (
-    "ECAPA_TDNN(80,5994,channels=512,embd_dim=192,aug_dropout=0.0,training=True,extracted_embedding='near',"
-    "pooling='ecpa-attentive',pooling_params={'num_head': 16, 'share': True, 'context': [0], 'temperature': True},"
-    f"fc1=False,fc1_params={{'nonlinearity': 'relu', {NORM}}},fc2_params={{'nonlinearity': '', 'bn-relu': False, "
-    f"'nonlinearity_params': {{'inplace': True}}, {NORM}}},margin_loss=True,step_params={{'T': None, 'gamma': 1e-4}})"
 )
 
 
@@ -255,48 +247,3 @@ def test_trained_campplus_on_the_shared_trials_and_its_export(shared):
     assert len(exported) == 20
     for key, vector in exported.items():
         assert_close(vector, expected[key], 1e-3)
-
-
-def asv(creation):
-    write_lines(
-        "theirs/config/nnet.config",
-        ["model_blueprint;theirs/config/ecapa-tdnn-xvector.py", f"model_creation;{creation}"],
-    )
-    return "import-model", "asv-subtools", "--config", "mfcc80.conf", "theirs", "model"
-
-
-def test_asv_subtools_embedding_and_fine_tuning(shared, tiny):
-    reference = Reference(shared, "asv-subtools-ecapa-c512")
-    weights, features, expected = reference.weights, reference.features, reference.record["embedding"]
-    call = asv(CREATION)
-    torch.save({}, "theirs/9.params")
-    torch.save(weights | {"loss.weight": torch.zeros(5994, 192, 1)}, "theirs/10.params")
-    assert "does not record its features" in refusal(*call[:2], *call[4:])
-    assert "is for 80 columns" in refusal(*call, "--config", "mfcc23_8k.conf")
-    assert "80-dimensional mfcc at 16000 Hz, CMN, from theirs/10.params" in run_tool(call[0], "auto", *call[2:]).out
-    assert_gives("model", features, expected)
-    assert json.loads(run_tool("info", "--json", "model").out)["parameters"] == 5_795_648
-
-    changes = sets(
-        "transfer={exist_model: model, inherit: true, freeze_encoder: true}", "egs.type=wav", "train.epochs=1"
-    )
-    run_tool("subset-data", "--num-utts", 8, tiny / "train", "few")
-    run_tool("make-egs", "--config", tiny / "tiny.yaml", *changes, "few", "egs")
-    assert "was imported" in refusal("train", "--config", tiny / "tiny.yaml", *changes, "egs", "model")
-    run_tool("train", "--config", tiny / "tiny.yaml", *changes, "egs", "tuned")
-    assert_gives("tuned", features, expected)
-
-
-@pytest.mark.parametrize(
-    ("creation", "message"),
-    [
-        ("ECAPA_TDNN(80,9,channels=__import__('os').mkdir('ran'))", "code is never run"),
-        ("__import__('os').mkdir('ran')", "code is never run"),
-        ("ECAPA_TDNN(80,", "expected a call"),
-        ('"ECAPA_TDNN(80,9,ecapa_params={""a"": 1})"', "ecapa_params is no setting"),
-        ("ResNetXvector(80,9)", "this is ResNetXvector"),
-    ],
-)
-def test_nnet_config_is_never_run(creation, message):
-    assert message in refusal(*asv(creation))
-    assert not Path("ran").exists()
