@@ -49,7 +49,7 @@ def pack_faces(argv: list[str]) -> None:
     from subtools.tasks.active_speaker.experiment import Experiment
 
     experiment = task_experiment(args, Experiment)
-    done = egs.pack_faces(DataDir(args.data), experiment.faces.size, jobs_of(args, experiment))
+    done = egs.pack_faces(DataDir(args.data), experiment.faces, jobs_of(args, experiment))
     print_counts({args.data / "feats.scp": done}, "track")
 
 
@@ -179,5 +179,5 @@ def mark_speakers(argv: list[str]) -> None:
     use = ModelUse(args.model, args.epoch, 4, args.use_gpu, args.gpu_id)
     choices = {"threshold": args.threshold, "least_face": args.min_face, "part": args.part}
     for key, track in marking.mark_speakers(use, args.video, args.out, **choices).items():
-        start, end, speaking = track.times[0], track.times[-1] + 1 / track.fps, sum(track.audible) / track.fps
+        start, end, speaking = track.times[0], track.end, sum(track.audible) / track.fps
         print(f"{key}: seen from {start:.2f} to {end:.2f} s, speaking for {speaking:.2f} s")

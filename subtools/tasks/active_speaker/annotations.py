@@ -45,6 +45,11 @@ class Track:
     def fps(self) -> float:
         return float((len(self.times) - 1) / np.ptp(self.times)) if len(self.times) > 1 else 25.0
 
+    @property
+    def end(self) -> float:
+        """The second at which its last frame is over."""
+        return float(self.times[-1] + 1 / self.fps)
+
 
 def stamp(time: float) -> str:
     """A time as it names a frame, in file names and in utt2times."""

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from subtools.tasks.active_speaker.annotations import AUDIBLE, PREDICTIONS, TRUT
 from subtools.tasks.active_speaker.egs import windows
 from subtools.tasks.active_speaker.examples import Tracks, Window, collate
 from subtools.tasks.active_speaker.experiment import Experiment
+
+if TYPE_CHECKING:
+    from subtools.tasks.active_speaker.model import LoCoNet
 
 
 class DetectWorker(ModelWorker):
@@ -38,18 +41,19 @@ class DetectWorker(ModelWorker):
     def apply(self, inputs: dict[str, list[Window]]) -> list[Outputs]:
         pending, size = [window for track in inputs.values() for window in track], self.use.batch_size
         batches = (pending[first : first + size] for first in range(0, len(pending), size))
-        scores = (rows for batch in batches for rows in self._scores(batch))
+        scores = (rows for batch in batches for rows in window_scores(self._model, batch))
         return [{"scores.scp": np.concatenate([next(scores) for _ in track])} for track in inputs.values()]
 
-    def _scores(self, batch: list[Window]) -> list[Array]:
-        """The probability of speaking, as [frames, heads], for each window's own face."""
-        from subtools.nnet.devices import tensors_for
-        from subtools.tasks.active_speaker.model import speaking_probability
 
-        arrays = collate(batch)
-        logits = self._model(*tensors_for(self._model, arrays["audio"], arrays["faces"], arrays["masks"]))
-        scores = speaking_probability(logits).permute(1, 2, 0).cpu().numpy()
-        return [rows[: window["masks"].shape[1]] for rows, window in zip(scores, batch, strict=True)]
+def window_scores(model: "LoCoNet", batch: list[Window]) -> list[Array]:
+    """The probability of speaking, as [frames, heads], for each window's own face."""
+    from subtools.nnet.devices import tensors_for
+    from subtools.tasks.active_speaker.model import speaking_probability
+
+    arrays = collate(batch)
+    logits = model(*tensors_for(model, arrays["audio"], arrays["faces"], arrays["masks"]))
+    scores = speaking_probability(logits).permute(1, 2, 0).cpu().numpy()
+    return [rows[: window["masks"].shape[1]] for rows, window in zip(scores, batch, strict=True)]
 
 
 def detect(use: ModelUse, data: DataDir, out: Path, jobs: JobOptions) -> int:

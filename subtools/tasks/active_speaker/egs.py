@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from subtools.arrays import Array
 from subtools.audio.reader import AudioReader, ClipTable
 from subtools.egs.record import new_egs
 from subtools.errors import DataError, counted
@@ -21,13 +22,23 @@ from subtools.kaldi.dataops import copy_tables
 from subtools.kaldi.tables import write_rows
 from subtools.settings import recorded
 from subtools.tasks.active_speaker.annotations import COMPOSED, TRUTH
-from subtools.tasks.active_speaker.experiment import Experiment
+from subtools.tasks.active_speaker.experiment import Experiment, FaceSettings
 
 log = logging.getLogger(__name__)
 
 FACES = "faces.json"  # in config/: the size of the pictures, and the part of a face that they show
 _PREPARE = "make the directory with `subtools prepare-faces`"
 _PACK = "run `subtools pack-faces` on the directory"
+
+
+def grey_face(picture: Image.Image, settings: FaceSettings) -> Array:
+    """The picture of a face as the model takes it: grey levels [size, size], stretched to that square."""
+    grey, size = picture.convert("L"), (settings.size, settings.size)
+    if settings.antialias:
+        return np.asarray(grey.resize(size, Image.Resampling.BILINEAR))
+    # OpenCV's resize. In floats, as Pillow would round down.
+    sampled = grey.convert("F").transform(size, Image.Transform.EXTENT, (0, 0, *grey.size), Image.Resampling.BILINEAR)
+    return np.rint(np.asarray(sampled)).astype(np.uint8)
 
 
 class PackWorker(Worker):
@@ -38,7 +49,7 @@ class PackWorker(Worker):
 
     def __init__(self, data: DataDir, params: dict[str, Any]) -> None:
         super().__init__(data, params)
-        whole, self._size = DataDir(Path(params["data"])), (params["size"],) * 2
+        whole, self._settings = DataDir(Path(params["data"])), FaceSettings(**params["faces"])
         self._folders, self._times = whole.table("utt2faces"), whole.table("utt2times")
         self._clips, self._reader = ClipTable(data), AudioReader()
 
@@ -49,19 +60,19 @@ class PackWorker(Worker):
             path = Path(self._folders[key], f"{time}.jpg")
             try:
                 with Image.open(path) as picture:
-                    faces.append(np.asarray(picture.convert("L").resize(self._size, Image.Resampling.BILINEAR)))
+                    faces.append(grey_face(picture, self._settings))
             except (OSError, Image.DecompressionBombError) as error:
                 raise DataError(f"the face {path} is {'damaged' if path.exists() else 'missing'}") from error
         pixels = np.stack(faces).reshape(len(faces), -1).astype(np.float32)
         return {"feats.scp": pixels, "utt2num_frames": str(len(faces))}
 
 
-def pack_faces(data: DataDir, size: int, jobs: JobOptions) -> int:
+def pack_faces(data: DataDir, settings: FaceSettings, jobs: JobOptions) -> int:
     """Write feats.scp, with a row of size * size grey pixels for each face. Returns the tracks done."""
     data.require("utt2faces", _PREPARE)
     marks = [file_digest(data.path / name) for name in ("utt2faces", "utt2times")]
     marks.append(named_files_digest([data.path / "utt2faces"]))  # so that no finished job is kept for a changed JPEG
-    params = {"data": str(absolute(data.path)), "size": size, "content": marks}
+    params = {"data": str(absolute(data.path)), "faces": recorded(settings), "content": marks}
     with map_utterances(PackWorker, params, data, data.path, jobs, from_audio=True) as result:
         install_tables(result.tables, data.path, remove=FEATURE_FILES)
     return len(result.done)

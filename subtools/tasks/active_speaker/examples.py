@@ -1,6 +1,7 @@
 """A window of a track with its sound and its context faces, and batches of them."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from subtools.tasks.active_speaker.experiment import Experiment
 
 _RATE = 16000
 
-Window = dict[str, Array]  # see Tracks.window
+Window = dict[str, Array]  # see BaseTracks.window
 
 
 def _vggish_mels(window: int, hop: int) -> Frontend:
@@ -54,20 +55,33 @@ def warped(faces: Array, rng: np.random.Generator) -> Array:
     return (upper * (1 - down) + lower * down).reshape(faces.shape)
 
 
-class Tracks:
-    """The packed tracks of a data directory. `window` reads a stretch of one as the model takes it.
+def hundredths(times: Array) -> Array:
+    """Seconds as whole hundredths, which compare exactly."""
+    return np.rint(100 * times).astype(np.int32)
+
+
+class BaseTracks(ABC):
+    """Tracks, wherever their faces and sounds are kept. `window` reads a stretch of one as the model takes it.
 
     A method that is given an `rng` is serving training, and augments or chooses at random.
     """
 
-    def __init__(self, data: DataDir, experiment: Experiment) -> None:
-        self._experiment, self._faces, self._clips = experiment, data.table("feats.scp"), ClipTable(data)
-        self._videos = {key: video for key, video in data.utt2spk.items() if key in self._faces}
-        self._keys, self._by_video = list(self._videos), group_by_speaker(self._videos)
-        self._fps = data.numbers("utt2fps")
-        stamps = data.table("utt2times")  # kept in hundredths of a second, so that they compare exactly
-        self.times = {key: np.rint(100 * np.array(stamps[key].split(), float)).astype(np.int32) for key in stamps}
-        self._labels = {key: np.array(text.split(), np.int8) for key, text in data.table("utt2labels").items()}
+    def __init__(
+        self, experiment: Experiment, videos: dict[str, str], times: Mapping[str, Array], fps: Mapping[str, float]
+    ) -> None:
+        self._experiment, self._videos, self._by_video = experiment, videos, group_by_speaker(videos)
+        self.times, self._fps = times, fps  # times are in `hundredths`
+
+    @abstractmethod
+    def _faces(self, key: str, rows: Array) -> tuple[Array, Array]:
+        """Some frames of a track: their faces [rows, size, size], and their labels."""
+
+    @abstractmethod
+    def _sound(self, key: str, start: float, length: int) -> Array:
+        """At most `length` samples, from `start` seconds into a track."""
+
+    def _augmented(self, key: str, samples: Array, rng: np.random.Generator) -> Array:
+        return samples
 
     def context(self, key: str, times: Array, rng: np.random.Generator | None) -> list[str]:
         """Choose the other tracks that the model sees beside `key`, from those that span the middle of `times`.
@@ -99,28 +113,53 @@ class Tracks:
         labels, masks = np.zeros(faces.shape[:2], np.int64), np.zeros(faces.shape[:2], bool)
         for slot, other in enumerate(slots):
             _, here, there = np.intersect1d(times, self.times[other], assume_unique=True, return_indices=True)
-            rows = read_entry(self._faces[other], range(there[0], there[-1] + 1))[there - there[0]]
-            if rows.shape[1] != size * size:
-                raise DataError(f"the faces of {other} are not of faces.size={size}; run pack-faces again")
-            rows = rows.reshape(-1, size, size)
+            rows, labels[slot, here] = self._faces(other, there)
             faces[slot, here] = np.rint(warped(rows, rng) if rng and self._experiment.augment.faces else rows)
-            labels[slot, here], masks[slot, here] = self._labels[other][there], True
+            masks[slot, here] = True
         return {"audio": self._audio(key, span, rng)[None], "faces": faces, "labels": labels, "masks": masks}
 
     def _audio(self, key: str, span: range, rng: np.random.Generator | None) -> Array:
         """The mels of a stretch. Window and hop follow the frame rate, so that each picture has four mel frames."""
-        fps, augment = min(max(self._fps[key], 1), 1000), self._experiment.augment
+        fps, count = min(max(self._fps[key], 1), 1000), 4 * len(span)
         mels = _vggish_mels(round(0.025 * _RATE * 25 / fps), round(0.01 * _RATE * 25 / fps))
-        length = mels.num_samples(4 * len(span))
+        samples = self._sound(key, span.start / fps, mels.num_samples(count))
+        # A track's sound ends a little early. We add silence, and the original repeats the first mel frames.
+        least = mels.num_samples(1 if self._experiment.model.original else count)
+        samples = np.pad(samples, (0, max(least - len(samples), 0)))
+        frames = mels.apply(self._augmented(key, samples, rng) if rng else samples)
+        return frames[np.arange(count) % len(frames)]
+
+
+class Tracks(BaseTracks):
+    """The packed tracks of a data directory."""
+
+    def __init__(self, data: DataDir, experiment: Experiment) -> None:
+        self._entries, self._clips = data.table("feats.scp"), ClipTable(data)
+        videos = {key: video for key, video in data.utt2spk.items() if key in self._entries}
+        times = {key: hundredths(np.array(text.split(), float)) for key, text in data.table("utt2times").items()}
+        super().__init__(experiment, videos, times, data.numbers("utt2fps"))
+        self._keys = list(videos)
+        self._labels = {key: np.array(text.split(), np.int8) for key, text in data.table("utt2labels").items()}
+
+    def _faces(self, key: str, rows: Array) -> tuple[Array, Array]:
+        size = self._experiment.faces.size
+        pixels = read_entry(self._entries[key], range(rows[0], rows[-1] + 1))[rows - rows[0]]
+        if pixels.shape[1] != size * size:
+            raise DataError(f"the faces of {key} are not of faces.size={size}; run pack-faces again")
+        return pixels.reshape(-1, size, size), self._labels[key][rows]
+
+    def _sound(self, key: str, start: float, length: int) -> Array:
         with AudioReader(_RATE) as reader:
-            samples = reader.read_mixed(self._clips[key])[round(span.start / fps * _RATE) :][:length]
-            samples = np.pad(samples, (0, length - len(samples)))
-            if rng and rng.random() < augment.mix_prob:
-                other = self._keys[rng.integers(len(self._keys))]
-                if self._videos[other] != self._videos[key]:  # a track of the same film might have this very sound
-                    noise = np.resize(reader.read_mixed(self._clips[other]), length)
-                    samples = mix(samples, noise, rng.uniform(*augment.mix_snr))
-        return mels.apply(samples)
+            return reader.read_mixed(self._clips[key])[round(start * _RATE) :][:length]
+
+    def _augmented(self, key: str, samples: Array, rng: np.random.Generator) -> Array:
+        augment = self._experiment.augment
+        if rng.random() < augment.mix_prob:
+            other = self._keys[rng.integers(len(self._keys))]
+            if self._videos[other] != self._videos[key]:  # a track of the same film might have this very sound
+                noise = np.resize(self._sound(other, 0, len(samples)), len(samples))
+                return mix(samples, noise, rng.uniform(*augment.mix_snr))
+        return samples
 
 
 def collate(windows: Sequence[Window]) -> dict[str, Array]:

@@ -24,6 +24,7 @@ class FaceSettings(Settings):
     """How faces are stored."""
 
     size: int = option(112, "The side of a face, in pixels.", ge=16, le=512)
+    antialias: bool = option(True, "Smooth a face that is scaled down. LoCoNet's own code does not.", later=True)
 
 
 class EgsSettings(Settings):
@@ -44,6 +45,7 @@ class AugmentSettings(Settings):
 class ModelSettings(Settings):
     """The sizes of LoCoNet, and the weights of its losses."""
 
+    original: bool = option(False, "The network exactly as LoCoNet's checkpoints need it.", later=True)
     slots: int = option(3, "The faces seen together: the target and its context.", ge=1)
     width: int = option(128, "The width of the audio and video streams.", ge=8, multiple_of=8)
     audio_channels: int = option(64, "The channels of VGGish's first layer.", ge=1)

@@ -1,8 +1,9 @@
 """Who is speaking in a user's own video: its faces' tracks with their scores, and a copy that shows them."""
 
-from collections.abc import Iterator, Mapping
+import logging
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
@@ -14,28 +15,26 @@ from tqdm import tqdm
 
 from subtools.arrays import Array
 from subtools.audio.containers import open_container
-from subtools.audio.reader import AudioReader, Clip
 from subtools.corpora.corpus import safe_id
 from subtools.errors import SubtoolsError
-from subtools.files import absolute
-from subtools.files.atomic import atomic_write, scratch_directory
+from subtools.files.atomic import atomic_write
 from subtools.files.guard import check_directory, protect
 from subtools.files.records import read_json
 from subtools.inference.workers import ModelUse
-from subtools.jobs.utterance_jobs import JobOptions
-from subtools.kaldi.archives import read_entries
-from subtools.kaldi.datadir import DataDir
+from subtools.nnet.tf32 import exact_float32
 from subtools.tasks.active_speaker.annotations import AUDIBLE, SILENT, Track, write_tracks
-from subtools.tasks.active_speaker.detection import detect
-from subtools.tasks.active_speaker.egs import FACES, pack_faces, windows
+from subtools.tasks.active_speaker.detection import window_scores
+from subtools.tasks.active_speaker.egs import FACES, grey_face, windows
+from subtools.tasks.active_speaker.examples import BaseTracks, hundredths
 from subtools.tasks.active_speaker.experiment import Experiment
-from subtools.tasks.active_speaker.preparation import prepare_tracks
+from subtools.tasks.active_speaker.model import LoCoNet
 from subtools.tasks.active_speaker.tracking import FPS, FaceFinder, find_tracks
-from subtools.tasks.active_speaker.videos import nearest_frames, start_of
+from subtools.tasks.active_speaker.videos import RATE, Soundtrack, cropped, nearest_frames, sound_lag, start_of
+
+log = logging.getLogger(__name__)
 
 # Left, top, right and bottom, as shares of a found face. The mouth is where the fixed box of grid.py lies in it.
 PARTS = {"face": (0, 0, 1, 1), "mouth": (0.24, 0.57, 0.83, 1.16)}
-_PIECE = 1000  # frames of a track that are held in memory together
 _SPEAKING, _SILENT = "#2ee65a", "#d0d0d0"
 
 
@@ -43,19 +42,22 @@ def mark_speakers(
     use: ModelUse, video: Path, out: Path, *, threshold: float, least_face: float, part: str | None
 ) -> dict[str, Track]:
     """Write out/<name>.speakers.csv and <name>.speakers.mp4. Returns the tracks, labelled by the `threshold`."""
-    size, config = use.experiment(Experiment).faces.size, use.model / "config"
-    use.params()  # a missing file is told before the search for faces
+    experiment, config = use.experiment(Experiment), use.model / "config"
+    model = use.loaded(LoCoNet(experiment.model))
     check_directory(out, names=())
     part = part or read_json(config / FACES, format_version=1).get("part", "face")
     name, find = safe_id(video.stem).lstrip(".")[:100] or "video", FaceFinder(least_face)
-    with _opened(video) as film:
-        tracks = find_tracks(_pictures(film, "finding faces", _sound_end(video, film)), name, find)
-    if not tracks:
-        raise SubtoolsError(
-            f"found no face in {video}. A face must look at the camera; for small ones, lower --min-face"
-        )
-    with scratch_directory(out / name) as scratch:
-        scores = _scores(use, video, tracks, np.array(PARTS[part]), size, scratch)
+    with _opened(video) as film, Soundtrack(str(video), sound_lag(film)) as sound:
+        tracks = find_tracks(_pictures(film, "finding faces", sound.end), name, find)  # later ones cannot be scored
+        if not tracks:
+            raise SubtoolsError(
+                f"found no face in {video}. A face must look at the camera; for small ones, lower --min-face"
+            )
+        with _opened(video) as again, exact_float32():
+            found = _FoundTracks(tracks, np.array(PARTS[part]), sound, experiment)
+            scores = found.scores(model, _pictures(again, "scoring", sound.end), use.batch_size)
+        for warning in sound.warnings():
+            log.warning("%s", warning.removeprefix("warning: "))
     for key, track in tracks.items():
         track.scores, track.labels = scores[key], np.where(scores[key] >= threshold, AUDIBLE, SILENT)
     protect(table := out / f"{name}.speakers.csv")
@@ -77,14 +79,6 @@ def _opened(video: Path) -> Iterator[Any]:
         raise SubtoolsError(f"{video} is damaged, or is no video ({error.strerror})") from error
 
 
-def _sound_end(video: Path, film: Any) -> float:
-    """The second of the film at which its sound ends. No later picture can be scored."""
-    with AudioReader() as reader:
-        reader.hold_file(str(video))
-        lag = 0 if reader.recording(str(video)).starts_late else start_of(film.streams.audio[0]) - start_of(film)
-        return lag + reader.seconds(Clip(str(video)))
-
-
 def _pictures(film: Any, work: str, end: float = np.inf) -> Iterator[Image.Image]:
     """The film at FPS, whatever its own rate, up to the second `end`."""
     times = takewhile(lambda time: time < end, (frame / FPS for frame in count()))
@@ -93,32 +87,59 @@ def _pictures(film: Any, work: str, end: float = np.inf) -> Iterator[Image.Image
     return iter(tqdm(pictures, work, total, leave=False, unit="frame", disable=None))
 
 
-def _scores(
-    use: ModelUse, video: Path, tracks: Mapping[str, Track], part: Array, size: int, scratch: Path
-) -> dict[str, Array]:
-    """Each track's scores. The faces go through the stages of the recipe, so that they look as they did in training."""
-    pieces: dict[str, dict[str, Track]] = {key: {} for key in tracks}
+def _by_frame(tracks: Mapping[str, Track]) -> dict[int, list[tuple[str, int]]]:
+    """For each frame of the film, the tracks that it shows, each with its row."""
+    shown: dict[int, list[tuple[str, int]]] = {}
     for key, track in tracks.items():
-        corner, sides = track.boxes[:, :2], track.boxes[:, 2:] - track.boxes[:, :2]
-        boxes = np.hstack([corner + part[:2] * sides, corner + part[2:] * sides]).clip(0, 1)
-        for span in windows(len(boxes), _PIECE):
-            piece = replace(track, times=track.times[span], boxes=boxes[span], labels=track.labels[span])
-            pieces[key][f"{key}.{span.start}"] = piece
-    every = {name: piece for own in pieces.values() for name, piece in own.items()}
-    jobs, videos = JobOptions(nj=1, max_bad=0), {track.video: absolute(video) for track in tracks.values()}
-    data = prepare_tracks(every, videos, scratch, jobs)
-    pack_faces(data, size, jobs)
-    detect(use, DataDir(data.path), scratch / "found", jobs)
-    found = dict(read_entries(f"scp:{scratch / 'found' / 'scores.scp'}"))
-    return {key: np.concatenate([found[name][:, 0] for name in own]) for key, own in pieces.items()}
+        for row, time in enumerate(track.times.tolist()):
+            shown.setdefault(round(time * FPS), []).append((key, row))
+    return shown
+
+
+class _FoundTracks(BaseTracks):
+    """The tracks of a film that is being read. Only the latest window's faces are kept, however long it is."""
+
+    def __init__(self, tracks: Mapping[str, Track], part: Array, sound: Soundtrack, experiment: Experiment) -> None:
+        videos = {key: track.video for key, track in tracks.items()}
+        times = {key: hundredths(track.times) for key, track in tracks.items()}
+        super().__init__(experiment, videos, times, dict.fromkeys(tracks, FPS))
+        self._tracks, self._part, self._soundtrack = tracks, part, sound
+        self._latest: deque[dict[tuple[str, int], Array]] = deque(maxlen=experiment.egs.clip_length)
+
+    def scores(self, model: LoCoNet, pictures: Iterable[Image.Image], batch_size: int) -> dict[str, Array]:
+        """Each track's scores. A window is scored when its last picture has come."""
+        shown, length = _by_frame(self._tracks), self._experiment.egs.clip_length
+        endings = {(key, span[-1]): span for key in self.times for span in windows(len(self.times[key]), length)}
+        scores = {key: np.zeros(len(times), np.float32) for key, times in self.times.items()}
+        for frame, picture in enumerate(pictures):
+            self._latest.append({(key, row): self._cut(picture, key, row) for key, row in shown.get(frame, ())})
+            ended = [(key, endings[key, row]) for key, row in self._latest[-1] if (key, row) in endings]
+            for first in range(0, len(ended), batch_size):
+                batch = ended[first : first + batch_size]
+                results = window_scores(model, [self.window(key, span) for key, span in batch])
+                for (key, span), heads in zip(batch, results, strict=True):
+                    scores[key][span] = heads[:, 0]
+        return scores
+
+    def _cut(self, picture: Image.Image, key: str, row: int) -> Array:
+        corner, opposite = self._tracks[key].boxes[row].reshape(2, 2)
+        box = corner + self._part.reshape(2, 2) * (opposite - corner)
+        return grey_face(cropped(picture, box.ravel()), self._experiment.faces)
+
+    def _faces(self, key: str, rows: Array) -> tuple[Array, Array]:
+        kept = {place: face for faces in self._latest for place, face in faces.items()}
+        return np.stack([kept[key, row] for row in rows]), self._tracks[key].labels[rows]
+
+    def _sound(self, key: str, start: float, length: int) -> Array:
+        track = self._tracks[key]
+        start += track.times[0]
+        end = min(start + length / RATE + 1 / FPS, track.end)  # with a frame to spare, as resampling rounds the length
+        return self._soundtrack.between(start, end)[:length].astype(np.float32)
 
 
 def _write_video(video: Path, tracks: Mapping[str, Track], path: Path) -> None:
     """Write the film at FPS with its sound, and with each face's box, number and score."""
-    shown: dict[int, list[tuple[str, int]]] = {}  # by frame: a track, and its row
-    for key, track in tracks.items():
-        for row, time in enumerate(track.times.tolist()):
-            shown.setdefault(round(time * FPS), []).append((key, row))
+    shown = _by_frame(tracks)
     protect(path)
     with atomic_write(path, binary=True) as stream, av.open(stream, "w", format="mp4") as copy:
         pictures = copy.add_stream("libx264", rate=FPS, options={"preset": "veryfast"})

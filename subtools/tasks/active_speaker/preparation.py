@@ -64,15 +64,6 @@ def prepare(corpus: Path | None, root: Path, experiment: Experiment, jobs: JobOp
     return counts
 
 
-def prepare_tracks(tracks: dict[str, Track], videos: Mapping[str, Path], root: Path, jobs: JobOptions) -> DataDir:
-    """Make root/test from tracks of the `videos`, which are keyed by their ids."""
-    prepared = absolute(root) / "prepared"
-    tracks = _cut(tracks, "test", videos, prepared, jobs)
-    annotations.write_indexes(prepared / "csv", "test", tracks)
-    _write_split(root / "test", prepared, tracks, prepared / "csv" / "test_entity.json", {})
-    return DataDir(root / "test")
-
-
 def _make_way(prepared: Path, split: str, *names: str) -> None:
     """Move these files of root/prepared to a backup, unless videos/<split> shows that `_cut` wrote them."""
     if not (prepared / "videos" / split).is_dir():

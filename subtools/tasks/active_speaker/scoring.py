@@ -76,7 +76,7 @@ def measures(tracks: Mapping[str, Track], heads: Mapping[str, Array] | None = No
     figures = {"mAP": average_precision(scores, positive)}
     if heads:
         columns = np.concatenate([heads[key] for key in tracks]).T
-        for name, column in zip(HEADS[1:], columns[1:], strict=True):
+        for name, column in zip(HEADS[1:], columns[1:], strict=False):  # the original network has three
             figures[name] = average_precision(column, positive)
     return figures | {"chance": 100 * float(positive.mean()), "tracks": len(tracks), "rows": len(positive)}
 

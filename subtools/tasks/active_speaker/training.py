@@ -13,13 +13,11 @@ from subtools.errors import SubtoolsError
 from subtools.models import weights
 from subtools.tasks.active_speaker.examples import Windows
 from subtools.tasks.active_speaker.experiment import Experiment
-from subtools.tasks.active_speaker.model import LoCoNet, speaking_probability
+from subtools.tasks.active_speaker.model import VGGISH_CONVS, LoCoNet, speaking_probability
 from subtools.tasks.active_speaker.scoring import average_precision
 from subtools.training.group import Group
 from subtools.training.runs import Run
 from subtools.training.task import Task
-
-_VGGISH = (0, 3, 6, 8, 11, 13)  # where its convolutions lie in `features`
 
 
 class DetectionTask(Task):
@@ -38,8 +36,8 @@ class DetectionTask(Task):
         labels, masks = batch.tensors["labels"], batch.tensors["masks"]
         logits, shares = self._run(batch.tensors["audio"], batch.tensors["faces"], masks), masks / masks.sum()
         losses = F.cross_entropy(logits.movedim(4, 1), labels.expand(len(logits), -1, -1, -1), reduction="none")
-        joint, audio, video, audio_alone, video_alone = (losses * shares).sum((1, 2, 3))
-        probes = audio_alone + video_alone  # they get gradients, but add nothing to the loss's value
+        joint, audio, video, *alone = (losses * shares).sum((1, 2, 3))
+        probes = sum(alone, torch.zeros_like(joint))  # they get gradients, but add nothing to the loss's value
         loss = joint + self._single_weight * (audio + video) + (probes - probes.detach())
         accuracy = 100 * ((logits[0].argmax(3) == labels) * shares).sum()
         return loss, {"joint_loss": joint, "audio_loss": audio, "video_loss": video, "acc": accuracy}
@@ -70,7 +68,7 @@ class TaskRun(Run):
             return
         path = Path(self.experiment.model.vggish)
         found, source = weights.load_weights(path), {}
-        for (ours, theirs), kind in product(enumerate(_VGGISH), ("weight", "bias")):
+        for (ours, theirs), kind in product(enumerate(VGGISH_CONVS), ("weight", "bias")):
             name = f"features.{theirs}.{kind}"
             if name not in found:
                 raise SubtoolsError(f"{path} is not VGGish: it has no {name}")

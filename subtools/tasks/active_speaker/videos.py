@@ -10,6 +10,7 @@ import numpy as np
 import soundfile
 from PIL import Image
 
+from subtools.arrays import Array
 from subtools.audio.containers import open_container
 from subtools.audio.reader import AudioReader, Clip
 from subtools.errors import DataError
@@ -44,11 +45,13 @@ class CutWorker(Worker):
             with open(path, "rb") as file, open_container(file) as film:
                 if not (film.streams.video and film.streams.audio):
                     raise DataError(f"{path} must have both pictures and sound")
-                lag = start_of(film.streams.audio[0]) - start_of(film)
+                lag = sound_lag(film)
                 _cut_faces(film, tracks, Path(params["faces"], key))
         except av.FFmpegError as error:
             raise DataError(f"{path} is damaged, or is no video ({error.strerror})") from error
-        self.notes.update(_cut_sounds(path, lag, tracks, Path(params["sounds"], key)))
+        with Soundtrack(path, lag) as sound:
+            _cut_sounds(sound, tracks, Path(params["sounds"], key))
+            self.notes.update(sound.warnings())
         return {"cut": str(len(tracks))}
 
 
@@ -56,7 +59,7 @@ def _cut_faces(film: Any, tracks: dict[str, Track], folder: Path) -> None:
     wanted: dict[float, list[tuple[str, Any]]] = {}
     for entity, track in tracks.items():
         (folder / entity).mkdir(parents=True, exist_ok=True)
-        for time, box in zip(track.times.tolist(), track.boxes.clip(0, 1), strict=True):
+        for time, box in zip(track.times.tolist(), track.boxes, strict=True):
             wanted.setdefault(time, []).append((entity, box))
     times = sorted(wanted)
     if times[0] > 10:  # AVA's annotations start at the 15th minute
@@ -65,9 +68,13 @@ def _cut_faces(film: Any, tracks: dict[str, Track], folder: Path) -> None:
         if picture is None:
             raise DataError(f"the video ends before the annotation at {time:g} s; it may be cut short")
         for entity, box in wanted[time]:
-            left, top, right, bottom = np.rint(box * (picture.size * 2)).astype(int).tolist()
-            face = picture.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
-            face.save(folder / entity / f"{stamp(time)}.jpg", quality=95)
+            cropped(picture, box).save(folder / entity / f"{stamp(time)}.jpg", quality=95)
+
+
+def cropped(picture: Image.Image, box: Array) -> Image.Image:
+    """What the picture has inside a box, whose corners are shares of its sides. That is a pixel at least."""
+    left, top, right, bottom = np.rint(box.clip(0, 1) * (picture.size * 2)).astype(int).tolist()
+    return picture.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
 
 
 def start_of(source: Any) -> float:
@@ -87,16 +94,31 @@ def nearest_frames(film: Any, times: Iterable[float], overshoot: float) -> Itera
         yield current.to_image().rotate(current.rotation, expand=True)  # a phone stores its pictures on their side
 
 
-def _cut_sounds(path: str, lag: float, tracks: dict[str, Track], folder: Path) -> list[str]:
-    """The sound starts `lag` seconds after the film. Returns the reader's warnings."""
-    with AudioReader(RATE) as reader:
-        reader.hold_file(path)
-        if reader.recording(path).starts_late:  # the reader has filled the lag with silence
-            lag = 0.0
-        for entity, track in tracks.items():
-            start, end = track.times[0] - lag, track.times[-1] + 1 / track.fps - lag
-            samples = reader.read_mixed(Clip(path, max(start, 0), max(end, 0)))
-            samples = np.pad(samples, (round(max(-start, 0) * RATE), 0))  # a face may show before the sound starts
-            with atomic_write(folder / f"{entity}.wav", binary=True) as stream:
-                soundfile.write(stream, samples.clip(-32768, 32767).astype(np.int16), RATE, format="WAV")
-    return [note for note in reader.notes if note.startswith("warning: ")]
+def sound_lag(film: Any) -> float:
+    """The seconds by which a film's sound starts after the film."""
+    return start_of(film.streams.audio[0]) - start_of(film)
+
+
+class Soundtrack(AudioReader):
+    """A film's sound by the film's own clock, mixed to one channel of 16 bits. `lag` is its `sound_lag`."""
+
+    def __init__(self, path: str, lag: float) -> None:
+        super().__init__(RATE)
+        self.hold_file(path)
+        self._path, self._lag = path, 0 if self.recording(path).starts_late else lag  # then silence fills the lag
+        self.end = self._lag + self.seconds(Clip(path))
+
+    def between(self, start: float, end: float) -> Array:
+        start, end = start - self._lag, end - self._lag
+        samples = self.read_mixed(Clip(self._path, max(start, 0), max(end, 0)))
+        samples = np.pad(samples, (round(max(-start, 0) * RATE), 0))  # a face may show before the sound starts
+        return samples.round().clip(-32768, 32767).astype(np.int16)
+
+    def warnings(self) -> list[str]:
+        return [note for note in self.notes if note.startswith("warning: ")]
+
+
+def _cut_sounds(sound: Soundtrack, tracks: dict[str, Track], folder: Path) -> None:
+    for entity, track in tracks.items():
+        with atomic_write(folder / f"{entity}.wav", binary=True) as stream:
+            soundfile.write(stream, sound.between(track.times[0], track.end), RATE, format="WAV")
