@@ -13,7 +13,7 @@ from subtools.errors import SubtoolsError
 log = logging.getLogger(__name__)
 
 _BLOCK = 512  # rows, which stay in the processor's cache
-_FLOOR = 1e-10  # only against dimensions that never vary
+FLOOR = 1e-10  # only against dimensions that never vary
 
 
 class Plda(NamedTuple):
@@ -71,12 +71,21 @@ class Plda(NamedTuple):
                 "apply the transforms that it was trained behind"
             )
 
-    def adapted(self, vectors: Array, mean_diff_scale: float, within_scale: float, between_scale: float) -> "Plda":
-        """Adapt the model to unlabelled `vectors`, by adding their excess variance to its two covariances."""
+    def covariances(self) -> Array:
+        """[2, dim, dim]: those of the vectors within speakers, and between them."""
+        inverse = np.linalg.inv(self.transform)
+        return np.stack([inverse @ inverse.T, inverse * self.psi @ inverse.T])
+
+    def moments(self, vectors: Array, mean_diff_scale: float = 1) -> tuple[Array, Array]:
+        """The mean of `vectors`, and their covariance with the shift from the model's mean added."""
         self._check(vectors)
         mean = vectors.mean(0, dtype=np.float64)
         shift = mean - self.mean
-        covariance = scatter(vectors, mean) / len(vectors) + mean_diff_scale * np.outer(shift, shift)
+        return mean, scatter(vectors, mean) / len(vectors) + mean_diff_scale * np.outer(shift, shift)
+
+    def adapted(self, vectors: Array, mean_diff_scale: float, within_scale: float, between_scale: float) -> "Plda":
+        """Adapt the model to unlabelled `vectors`, by adding their excess variance to its two covariances."""
+        mean, covariance = self.moments(vectors, mean_diff_scale)
         whitening = self.transform / np.sqrt(1 + self.psi)[:, None]
         values, directions = eigen(whitening @ covariance @ whitening.T)
         excess = directions.T * np.maximum(values - 1, 0) @ directions
@@ -114,6 +123,6 @@ def train_plda(vectors: Array, labels: Array, iterations: int = 10) -> Plda:
         residual = observed - inferred
         between = (np.diag(uncertainty.sum(0)) + inferred.T @ inferred) / speakers
         within = transform @ offsets @ transform.T + np.diag(counts @ uncertainty) + residual.T * counts @ residual
-        step, psi = diagonalize(within / count, between, _FLOOR)
+        step, psi = diagonalize(within / count, between, FLOOR)
         transform = step @ transform
     return Plda(mean, transform, psi)

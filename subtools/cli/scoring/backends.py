@@ -121,34 +121,53 @@ def train_backend(argv: list[str]) -> None:
 
 
 def adapt_plda(argv: list[str]) -> None:
-    """Adapt a PLDA file to unlabelled vectors.
+    """Adapt a PLDA model to another domain.
 
-    The file may be Kaldi's. The method is that of ivector-adapt-plda, whose default shares are 0.3 and 0.7.
+    The model is a file, which may be Kaldi's, or a back end, whose transforms are then applied to the vectors.
+    aplda is the method of ivector-adapt-plda, whose default shares are 0.3 and 0.7. It needs no labels, nor do coral
+    and coral+. The others blend the model with an in-domain one: give --utt2spk or --in-domain-plda.
 
     Example:
       subtools adapt-plda exp/plda ark:in_domain.ark exp/plda_adapted
+      subtools adapt-plda --method lip --utt2spk data/calls/utt2spk exp/backend exp/calls exp/backend_calls
     """
 
     parser = Parser(adapt_plda)
-    parser.input("plda", "the model")
-    parser.input("vectors", "unlabelled vectors, after the transforms that the model was trained behind", specifier)
-    parser.output("out", "the model to write")
+    parser.input("plda", "a PLDA file, or a directory from train-backend")
+    parser.input("vectors", "of the new domain; for a file, after the transforms that it was trained behind", specifier)
+    parser.output("out", "the file or directory to write")
+    methods = ["aplda", "coral", "coral+", "lip", "lip-reg", "cip", "cip-reg"]
+    parser.option("--method", "how to adapt", str.lower, "aplda", choices=methods)
+    parser.input("--utt2spk", "the speakers of the vectors, or of some, to train the in-domain model on")
+    parser.input("--in-domain-plda", "or that model's file; lip and lip-reg then take nothing from the vectors")
+    parser.option("--weight", "w in the method's formula (default: coral 1, coral+ 0.8, lip 0.4, cip 0.5)", float)
     _adaptation_options(parser)
     parser.pipes_option()
     args = parser.parse(argv)
 
-    from subtools.backend.plda import Plda
+    from subtools.backend import adapt_plda as adapting
+    from subtools.backend.plda_adaptation import METHODS
     from subtools.backend.settings import BackendSettings
-    from subtools.backend.vectors import read_vectors
-    from subtools.kaldi.objects import read_plda, write_plda
     from subtools.settings import validated
 
     names = ("mean_diff_scale", "within_covar_scale", "between_covar_scale")
+    method, labelled = METHODS.get(args.method), ("utt2spk", "in_domain_plda")
+    is_supervised = method and method.supervised
+    for name in (*(names if method else ["weight"]), *(() if is_supervised else labelled)):
+        if getattr(args, name) is not None:
+            parser.error(f"--{name.replace('_', '-')} has no effect with --method {args.method}")
+    if is_supervised and bool(args.utt2spk) == bool(args.in_domain_plda):
+        parser.error(f"--method {args.method} needs either --utt2spk or --in-domain-plda")
+    if method and args.weight is not None:
+        if not 0 <= args.weight <= 1:
+            parser.error(f"--weight is {args.weight:g}, but should lie from 0 to 1")
+        method = method._replace(weight=args.weight)
     given = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     settings = validated(BackendSettings, given, "options")
     scales = [getattr(settings, name) for name in names]
-    adapted = Plda(*read_plda(args.plda)).adapted(read_vectors(args.vectors).matrix, *scales)
-    write_plda(args.out, *adapted)
+    adapting.adapt_plda(
+        args.plda, args.vectors, args.out, method, scales, utt2spk=args.utt2spk, in_domain=args.in_domain_plda
+    )
     print(args.out)
 
 
