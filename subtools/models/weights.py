@@ -49,7 +49,8 @@ def load(path: Path) -> dict[str, Any]:
     except Exception as error:  # a damaged file fails in many ways
         if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
             reason = "holds pickled objects, which could run code; only tensors are loaded"
-            raise SubtoolsError(f"{path} {reason}") from error
+            remedy = "If you trust it, open it with torch.load(weights_only=False), and torch.save its weights alone"
+            raise SubtoolsError(f"{path} {reason}. {remedy}") from error
         raise SubtoolsError(f"{path} is damaged, or is not a torch file; restore it from a copy") from error
     if not isinstance(value, dict):
         raise SubtoolsError(f"{path} does not hold named tensors")

@@ -216,14 +216,17 @@ def info(argv: list[str]) -> None:
 
 
 def export(argv: list[str]) -> None:
-    """Write a model as ONNX, to run without torch.
+    """Write a model as ONNX, or an aligner for StyleTTS.
 
-    OUT gets model.onnx, with the front end and back end beside it, and works like MODEL.
-    The graph takes features [batch, frames, bins], and is checked against PyTorch at ten other shapes.
+    For a speaker model, OUT gets model.onnx, with the front end and back end beside it, and works like MODEL without
+    torch. The graph takes features [batch, frames, bins], and is checked against PyTorch at ten other shapes.
+
+    For a model of the asr recipe, OUT gets aligner.pth and config.yml, in the format of AuxiliaryASR.
 
     Example:
       subtools export campplus exp/onnx
       subtools export --int8 true --data data/dev exp/model exp/int8
+      subtools export exp/aligner StyleTTS2/Utils/mine
     """
     parser = Parser(export)
     parser.input("model", MODEL)
@@ -236,13 +239,24 @@ def export(argv: list[str]) -> None:
     args = parser.parse(argv)
 
     from subtools.kaldi.datadir import DataDir
-    from subtools.tasks.speaker.model.export import export as export_model
+    from subtools.models.directory import ModelDir
     from subtools.tasks.speaker.published import resolve_model
 
-    data = DataDir(args.data) if args.data else None
+    model = resolve_model(args.model)
+    if ModelDir(model).manifest().get("task") == "asr":
+        if args.int8 or args.data or args.position:
+            parser.error("--int8, --data and --position are for speaker models")
+        from subtools.tasks.asr import auxiliary_asr
 
+        paths = auxiliary_asr.export(model, args.out, args.epoch)
+        print(json.dumps(paths) if args.json else "\n".join(f"{name}: {path}" for name, path in paths.items()))
+        return
+
+    from subtools.tasks.speaker.model.export import export as export_model
+
+    data = DataDir(args.data) if args.data else None
     options = {"epoch": args.epoch, "position": args.position, "int8": args.int8, "trusted": args.trust_blueprint}
-    record: dict[str, Any] = export_model(resolve_model(args.model), args.out, data=data, **options)
+    record: dict[str, Any] = export_model(model, args.out, data=data, **options)
     lines = [f"{args.out / 'model.onnx'}: in float32, within {record['error']:.1e} of PyTorch"]
     if drift := record.get("int8_cosine"):
         lines += [f"cosine of int8 to float32, on {drift['on']}: mean {drift['mean']:.4f}, least {drift['least']:.4f}"]

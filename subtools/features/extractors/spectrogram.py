@@ -40,10 +40,16 @@ class SpectrogramOptions(FeatureOptions):
     mean: float = option(0.0, "taken off the result")
     deviation: float = option(1.0, "divides the result")
     channel: int = option(-1, CHANNEL_HELP, later=True)
+    filter_rate: int | None = option(
+        None,
+        "build the filters as if this were the rate, as torchaudio does if it is not told; null is rate",
+        later=True,
+    )
 
     def __post_init__(self) -> None:
-        nyquist = self.rate / 2
+        nyquist = (self.filter_rate or self.rate) / 2
         require(self.rate >= 1000 and self.hop >= 1, "rate must be from 1000, and hop from 1")
+        require(self.filter_rate is None or self.filter_rate >= 1000, "filter_rate must be from 1000")
         require(1 <= self.bins <= 4096 and self.fft_size <= 2**16, "bins must be 1 to 4096, and fft_size up to 65536")
         require(
             2 <= self.window <= self.fft_size,
@@ -88,8 +94,9 @@ def window_and_filters(options: SpectrogramOptions) -> tuple[Array, Array]:
 
 def _filters(options: SpectrogramOptions) -> Array:
     """[FFT bins, mel bins]."""
-    hertz = np.fft.rfftfreq(options.fft_size, 1 / options.rate)
-    band = np.array([options.low_freq, options.high_freq or options.rate / 2])
+    rate = options.filter_rate or options.rate
+    hertz = np.fft.rfftfreq(options.fft_size, 1 / rate)
+    band = np.array([options.low_freq, options.high_freq or rate / 2])
     if options.filters == "slaney":  # linear up to 1 kHz, which is 15 mels, and logarithmic above; of equal area
         step = np.log(6.4) / 27
         ends = np.where(band < 1000, band * 0.015, 15 + np.log(np.maximum(band, 1000) / 1000) / step)

@@ -12,12 +12,18 @@ from subtools.errors import SubtoolsError
 from subtools.models import weights
 from subtools.system.installation import require
 
-# Classes that pyannote pickles beside its tensors.
+# What is pickled beside the tensors, and never needed.
 _HARMLESS = (
+    # by pyannote
     "torch.torch_version.TorchVersion",
     "pyannote.audio.core.task.Specifications",
     "pyannote.audio.core.task.Problem",
     "pyannote.audio.core.task.Resolution",
+    # by AuxiliaryASR: the schedule of an old torch holds a method of its own, and so the whole optimiser
+    "builtins.getattr",
+    "builtins.dict",
+    "torch.optim.lr_scheduler.OneCycleLR",
+    "torch.optim.adamw.AdamW",
 )
 
 
@@ -37,7 +43,9 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
             return safetensors.torch.load_file(path)
         except safetensors.SafetensorError as error:
             raise SubtoolsError(f"{path} is damaged or cut short ({error})") from error
-    with torch.serialization.safe_globals([(_StandIn, name) for name in _HARMLESS]):
+    stand_ins: list[Any] = [(_StandIn, name) for name in _HARMLESS]
+    stand_ins.append((lambda *_: {}, "collections.defaultdict"))  # torch puts items only into a plain dict
+    with torch.serialization.safe_globals(stand_ins):
         return weights.load(path)
 
 

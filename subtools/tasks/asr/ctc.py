@@ -6,32 +6,33 @@ import numpy as np
 
 from subtools.arrays import Array
 from subtools.errors import DataError
-from subtools.tasks.asr.symbols import BLANK
+from subtools.tasks.asr.symbols import PAD
 
+REACH = 0.1  # seconds that a symbol takes of a pause beside it
 _MOST_MOVES = 2**28  # that an alignment remembers, a byte each
 _LEAST_BAND = 1000  # states
 
 
-def best_path(posteriors: Array) -> list[int]:
+def best_path(posteriors: Array, blank: int = PAD) -> list[int]:
     """The likeliest symbol of each frame, with repeats collapsed and then blanks removed."""
-    return best_spans(posteriors)[0].tolist()
+    return best_spans(posteriors, blank)[0].tolist()
 
 
-def best_spans(posteriors: Array) -> tuple[Array, Array]:
+def best_spans(posteriors: Array, blank: int) -> tuple[Array, Array]:
     """Those symbols, and their frames as `align` gives them."""
     ids = posteriors.argmax(1)
     edges = np.flatnonzero(np.diff(ids, prepend=-1, append=-1))
     spans = np.stack([edges[:-1], edges[1:]], 1)
-    spans = spans[ids[spans[:, 0]] != BLANK]
+    spans = spans[ids[spans[:, 0]] != blank]
     return ids[spans[:, 0]], spans
 
 
-def align(posteriors: Array, tokens: Sequence[int], band: int | None = None) -> Array:
+def align(posteriors: Array, tokens: Sequence[int], blank: int = PAD, band: int | None = None) -> Array:
     """Force-align the tokens by Viterbi. Returns [tokens, 2]: each one's first frame, and the one after its last.
 
     Each frame keeps `band` states around its best. By default that is all of them, up to several minutes of speech.
     """
-    labels = np.full(2 * len(tokens) + 1, BLANK)  # the states: a blank before, between and after the tokens
+    labels = np.full(2 * len(tokens) + 1, blank)  # the states: a blank before, between and after the tokens
     labels[1::2] = tokens
     frames, may_skip = len(posteriors), np.append([False, False], labels[2:] != labels[:-2])
     band = min(len(labels), band or max(_MOST_MOVES // frames, _LEAST_BAND))
@@ -71,9 +72,10 @@ def _earliest_states(tokens: Sequence[int], frames: int) -> Array:
     return np.searchsorted(-needed, np.arange(1 - frames, 1))
 
 
-def boundaries(spans: Array) -> Array:
-    """The [tokens + 1] edges of aligned tokens. The blanks between two tokens are shared evenly between them."""
-    return np.concatenate([spans[:1, 0], (spans[:-1, 1] + spans[1:, 0]) / 2, spans[-1:, 1]])
+def joined(spans: Array) -> Array:
+    """Spans in which the blanks between two tokens are shared evenly between them."""
+    edges = np.concatenate([spans[:1, 0], (spans[:-1, 1] + spans[1:, 0]) / 2, spans[-1:, 1]])
+    return np.stack([edges[:-1], edges[1:]], 1)
 
 
 def widened(spans: Array, reach: float) -> Array:

@@ -16,10 +16,11 @@ from subtools.jobs.utterance_jobs import JobOptions
 from subtools.jobs.worker import Outputs
 from subtools.kaldi.datadir import DataDir
 from subtools.kaldi.tables import read_table, write_rows, write_table
-from subtools.tasks.asr.ctc import align, best_path, boundaries
-from subtools.tasks.asr.egs import fitted, has_features, read_frames, speller_of
+from subtools.tasks.asr.ctc import REACH, align, best_path, joined, widened
+from subtools.tasks.asr.egs import fitted, has_features, read_frames
 from subtools.tasks.asr.experiment import Experiment
-from subtools.tasks.asr.symbols import SPACE, SPECIAL, SYMBOLS, UNKNOWN, Symbols
+from subtools.tasks.asr.spelling import Speller
+from subtools.tasks.asr.symbols import SPECIAL, UNKNOWN, Symbols
 
 _FILLER = "-"  # starts each value in a job's tables, because a value there cannot be empty
 
@@ -39,7 +40,7 @@ class DecodeWorker(ModelWorker):
 
         super().__init__(data, params)
         config = self.use.model / "config"
-        self._symbols, self._spell = Symbols.read(config / SYMBOLS), speller_of(config)
+        self._symbols, self._spell = Symbols.load(config), Speller.load(config)
         self._frontend, self._text = Frontend.load(config), self.whole.table("text")
         settings = self.use.experiment(Experiment).model
         self._model = self.use.loaded(Recognizer(self._frontend.dim, len(self._symbols), settings))
@@ -55,14 +56,14 @@ class DecodeWorker(ModelWorker):
         if not np.isfinite(frames).all():
             raise DataError("its features have NaN or infinite values")
         names = self._spell(self._text.get(key, ""))
-        return _Utterance(frames, self._symbols.encode(names) if names else [])
+        return _Utterance(frames, self._symbols.targets(self._symbols.encode(names)) if names else [])
 
     def apply(self, inputs: dict[str, _Utterance]) -> list[Outputs]:
         # A hypothesis must owe nothing to the transcript, so these frames are not stretched to its length.
         results = self._posteriors([fitted(utterance.frames) for utterance in inputs.values()])
         outputs: list[Outputs] = []
         for utterance, posteriors in zip(inputs.values(), results, strict=True):
-            heard = " ".join([_FILLER, *map(str, best_path(posteriors))])
+            heard = " ".join([_FILLER, *map(str, best_path(posteriors, self._symbols.blank))])
             outputs.append({"posteriors.scp": np.exp(posteriors), "heard": heard})
             if utterance.tokens:
                 outputs[-1]["times"] = self._times(utterance, posteriors)
@@ -76,7 +77,7 @@ class DecodeWorker(ModelWorker):
         return [rows[: len(frames) // 2] for rows, frames in zip(batch.cpu().numpy(), mels, strict=True)]
 
     def _times(self, utterance: _Utterance, posteriors: Array) -> str:
-        """The forced alignment, as `start,end,symbol` in seconds for each token but the spaces."""
+        """The forced alignment, as `start,end,symbol` in seconds for each token but the spaces and the ends."""
         frames, tokens = utterance
         needed = len(tokens) + int((np.diff(tokens) == 0).sum())  # a repeated token needs a blank between
         stretch = 1.0
@@ -84,16 +85,24 @@ class DecodeWorker(ModelWorker):
             (posteriors,) = self._posteriors([fitted(frames, needed)])
             stretch = len(frames) / (2 * len(posteriors))
         step = 2 * stretch * self._frontend.frame_seconds  # seconds for each row of posteriors
-        times = (np.maximum(boundaries(align(posteriors, tokens)) - 0.5, 0) * step).round(3).tolist()
-        spans = zip(times, times[1:], tokens, strict=False)
-        return " ".join([_FILLER, *(f"{start},{end},{token}" for start, end, token in spans if token != SPACE)])
+        symbols = self._symbols
+        spans = align(posteriors, tokens, symbols.blank)
+        spans = (
+            widened(spans, REACH / step) if symbols.space_is_blank else joined(spans)
+        )  # with no space to take a pause
+        times = ((spans - 0.5).clip(0, len(posteriors) - 0.5) * step).round(3).tolist()
+        pauses = symbols.edge, symbols.ids[" "]
+        rows = (
+            f"{start},{end},{token}" for (start, end), token in zip(times, tokens, strict=True) if token not in pauses
+        )
+        return " ".join([_FILLER, *rows])
 
 
 def decode(use: ModelUse, data: DataDir, out: Path, jobs: JobOptions) -> int:
     """Decode stored spectrograms if they are of the model's kind, and else the audio. Returns the utterances done."""
     use.experiment(Experiment)  # refuses a model of another task
     config = use.model / "config"
-    symbols, speller = Symbols.read(config / SYMBOLS), speller_of(config)
+    symbols, speller = Symbols.load(config), Speller.load(config)
     stored = has_features(data, Frontend.load(config))
     if not stored:
         data.require("wav.scp", "without the model's own spectrograms, this needs the audio")
@@ -103,21 +112,23 @@ def decode(use: ModelUse, data: DataDir, out: Path, jobs: JobOptions) -> int:
         known = set(data.utterances)
         references = {key: speller(text) for key, text in data.table("text").items() if key in known}
         hypotheses = {key: [symbols.names[int(index)] for index in ids] for key, ids in heard.items()}
-        _write_transcripts(out / "hyp", hypotheses, speller.units)
+        _write_transcripts(out / "hyp", hypotheses, symbols, speller.units)
         if references:
-            _write_transcripts(out / "ref", references, speller.units, keep_unknown=speller.units == "english")
+            _write_transcripts(out / "ref", references, symbols, speller.units, keep_unknown=speller.units == "english")
         write_rows(out / "alignment.ctm", ((key, _ctm_row(span, symbols)) for key in times for span in times[key]))
     return len(result.done)
 
 
-def _write_transcripts(path: Path, rows: dict[str, list[str]], units: str, *, keep_unknown: bool = False) -> None:
+def _write_transcripts(
+    path: Path, rows: dict[str, list[str]], symbols: Symbols, units: str, *, keep_unknown: bool = False
+) -> None:
     """Write the spoken symbols. Characters are also joined into words, in <path>.words.
 
     With `keep_unknown`, a word that could not be pronounced stays as <unk>, and so counts as an error.
     """
-    dropped = set(SPECIAL) - {SPECIAL[UNKNOWN]} if keep_unknown else set(SPECIAL)
+    dropped = symbols.silent - {SPECIAL[UNKNOWN]} if keep_unknown else symbols.silent
     write_table(path, {key: " ".join(name for name in row if name not in dropped) for key, row in rows.items()})
-    if units == "characters":
+    if units == "characters" and not symbols.space_is_blank:
         unwritten = SPECIAL[: UNKNOWN + 1]  # all but the space
         texts = {key: "".join(name for name in row if name not in unwritten) for key, row in rows.items()}
         write_table(path.with_suffix(".words"), {key: " ".join(text.split()) for key, text in texts.items()})

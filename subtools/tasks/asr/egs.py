@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,12 +22,11 @@ from subtools.kaldi.dataops import subset
 from subtools.kaldi.skips import known_skips, report_skips, skip_list
 from subtools.kaldi.streams import absolute_location
 from subtools.kaldi.tables import read_table, write_rows, write_table
-from subtools.tasks.asr.experiment import Experiment
-from subtools.tasks.asr.symbols import SYMBOLS, Speller, Symbols
+from subtools.tasks.asr.experiment import Experiment, TextSettings
+from subtools.tasks.asr.spelling import LEXICON, Speller
+from subtools.tasks.asr.symbols import ENGLISH, SPECIAL, STYLETTS, Symbols
 
 log = logging.getLogger(__name__)
-
-LEXICON = "lexicon.txt"
 
 
 def filter_utterances(data: DataDir, out: Path, experiment: Experiment) -> int:
@@ -50,7 +49,9 @@ def filter_utterances(data: DataDir, out: Path, experiment: Experiment) -> int:
 def make_egs(train: DataDir, valid: DataDir | None, out: Path, experiment: Experiment) -> dict[str, int]:
     """Spell the transcripts in symbols, and write the egs. Returns the number of utterances in each part."""
     settings, config = experiment.text, out / "config"
-    speller = Speller(settings.units, Path(settings.lexicon) if settings.lexicon else None)
+    speller = Speller(
+        settings.units, Path(settings.lexicon) if settings.lexicon else None, colons=settings.blank == "pad"
+    )
     parts = {"train": train, "valid": valid} if valid else {"train": train}
     frontend = Frontend(experiment.features)
     for data in parts.values():
@@ -59,13 +60,10 @@ def make_egs(train: DataDir, valid: DataDir | None, out: Path, experiment: Exper
                 f"{data.path} has no spectrograms with these settings; run `subtools make-spectrograms`"
             )
     spelled = {name: _spelled(data, speller) for name, data in parts.items()}
-    if settings.symbols:
-        symbols = Symbols.read(Path(settings.symbols))
-    else:
-        symbols = Symbols.english() if settings.units == "english" else Symbols.covering(spelled["train"].values())
+    symbols = _symbols(settings, spelled["train"].values())
     with new_egs(out, experiment.task) as record:
         _tell_unknown(speller, symbols, [names for part in spelled.values() for names in part.values()], out)
-        symbols.write(config / SYMBOLS)
+        symbols.save(config)
         # Without the absent steps, as released egs have it: the file counts in the fingerprint below.
         write_json(config / FRONTEND, {name: step for name, step in frontend.to_json().items() if step})
         write_rows(config / "units", [(settings.units, "")])
@@ -84,6 +82,15 @@ def make_egs(train: DataDir, valid: DataDir | None, out: Path, experiment: Exper
         record["content"] = digest([file_digest(path) for path in (*files, *sorted(config.iterdir()))])
         record["examples"] = counts = {name: len(part) for name, part in spelled.items()}
     return counts
+
+
+def _symbols(settings: TextSettings, transcripts: Iterable[Sequence[str]]) -> Symbols:
+    space_is_blank = settings.blank == "space"
+    if settings.symbols:
+        return Symbols.read(Path(settings.symbols), space_is_blank=space_is_blank)
+    used = {name for names in transcripts for name in names}
+    names = {"english": ENGLISH, "ipa": STYLETTS}.get(settings.units) or (*SPECIAL, *sorted(used - set(SPECIAL)))
+    return Symbols(names, space_is_blank=space_is_blank)
 
 
 def has_features(data: DataDir, frontend: Frontend) -> bool:
@@ -109,18 +116,16 @@ def _tell_unknown(speller: Speller, symbols: Symbols, transcripts: Sequence[Sequ
     if speller.guessed:
         words = counted(len(speller.guessed), "word")
         log.info("guessed the phones of %s, listed in %s; text.lexicon corrects them", words, out / "log" / "guessed")
+    if speller.pronounced:
+        log.info("%s had no IPA, so eSpeak pronounced them as English", counted(speller.pronounced, "transcript"))
     if unknown:
         log.warning(
-            "%s of words or symbols became <unk>: %s. They are counted in %s; see text.units and text.lexicon",
+            "%s of words or symbols %s: %s. They are counted in %s; see text.units and text.lexicon",
             counted(unknown.total(), "use"),
+            "became <unk>" if "<unk>" in symbols.ids else "were left out",
             first_few([name for name, _ in unknown.most_common()], 5),
             out / "log" / "unknown",
         )
-
-
-def speller_of(config: Path) -> Speller:
-    """The speller that the egs or the model with this config/ folder were made with."""
-    return Speller((config / "units").read_text().strip(), config / LEXICON if (config / LEXICON).exists() else None)
 
 
 def fitted(frames: Array, tokens: int = 0) -> Array:
@@ -140,13 +145,13 @@ def read_frames(location: str, bins: int) -> Array:
 
 
 class Utterances:
-    """The examples of egs/train or egs/valid, for a loader: each utterance's frames with its symbol ids."""
+    """The examples of egs/train or egs/valid, for a loader: each utterance's frames, its tokens and CTC's targets."""
 
     is_costly = False
 
-    def __init__(self, folder: Path, bins: int) -> None:
+    def __init__(self, folder: Path, bins: int, symbols: Symbols) -> None:
         tokens, locations, frames = (read_table(folder / name) for name in ("tokens", "feats.scp", "utt2num_frames"))
-        self._keys, self._bins = list(tokens), bins
+        self._keys, self._bins, self._symbols = list(tokens), bins, symbols
         self._locations = [locations[key] for key in tokens]
         self.lengths = np.array([frames[key] for key in tokens], int)
         rows = [np.array(value.split(), np.int32) for value in tokens.values()]
@@ -160,7 +165,8 @@ class Utterances:
         tokens = [self._tokens[self._ends[row] : self._ends[row + 1]].astype(np.int64) for row in rows]
         frames = [read_frames(self._locations[row], self._bins) for row in rows]
         mels = [fitted(matrix, len(ids)) for matrix, ids in zip(frames, tokens, strict=True)]
+        targets = [np.array(self._symbols.targets(ids), np.int64) for ids in tokens]
         arrays: dict[str, Array] = {}
-        for name, parts in (("tokens", tokens), ("mels", mels)):
+        for name, parts in (("tokens", tokens), ("targets", targets), ("mels", mels)):
             arrays |= {name: padded(parts), f"{name}_lengths": np.array([*map(len, parts)])}
         return [self._keys[row] for row in rows], arrays

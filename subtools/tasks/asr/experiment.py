@@ -1,11 +1,18 @@
 """A recognition experiment. The defaults of `features` and `model` are the published ones."""
 
-from typing import Literal
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
 
 from subtools.egs.settings import BatchSettings
+from subtools.errors import SubtoolsError, first_few
 from subtools.features.extractors.spectrogram import SpectrogramOptions
-from subtools.settings import Settings, option
+from subtools.features.frontend import Frontend
+from subtools.settings import Settings, merged, option, read_yaml, recorded, validated
+from subtools.tasks.asr.spelling import LEXICON, Speller
+from subtools.tasks.asr.symbols import SYMBOLS, space_is_blank
 from subtools.training.experiment import BaseExperiment
+from subtools.training.settings import StartSettings
 
 
 class SyntheticSettings(Settings):
@@ -29,13 +36,20 @@ class CorpusSettings(Settings):
 class TextSettings(Settings):
     """How transcripts become symbols."""
 
-    units: Literal["english", "characters", "phones"] = option(
-        "english", "The symbols: ARPAbet by a dictionary, characters, or the transcripts' own phones."
+    units: Literal["english", "ipa", "characters", "phones"] = option(
+        "english", "The symbols: ARPAbet by a dictionary, StyleTTS's IPA, characters, or the transcripts' own phones."
     )
     symbols: str | None = option(
         None, "A word_index_dict.txt to use in place of ARPAbet or the training text's symbols."
     )
     lexicon: str | None = option(None, "Lines of `word phone ...` that override the dictionary.")
+    blank: Literal["pad", "space"] = option(
+        "pad", "CTC's blank: a symbol of its own, or the space as in AuxiliaryASR. ipa takes the space.", later=True
+    )
+
+    @classmethod
+    def completed(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return given | {"blank": "space"} if given.get("units") == "ipa" else given
 
 
 class EgsSettings(Settings):
@@ -62,6 +76,7 @@ class ModelSettings(Settings):
     dropout: float = option(0.2, "The dropout in the encoder.", ge=0, le=1)
     output_dropout: float = option(0.5, "The dropout before the decoder's last layer.", ge=0, le=1)
     unknown_share: float = option(0.1, "The share of the decoder's inputs that training hides.", ge=0, le=1)
+    stored_dct: bool = option(False, "Keep the cepstra's matrix among the weights, as an import does.", later=True)
 
 
 class Experiment(BaseExperiment):
@@ -87,3 +102,39 @@ class Experiment(BaseExperiment):
             raise ValueError(f"model.cepstra cannot be more than the {self.features.bins} of features.bins")
         if self.model.location_kernel % 2 == 0:
             raise ValueError("model.location_kernel must be odd")
+
+    @classmethod
+    def load(cls, path: str | Path | None, overrides: Sequence[str] = ()) -> Self:
+        """With an aligner to start from, its features, model and text stand in for the defaults."""
+        tree, source = cls.read_tree(path, overrides)
+        given = validated(cls, tree, source)
+        if not (config := aligner_config(given.transfer)):
+            return given
+        frontend = Frontend.load(config)
+        text = {"units": Speller.load(config).units, "symbols": str(config / SYMBOLS), "blank": "space"}
+        text |= {"lexicon": str(config / LEXICON)} if (config / LEXICON).exists() else {}
+        model = read_yaml(config / "experiment.yaml").get("model")
+        inherited = {"features": recorded(frontend.options), "model": model, "text": text}
+        tree = {name: section for name, section in tree.items() if section is not None}  # a heading with no lines
+        experiment = validated(cls, merged(inherited, tree), source)
+        changes = frontend.conflicts(Frontend(experiment.features))
+        if changes and experiment.transfer.on_mismatch == "error":
+            raise SubtoolsError(
+                f"{source} has other features than {config.parent} learned on: {first_few(changes)}. Leave out the "
+                "sections features and model, as the recipe's finetune.yaml does. To change them all the same, set "
+                "transfer.on_mismatch=partial"
+            )
+        return experiment
+
+
+def aligner_config(transfer: StartSettings) -> Path | None:
+    """The config/ folder of the model to start from, if that is an aligner in AuxiliaryASR's convention."""
+    if not transfer.exist_model:
+        return None
+    origin = Path(transfer.exist_model)
+    config = (origin if origin.is_dir() else origin.parent) / "config"
+    if origin.match("epoch_*.pth") or (any(origin.glob("*.pth")) and not config.is_dir()):
+        raise SubtoolsError(
+            f"transfer.exist_model is AuxiliaryASR's; give what `subtools import-model` makes of {origin}"
+        )
+    return config if space_is_blank(config) else None

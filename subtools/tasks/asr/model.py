@@ -55,7 +55,7 @@ class Encoder(nn.Module):
         width, order = settings.hidden_dim, torch.arange(settings.cepstra)
         cosines = torch.cos(math.pi / bins * (torch.arange(bins)[:, None] + 0.5) * order) * math.sqrt(2 / bins)
         cosines[:, 0] /= math.sqrt(2)
-        self.register_buffer("cosines", cosines, persistent=False)
+        self.register_buffer("cosines", cosines, persistent=settings.stored_dct)
         self.first = nn.Conv1d(settings.cepstra, width, 7, 2, 3)
         self.layers = nn.ModuleList()
         for _ in range(settings.blocks):
@@ -76,7 +76,7 @@ class Encoder(nn.Module):
 
 
 class Decoder(nn.Module):
-    """An LSTM with location-aware attention over the encoder's output. It only helps the encoder to train."""
+    """An LSTM with location-aware attention over the encoder's output. StyleTTS aligns by that attention."""
 
     def __init__(self, symbols: int, settings: ModelSettings) -> None:
         super().__init__()

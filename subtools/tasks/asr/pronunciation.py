@@ -1,10 +1,12 @@
-"""How English is said where the dictionary does not tell: numbers and signs as words, and other words by eSpeak NG."""
+"""How English is said where the dictionary does not tell: numbers and signs as words, and the rest by eSpeak NG."""
 
 import re
+from difflib import SequenceMatcher
 from functools import cache
 from typing import Any
 
 from subtools.system.installation import require
+from subtools.tasks.asr.symbols import IPA_MARKS
 
 _AMOUNT = r"[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?"
 _NUMBER = re.compile(rf"(?<![a-z0-9]){_AMOUNT}(st|nd|rd|th)?(?![a-z0-9])")
@@ -62,7 +64,7 @@ def guess(word: str) -> list[str]:
     """A lower-case word's ARPAbet, by eSpeak's rules. Nothing for another script, whose letters it would only name."""
     if not _LATIN.fullmatch(word):
         return []
-    from_espeak = _espeak()(word).replace("n\u0329", "ən")  # a syllabic n
+    from_espeak = _espeak()(word, " ").replace("n\u0329", "ən")  # a syllabic n
     phones: list[str] = []
     for stress, sound in _SOUND.findall(from_espeak):
         if sound in _VOWELS:
@@ -72,9 +74,28 @@ def guess(word: str) -> list[str]:
     return phones
 
 
+def ipa_words(text: str) -> list[tuple[str, str]]:
+    """An English text's words, each with its IPA and punctuation, as StyleTTS's lists have them.
+
+    The text is pronounced as a whole, which weakens some words and joins others: `of the` becomes one word, `of_the`.
+    """
+    written = (text.lower() if text.isupper() else text).split()  # eSpeak would spell out a capital IT or US
+    said = _espeak()(" ".join(written), "").split()
+    alone = [_espeak()(word, "").strip() for word in written]
+    plain_alone, plain_said = ([re.sub("[\u02c8\u02cc]", "", word) for word in words] for words in (alone, said))
+    labels = [word.strip(IPA_MARKS) or word for word in written]
+    pairs: list[tuple[str, str]] = []
+    for _, first, end, start, stop in SequenceMatcher(None, plain_alone, plain_said, autojunk=False).get_opcodes():
+        if end - first == stop - start:
+            pairs += zip(labels[first:end], said[start:stop], strict=True)
+        elif stop > start:
+            pairs.append(("_".join(labels[first:end] or said[start:stop]), " ".join(said[start:stop])))
+    return pairs
+
+
 @cache
 def _espeak() -> Any:
-    """A function from a word to its IPA, with a space between two phones."""
+    """A function from a text to its IPA, which also takes what to put between two phones."""
     require("pronouncing words that the dictionary lacks", "phonemizer", "espeakng_loader")
     import espeakng_loader
     from phonemizer.backend import EspeakBackend
@@ -83,5 +104,7 @@ def _espeak() -> Any:
 
     EspeakWrapper.set_library(espeakng_loader.get_library_path())
     EspeakWrapper.set_data_path(espeakng_loader.get_data_path())
-    backend = EspeakBackend("en-us", with_stress=True, language_switch="remove-flags")
-    return lambda word: backend.phonemize([word], Separator(phone=" ", word="  "), strip=True)[0]
+    backend = EspeakBackend("en-us", preserve_punctuation=True, with_stress=True, language_switch="remove-flags")
+    return lambda text, between: "".join(
+        backend.phonemize([text], Separator(phone=between, word=" " + between), strip=True)
+    )

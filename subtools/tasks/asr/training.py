@@ -13,14 +13,15 @@ from subtools.arrays import Array
 from subtools.egs.loader import Batch
 from subtools.egs.padding import padded
 from subtools.egs.sampling import Bucketed, TableSource
+from subtools.errors import SubtoolsError
 from subtools.features.frontend import Frontend
 from subtools.nnet.attention import length_mask
 from subtools.tasks.asr.ctc import best_path
 from subtools.tasks.asr.edits import count_edits, total
 from subtools.tasks.asr.egs import Utterances
-from subtools.tasks.asr.experiment import Experiment
+from subtools.tasks.asr.experiment import Experiment, aligner_config
 from subtools.tasks.asr.model import Recognizer
-from subtools.tasks.asr.symbols import BLANK, EOS, SYMBOLS, Symbols
+from subtools.tasks.asr.symbols import EOS, Symbols
 from subtools.training.group import Group
 from subtools.training.runs import Run
 from subtools.training.task import Task
@@ -33,10 +34,10 @@ class RecognitionTask(Task):
     model: Recognizer
 
     def __init__(self, egs: Path, experiment: Experiment, device: torch.device, group: Group) -> None:
-        bins, self._symbols = Frontend.load(egs / "config").dim, Symbols.read(egs / "config" / SYMBOLS)
+        bins, self._symbols = Frontend.load(egs / "config").dim, Symbols.load(egs / "config")
 
         def examples(part: str) -> TableSource:
-            utterances = Utterances(egs / part, bins)
+            utterances = Utterances(egs / part, bins, self._symbols)
             return TableSource(utterances, Bucketed(utterances.lengths, experiment.loader.bucket_batches))
 
         self.open_loaders(examples, egs, experiment, device, group)
@@ -50,11 +51,13 @@ class RecognitionTask(Task):
         memory, mask = self._encode(batch.tensors["mels"], lengths)
         posteriors = self.model.ctc(memory).float().log_softmax(2).transpose(0, 1)
         # Three frames for a token may be too few where nearly all repeat; such an utterance then teaches nothing.
-        ctc = F.ctc_loss(posteriors, tokens, lengths // 2, counts, BLANK, zero_infinity=True)
+        emitted, numbers = batch.tensors["targets"], batch.tensors["targets_lengths"]
+        ctc = F.ctc_loss(posteriors, emitted, lengths // 2, numbers, self._symbols.blank, zero_infinity=True)
         logits = self.model.decoder(memory, mask, tokens)[0].float()
         targets = F.pad(tokens, (0, 1)).scatter(1, counts[:, None], EOS)
+        steps = counts if self._symbols.space_is_blank else counts + 1  # AuxiliaryASR's models never learn <eos>
         # Each utterance weighs the same, whatever its length.
-        shares = length_mask(counts + 1, targets.shape[1]) / ((counts[:, None] + 1) * len(counts))
+        shares = length_mask(steps, targets.shape[1]) / (steps[:, None] * len(steps))
         s2s = (F.cross_entropy(logits.transpose(1, 2), targets, reduction="none") * shares).sum()
         accuracy = 100 * ((logits.argmax(2) == targets) * shares).sum()
         return ctc + s2s, {"ctc_loss": ctc, "s2s_loss": s2s, "acc": accuracy}
@@ -67,7 +70,7 @@ class RecognitionTask(Task):
             lengths = batch.tensors["mels_lengths"]
             posteriors = self.model(batch.tensors["mels"], lengths).cpu().numpy()
             for rows, length, ids in zip(posteriors, lengths.tolist(), batch.tensors["tokens"].tolist(), strict=True):
-                edits.append(count_edits(spoken(ids), spoken(best_path(rows[: length // 2]))))
+                edits.append(count_edits(spoken(ids), spoken(best_path(rows[: length // 2], self._symbols.blank))))
         return {"dev_wer": total(self.group.gather(total(edits))).rate}
 
     def pictures(self) -> dict[str, Array]:
@@ -96,3 +99,14 @@ class TaskRun(Run):
 
     def task(self, device: torch.device, group: Group) -> Task:
         return RecognitionTask(self.path, self.experiment, device, group)
+
+    def transfer(self, task: Task, listing: Path) -> None:
+        base, config = aligner_config(self.experiment.transfer), self.path / "config"
+        if base and self.experiment.transfer.on_mismatch == "error":
+            features = Frontend.load(base).conflicts(Frontend.load(config))
+            if features or Symbols.load(base) != Symbols.load(config):
+                raise SubtoolsError(
+                    f"{self.path} has other {'features' if features else 'symbols'} than {base.parent}. Make the egs "
+                    "with the same transfer.exist_model. To change them all the same, set transfer.on_mismatch=partial"
+                )
+        super().transfer(task, listing)

@@ -20,14 +20,14 @@ from subtools.files.text import read_text
 from subtools.inference.workers import ModelUse
 from subtools.system.installation import require
 from subtools.tasks.asr import ctc
-from subtools.tasks.asr.egs import fitted, speller_of
+from subtools.tasks.asr.egs import fitted
 from subtools.tasks.asr.experiment import Experiment
-from subtools.tasks.asr.symbols import MARKS, SPACE, SYMBOLS, UNKNOWN, Symbols
+from subtools.tasks.asr.spelling import Speller
+from subtools.tasks.asr.symbols import IPA_MARKS, MARKS, Symbols
 
 log = logging.getLogger(__name__)
 
 _PIECE = 20.0  # seconds that the network takes at a time, as it normalises over all that it is given
-_REACH = 0.1  # seconds that a symbol takes of a pause beside it
 _QUIET = 0.2  # seconds over which a pause is looked for
 
 
@@ -52,46 +52,46 @@ class Transcriber:
         settings, config = use.experiment(Experiment).model, use.model / "config"
         from subtools.tasks.asr.model import Recognizer
 
-        self._symbols, self._speller = Symbols.read(config / SYMBOLS), speller_of(config)
+        self._symbols, self._speller = Symbols.load(config), Speller.load(config)
         self._frontend = Frontend.load(config)
         self._model = use.loaded(Recognizer(self._frontend.dim, len(self._symbols), settings))
         self._step = 2 * self._frontend.frame_seconds  # seconds for each row of posteriors
         self.units = self._speller.units
+        marks = {"english": MARKS, "ipa": IPA_MARKS}.get(self.units, "")  # among phones, punctuation takes no time
+        self._unspoken = {*self._symbols.silent, *marks}
 
     def transcribe(self, audio: Path) -> Transcript:
         posteriors, seconds = self._posteriors(audio)
-        tokens, spans = ctc.best_spans(posteriors)
-        words = np.cumsum(tokens == SPACE)  # the number of each token's word
-        spoken = np.array([token > SPACE and not self._is_mark(self._symbols.names[token]) for token in tokens], bool)
+        tokens, spans = ctc.best_spans(posteriors, self._symbols.blank)
+        words = np.cumsum(tokens == self._symbols.ids[" "])  # the number of each token's word
+        spoken = np.array([self._symbols.names[token] not in self._unspoken for token in tokens], bool)
         symbols = self._timed([self._symbols.names[token] for token in tokens[spoken]], spans[spoken], seconds)
-        if self.units != "characters":
+        if self.units != "characters" or self._symbols.space_is_blank:
             return Transcript(seconds, symbols, [])
         groups = _grouped(symbols, words[spoken].tolist()).values()
         return Transcript(seconds, symbols, [_joined(own, "".join(one.label for one in own)) for own in groups])
 
     def align(self, audio: Path, text: str) -> Transcript:
-        words = self._speller.words(text)
-        names: list[str] = []  # for each token, its symbol
+        words, table = self._speller.words(text), self._symbols
+        names: list[str] = []  # for each token that CTC emits, its symbol
         owners: list[int] = []  # and the number of its word
         for number, (_, own) in enumerate(words):
             between = [" "] if names and self.units != "phones" else []
-            names += [*between, *own]
-            owners += [number] * (len(between) + len(own))
-        spoken = [at for at, name in enumerate(names) if name != " " and not self._is_mark(name)]
+            emitted = [name for name in (*between, *own) if table.id_of(name) not in (None, table.blank)]
+            names += emitted
+            owners += [number] * len(emitted)
+        spoken = [at for at, name in enumerate(names) if name == "<unk>" or name not in self._unspoken]
         if not spoken:
-            raise DataError("its transcript has no words")
-        tokens = self._symbols.encode(names)
-        if unknown := {words[owners[at]][0] for at in spoken if tokens[1 + at] == UNKNOWN}:
+            raise DataError("its transcript has no words in the model's symbols")
+        if unknown := {word for word, own in words if "<unk>" in own or not table.ids.keys() >= set(own)}:
             log.warning("%s: the model has no symbols for %s, whose times are rough", audio, first_few(sorted(unknown)))
         posteriors, seconds = self._posteriors(audio)
-        spans = ctc.align(posteriors, tokens)[1:-1]  # without the space that each end is given
+        spans = ctc.align(posteriors, table.targets(table.encode(names)), table.blank)
+        if table.edge != table.blank:
+            spans = spans[1:-1]  # without the token that each end is given
         symbols = self._timed([names[at] for at in spoken], spans[spoken], seconds)
         groups = {} if self.units == "phones" else _grouped(symbols, [owners[at] for at in spoken])
         return Transcript(seconds, symbols, [_joined(own, words[number][0]) for number, own in groups.items()])
-
-    def _is_mark(self, name: str) -> bool:
-        """Whether a symbol is punctuation among phones, which takes no time."""
-        return self.units == "english" and name in tuple(MARKS)
 
     def _posteriors(self, audio: Path) -> tuple[Array, float]:
         """Log posteriors [frames / 2, symbols], and the recording's seconds."""
@@ -114,7 +114,7 @@ class Transcriber:
         return np.concatenate(rows), len(samples) / self._frontend.rate
 
     def _timed(self, names: Sequence[str], spans: Array, seconds: float) -> list[Interval]:
-        times = ((ctc.widened(spans, _REACH / self._step) - 0.5) * self._step).clip(0, seconds).round(3)
+        times = ((ctc.widened(spans, ctc.REACH / self._step) - 0.5) * self._step).clip(0, seconds).round(3)
         times = np.minimum(times, seconds).tolist()
         return [Interval(start, end, name) for (start, end), name in zip(times, names, strict=True) if end > start]
 

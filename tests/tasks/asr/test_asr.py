@@ -21,7 +21,8 @@ from subtools.tasks.asr.experiment import ModelSettings
 from subtools.tasks.asr.model import MaskedGroupNorm, Recognizer
 from subtools.tasks.asr.pronunciation import guess
 from subtools.tasks.asr.scoring import alignment_errors
-from subtools.tasks.asr.symbols import EOS, Speller, Symbols
+from subtools.tasks.asr.spelling import Speller
+from subtools.tasks.asr.symbols import ENGLISH, EOS, Symbols
 from subtools.tasks.asr.transcription import pieces
 from tests.support import arrays, lines, log_rows, needs, noise, refusal, run_tool, table, write_audio, write_lines
 from tests.tasks.stages import make_egs, options, task_of, train, untrained
@@ -75,7 +76,7 @@ def test_english_is_spelled_by_the_dictionary():
         ("20$ or $1,000.", "twenty dollars or one thousand dollars."),
     ):
         assert speller(written) == speller(said)
-    symbols = Symbols.english()
+    symbols = Symbols(ENGLISH)
     assert len(symbols) == 80
     assert symbols.encode([",", "?", "AA0", "ZH"]) == [4, 5, 9, 10, 79, 4]
     assert symbols.encode(["nothing", "<pad>"]) == [4, 3, 3, 4]
@@ -90,7 +91,7 @@ def test_guessed_phones_are_near_those_of_the_dictionary():
     needs("phonemizer", "espeakng_loader")
     known = {word: phones for word, phones in cmudict.entries()[::400] if word.isalpha()}
     guessed = {word: guess(word) for word in known}
-    assert {name for phones in guessed.values() for name in phones} <= set(Symbols.english().names)
+    assert {name for phones in guessed.values() for name in phones} <= set(ENGLISH)
     assert total(count_edits(known[word], guessed[word]) for word in known).rate < 20
 
 
