@@ -18,7 +18,7 @@ from subtools.tasks.speaker.importers.source import Source
 from subtools.tasks.speaker.published.importing import import_or_copy
 
 # Each toolkit's module in this package.
-FURTHER_IMPORTERS = {"loconet": "active_speaker.importing"}
+FURTHER_IMPORTERS = {"auxiliaryasr": "asr.auxiliary_asr", "loconet": "active_speaker.importing"}
 TOOLKITS = (*IMPORTERS, *FURTHER_IMPORTERS)
 
 

@@ -73,6 +73,7 @@ def import_model(argv: list[str]) -> None:
     Example:
       subtools import-model auto voxceleb_resnet34 exp/resnet34
       subtools import-model auto 0007_voxceleb_v2_1a.tar.gz exp/xvector
+      subtools import-model auto StyleTTS2/Utils/ASR exp/aligner
       subtools import-model asv-subtools --config mfcc80.conf old/exp/ecapa exp/ecapa
     """
     from subtools.tasks.importing import TOOLKITS, import_any

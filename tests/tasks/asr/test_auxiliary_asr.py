@@ -20,7 +20,20 @@ from subtools.tasks.asr.model import Recognizer
 from subtools.tasks.asr.spelling import Speller
 from subtools.tasks.asr.symbols import ENGLISH, STYLETTS, Symbols
 from subtools.training.group import Group
-from tests.support import arrays, lines, log_rows, needs, noise, refusal, run_tool, table, write_audio, write_lines
+from tests.support import (
+    ROOT,
+    arrays,
+    audio_dir,
+    lines,
+    log_rows,
+    needs,
+    noise,
+    refusal,
+    run_tool,
+    table,
+    write_audio,
+    write_lines,
+)
 from tests.tasks.publishers import Reference, assert_close, save
 from tests.tasks.stages import make_egs, options, untrained
 
@@ -224,6 +237,14 @@ def test_a_model_from_scratch_is_written_for_styletts(small):
     assert_close(written["to_mfcc.dct_mat"].numpy(), DCT["to_mfcc.dct_mat"].numpy())
     run_tool("import-model", "auto", "out", "again")
     assert Symbols.load(Path("again/config")).names == STYLETTS
+
+
+def test_a_stored_import_gives_what_the_original_gave():
+    stored = ROOT / "tests/fixtures/aligner"
+    audio_dir("data", {"a": write_audio("a.wav", noise(0.1, 24000), 24000)})
+    run_tool("decode-asr", "--nj", 1, stored, "data", "out")
+    assert_close(arrays("out/posteriors.scp")["a"][:, :20], json.loads((stored / "expected.json").read_text()))
+    assert Symbols.load(stored / "config").blank == 16
 
 
 @pytest.mark.parametrize("cause", ["other features", "model.cepstra", "other symbols", "blank", "styletts.yaml"])
