@@ -123,7 +123,7 @@ TOPICS = {
             "further.active_speaker": "mark-speakers prepare-faces pack-faces filter-faces make-face-egs "
             "detect-speakers score-faces",
         },
-        ["new-recipe --from active_speaker mine", "mark-speakers mine/exp/model meeting.mp4 out"],
+        ["import-model auto loconet_AVA.model loconet", "mark-speakers loconet meeting.mp4 out"],
     ),
     "vision-language": Topic(
         "Ground phrases in images, and find images for captions",

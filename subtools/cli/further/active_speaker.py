@@ -156,10 +156,11 @@ def mark_speakers(argv: list[str]) -> None:
     OUT/<name>.speakers.csv has the boxes, labels and scores in AVA's columns. OUT/<name>.speakers.mp4 shows them.
 
     Example:
-      subtools mark-speakers exp/model meeting.mp4 out
+      subtools import-model auto loconet_AVA.model loconet
+      subtools mark-speakers loconet meeting.mp4 out
     """
     parser = Parser(mark_speakers)
-    parser.input("model", "a model directory of the active_speaker recipe")
+    parser.input("model", "a model directory of the active_speaker recipe, or an imported LoCoNet")
     parser.input("video", "a video with sound")
     parser.output("out", "the folder for the results")
     parser.option("--threshold", "the score from which a face counts as speaking", share, 0.5)

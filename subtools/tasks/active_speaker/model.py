@@ -86,10 +86,8 @@ class OriginalStage(nn.Module):
         self.shortcut = nn.Conv2d(inputs, width, 1, bias=False) if stride > 1 else nn.Identity()
         self.blocks, self.norms = nn.ModuleList(), nn.ModuleList(_original_norm(width) for _ in range(blocks))
         for _ in range(blocks):
-            first, second = (
-                nn.Conv2d(inputs, width, 3, stride, 1, bias=False),
-                nn.Conv2d(width, width, 3, 1, 1, bias=False),
-            )
+            first = nn.Conv2d(inputs, width, 3, stride, 1, bias=False)
+            second = nn.Conv2d(width, width, 3, 1, 1, bias=False)
             self.blocks.append(nn.Sequential(first, _original_norm(width), nn.ReLU(inplace=True), second))
             inputs, stride = width, 1
 

@@ -20,7 +20,7 @@ from subtools.tasks.active_speaker.egs import grey_face
 from subtools.tasks.active_speaker.examples import Tracks
 from subtools.tasks.active_speaker.experiment import Experiment, FaceSettings
 from subtools.tasks.active_speaker.model import LoCoNet
-from tests.support import lines, missing, needs, refusal, run_tool, sets, write_lines
+from tests.support import ROOT, lines, missing, needs, refusal, run_tool, sets, write_lines
 from tests.tasks.active_speaker import plain
 from tests.tasks.publishers import Reference, assert_close, save
 from tests.tasks.stages import experiment, make_egs, options
@@ -90,6 +90,13 @@ def test_wrong_files_are_refused_by_their_cause(reference):
     assert "damaged or cut short" in refusal("import-model", "loconet", "cut.model", "m")
     assert not Path("m").exists()
     assert "import-model" in refusal("mark-speakers", "part.model", "talk.mp4", "out")
+
+
+def test_a_stored_import_gives_what_it_gave(monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/fixtures/format1" / TASK, TASK))
+    run_tool("detect-speakers", "--nj", 1, "loconet", "data/test", "out")
+    scores = read_tracks([Path("out/predictions.csv")], scored=True)["test0000000_00-1"].scores
+    assert scores[[0, 5, 11]] == pytest.approx([0.03674, 0.35813, 0.64909], abs=1e-4)
 
 
 @pytest.mark.parametrize("fps", [25, 30, 23.976])
