@@ -104,11 +104,13 @@ def repvgg(net, x, widths, strides, second=None, folded_kernel=None, gated=False
     return net.last(x, 256)
 
 
-def tdnn(net, x, nodes, pool, gated=False, skip=False, near_affine=False):
+def tdnn(net, x, nodes, pool, gated=False, skip=False, phones=False, near_affine=False):
     x = first = net.unit("tdnn1", x, 512, (-2, -1, 0, 1, 2))
     for number in (1, 2, 3):
         x = net.unit(f"tdnn{number}", x, 512, (-number, 0, number)) if number > 1 else x
         x = net.gated(f"se{number}", x, 4) if gated else x
+    if phones:
+        net.affine("loss_phone.affine", net.unit("phonetic_tdnn5", x, 512), 40)
     x = net.unit("tdnn5", net.unit("tdnn4", x, 512) + skip * first, nodes)
     x = net.unit("tdnn6", pool(net, x), 512)
     if near_affine:

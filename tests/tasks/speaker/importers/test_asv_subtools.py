@@ -82,6 +82,10 @@ TDNN = partial(plain.tdnn, nodes=12, pool=plain.statistics)
 FORMS = {
     "pre-activation by default": (resnet(), RESNET),
     "gated pre-activation": (resnet(use_se=True, se_ratio=2), partial(RESNET, ratio=2)),
+    "CNSRC's": (
+        "SE" + resnet(planes=[16, 16, 16, 32]),
+        partial(RESNET, planes=[16, 16, 16, 32], ratio=16),
+    ),
     "unscaled bottlenecks": (
         resnet(block="Bottleneck", full_pre_activation=False, norm_layer_params={"affine": False}),
         partial(RESNET, bottleneck=True, norm_first=False),
@@ -94,6 +98,7 @@ FORMS = {
     "folded RepSPK": (repvgg("RepSPK"), partial(REPVGG, folded_kernel=5)),
     "xvector.py": ("Xvector(80,9,extracted_embedding='near')", partial(TDNN, nodes=1500, near_affine=True)),
     "unscaled TDNN with gates": (snowdar("SE=True,skip_connection=True"), partial(TDNN, gated=True, skip=True)),
+    "unscaled TDNN with phones": (snowdar("mt_alpha=0.1").replace("80,9", "80,9,40"), partial(TDNN, phones=True)),
     "unscaled xi mean": (snowdar("pooling='xi-postmean-softplus2'"), partial(TDNN, pool=plain.xi_mean)),
     "unscaled attentive TDNN": (
         snowdar("pooling='attentive'", context=[-2, 0, 1], num_head=16),

@@ -1,9 +1,11 @@
 """Each blueprint of ASV-Subtools as one of our networks. The defaults here are the blueprint's own."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from subtools.models.weights import Weights
+from subtools.settings import merged
 from subtools.tasks.speaker.importers.asv_subtools.creation import Arguments, Creation
 from subtools.tasks.speaker.importers.asv_subtools.heads import Model, embedding_layers, layer, pooling, position
 
@@ -54,9 +56,10 @@ def _scaled(norm: Arguments) -> bool:
 def _first_ecapa(arguments: Arguments, tensors: Weights) -> Network:
     model = arguments.take_all(channels=512, embd_dim=192)
     model |= pooling(arguments.take("pooling", "ecpa-attentive"), arguments.section("pooling_params"), _ECAPA_POOLINGS)
-    # Where the call is silent and the weights cannot be of the class's defaults, they are of the launcher's.
-    if "fc2.batchnorm.weight" not in tensors and not arguments.given.get("fc2_params"):
-        arguments.given["fc2_params"] = {"nonlinearity": "", "bn_params": {"affine": False}}
+    for name in ("fc1", "fc2"):
+        if f"{name}.batchnorm.weight" not in tensors:  # so what the call leaves out is the launcher's, not the class's
+            given = arguments.take(f"{name}_params") or {"nonlinearity": "" if name == "fc2" else "relu"}
+            arguments.given[f"{name}_params"] = merged({"bn_params": {"affine": False}}, given)
     return Network(model | embedding_layers(arguments), {})
 
 
@@ -86,10 +89,10 @@ def _second_ecapa(arguments: Arguments, source: bytes) -> Network:
     return Network(model | embedding_layers(arguments), rules, _scaled(sizes.section("bn_params")))
 
 
-def _resnet(arguments: Arguments, tensors: Weights) -> Network:
+def _resnet(arguments: Arguments, tensors: Weights, use_se: bool = False, se_ratio: int = 4) -> Network:
     given = arguments.section("resnet_params")
     params = given.take_all(block="BasicBlock", layers=[3, 4, 6, 3], planes=[32, 64, 128, 256])
-    params |= given.take_all(use_se=False, se_ratio=4, full_pre_activation=True)
+    params |= given.take_all(use_se=use_se, se_ratio=se_ratio, full_pre_activation=True)
     given.require(head_conv=True, head_maxpool=False, convXd=2)
     given.section("head_conv_params").require(kernel_size=3, stride=1, padding=1)
     given.take_given("head_maxpool_params", "zero_init_residual")
@@ -212,7 +215,8 @@ def _snowdar(arguments: Arguments, tensors: Weights) -> Network:
         model |= pooling("global-multi", pooled, ("global-multi",))
     else:
         model |= pooling(name, pooled, _USUAL_POOLINGS + _XI_POOLINGS)
-    return _tdnn(params, model, norm["affine"])
+    arguments.take_given("num_phones", "mt_alpha")  # the multi-task blueprint is this one, with a branch for phones
+    return _tdnn(params, model, norm["affine"], ("phonetic_", "loss_spk.", "loss_phone."))
 
 
 def _factored(arguments: Arguments) -> Network:
@@ -225,6 +229,7 @@ def _factored(arguments: Arguments) -> Network:
 CLASSES: dict[str, Callable[[Arguments, Weights], Network]] = {
     "ECAPA_TDNN": _first_ecapa,
     "ResNetXvector": _resnet,
+    "SEResNetXvector": partial(_resnet, use_se=True, se_ratio=16),
     "RepVggXvector": _repvgg,
     "TransformerXvector": _conformer,
     "ExtendedXvector": _extended,

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from subtools.errors import SubtoolsError, excerpt
 from subtools.files.text import read_lines
 
-_POSITIONAL = ("inputs_dim", "num_targets")
-_FIRST_ECAPAS = (*_POSITIONAL, "channels", "embd_dim", "aug_dropout", "tail_dropout")
+_LATER_POSITIONAL = {"ECAPA_TDNN": ("channels", "embd_dim", "aug_dropout", "tail_dropout"), "Xvector": ("num_phones",)}
 
 
 @dataclass
@@ -71,17 +70,17 @@ def read_creation(config: Path) -> Creation:
     if "model_creation" not in lines:
         raise SubtoolsError(f"{config} has no line such as `model_creation;ECAPA_TDNN(...)`")
     number, text = lines["model_creation"]
-    where = f"{config}:{number}"
+    where, blueprint = f"{config}:{number}", Path(lines.get("model_blueprint", (0, ""))[1]).name
     try:
         text = next(csv.reader([text], delimiter=";"))[0] if text.startswith('"') else text  # pandas quotes it
         call = ast.parse(text, mode="eval").body
         if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name)):
             raise ValueError(text)
-        positional = _FIRST_ECAPAS if call.func.id == "ECAPA_TDNN" else _POSITIONAL
+        positional = ("inputs_dim", "num_targets", *_LATER_POSITIONAL.get(call.func.id, ()))
         given = dict(zip(positional[: len(call.args)], map(ast.literal_eval, call.args), strict=True))
         given |= {keyword.arg or "**": ast.literal_eval(keyword.value) for keyword in call.keywords}
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError, csv.Error):
         raise SubtoolsError(
             f"{where}: expected a call with plain values, as code is never run; found {excerpt(text)}"
         ) from None
-    return Creation(Path(lines.get("model_blueprint", (0, ""))[1]).name, call.func.id, Arguments(given, where))
+    return Creation(blueprint, call.func.id, Arguments(given, where))
