@@ -84,7 +84,7 @@ def extract(argv: list[str]) -> None:
 
     It writes OUT/xvector.scp. A file's id is its path below the folder, without the suffix. Of a data directory, the
     features are used if there are any; only the front-end steps that they lack are applied.
-    An utterance of over 10,000 frames is cut into equal pieces, whose embeddings are averaged.
+    An utterance of over 10,000 frames, or a Conformer's 300, is cut into equal pieces, whose embeddings are averaged.
 
     Example:
       subtools extract campplus ~/recordings exp/xvectors

@@ -127,6 +127,13 @@ def one_layer_attention(net, x):
     return moments(x, net.affine("stats.attention.last_affine", x, 1, (-2, 0, 1)), 1e-10)
 
 
+def heated_heads(net, x):
+    """Three heads of two layers on all channels, with learned temperatures."""
+    hidden = net.affine("stats.attention.first_affine", x, 3 * 64).relu()
+    logits = net.affine("stats.attention.last_affine", hidden, 3, groups=3)[:, :, None]
+    return moments(x[:, None], logits / (1 + net.draw("stats.attention.t", 1, 3, 1, 1) ** 2), 1e-10)
+
+
 def xi_mean(net, x):
     hidden = net.unit("stats.lin1_relu_bn", x, 64, scaled=True)
     precisions = F.softplus(net.affine("stats.lin2", hidden, x.shape[1])) ** 2

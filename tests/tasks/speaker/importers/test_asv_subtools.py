@@ -104,6 +104,10 @@ FORMS = {
         snowdar("pooling='attentive'", context=[-2, 0, 1], num_head=16),
         partial(TDNN, pool=plain.one_layer_attention),
     ),
+    "unscaled TDNN with heads": (
+        snowdar("pooling='multi-resolution'", num_head=3, affine_layers=2, temperature=True, fixed=False),
+        partial(TDNN, pool=plain.heated_heads),
+    ),
     "added positions": (
         conformer(input_layer="conv2d2"),
         partial(plain.conformer, convs=[(3, (2, 1)), (3, 1)], positions=True),
