@@ -82,12 +82,8 @@ def write(files: ModelFiles, directory: ModelDir) -> str:
     FRONTEND.save(directory.config)
     symbols.save(directory.config)
     write_rows(directory.config / "units", [(units, "")])
-    experiment = {
-        "task": "asr",
-        "text": {"units": units, "blank": "space"},
-        "features": FRONTEND.options,
-        "model": settings,
-    }
+    text = {"units": units, "blank": "space"}
+    experiment = {"task": "asr", "text": text, "features": FRONTEND.options, "model": settings}
     write_text(directory.experiment, to_yaml(experiment))
     return f"a phoneme aligner with the {count} symbols of {origin} (text.units: {units}), from {files.weights}"
 
@@ -96,9 +92,8 @@ def _check_features(files: ModelFiles) -> None:
     """AuxiliaryASR ignores the features in its config.yml. Whoever changed them there has probably changed its code."""
     if path := files.near("config.yml"):
         given = {name.rpartition(".")[2]: value for name, value in flattened(read_config(path)).items()}
-        if changed := [
-            f"{name}: {given[name]}" for name, usual in _FEATURES.items() if given.get(name, usual) != usual
-        ]:
+        changed = [f"{name}: {given[name]}" for name, usual in _FEATURES.items() if given.get(name, usual) != usual]
+        if changed:
             raise SubtoolsError(
                 f"{path} has {first_few(changed)}, and only AuxiliaryASR's own features can be imported. "
                 "If the model learned on those, from 24 kHz audio and with meldataset.py unchanged, remove these lines"
@@ -109,7 +104,8 @@ def _symbols(files: ModelFiles, count: int) -> tuple[Symbols, str]:
     """The symbols, which a checkpoint does not hold, and whose they are."""
     if path := files.near(SYMBOLS, levels=1):
         own = Symbols.read(path, space_is_blank=True)
-        if not (own.names == ENGLISH and count == len(STYLETTS)):  # left over, by one who trained for StyleTTS
+        is_left_over = own.names == ENGLISH and count == len(STYLETTS)  # whoever trains for StyleTTS bypasses the file
+        if not is_left_over:
             if len(own) > count:
                 raise SubtoolsError(
                     f"{path} has {len(own)} symbols, and {files.weights} only {count}; put its own there"
@@ -125,6 +121,7 @@ def _symbols(files: ModelFiles, count: int) -> tuple[Symbols, str]:
 
 
 def _units(symbols: Symbols) -> str:
+    """The text.units that give such symbols."""
     names = {name for name in symbols.names if name not in SPECIAL and not name.startswith("<unused")}
     if names >= {name for name in ENGLISH if name[0].isupper()}:
         return "english"
@@ -145,13 +142,12 @@ def export(source: Path, out: Path, epoch: str = "final") -> dict[str, str]:
     settings = experiment.model
     network = model.load(Recognizer(FRONTEND.dim, len(symbols), settings), model.params(epoch))
     tensors = {_their_name(name): value for name, value in weights.weights_of(network).items()}
+    tensors[_DCT] = network.encoder.cosines  # StyleTTS loads strictly, and a model from scratch does not store it
     sizes = {"input_dim": FRONTEND.dim, "hidden_dim": settings.hidden_dim, "n_token": len(symbols)}
     sizes |= {"token_embedding_dim": settings.token_embedding_dim}
     sizes |= {} if settings.blocks == ModelSettings().blocks else {"n_layers": settings.blocks}
     with new_directory(out) as folder:
-        weights.save(
-            {"model": {_DCT: network.encoder.cosines} | tensors, "steps": 0, "epochs": 0}, folder / "aligner.pth"
-        )
+        weights.save({"model": tensors, "steps": 0, "epochs": 0}, folder / "aligner.pth")
         write_text(folder / "config.yml", to_yaml({"model_params": sizes}))
         symbols.write(folder / SYMBOLS)
     if symbols.names != STYLETTS:

@@ -87,14 +87,11 @@ class DecodeWorker(ModelWorker):
         step = 2 * stretch * self._frontend.frame_seconds  # seconds for each row of posteriors
         symbols = self._symbols
         spans = align(posteriors, tokens, symbols.blank)
-        spans = (
-            widened(spans, REACH / step) if symbols.space_is_blank else joined(spans)
-        )  # with no space to take a pause
+        # A pause goes to the space between two words, unless that is the blank.
+        spans = widened(spans, REACH / step) if symbols.space_is_blank else joined(spans)
         times = ((spans - 0.5).clip(0, len(posteriors) - 0.5) * step).round(3).tolist()
-        pauses = symbols.edge, symbols.ids[" "]
-        rows = (
-            f"{start},{end},{token}" for (start, end), token in zip(times, tokens, strict=True) if token not in pauses
-        )
+        pauses, timed = (symbols.edge, symbols.ids[" "]), zip(times, tokens, strict=True)
+        rows = (f"{start},{end},{token}" for (start, end), token in timed if token not in pauses)
         return " ".join([_FILLER, *rows])
 
 

@@ -49,9 +49,8 @@ def filter_utterances(data: DataDir, out: Path, experiment: Experiment) -> int:
 def make_egs(train: DataDir, valid: DataDir | None, out: Path, experiment: Experiment) -> dict[str, int]:
     """Spell the transcripts in symbols, and write the egs. Returns the number of utterances in each part."""
     settings, config = experiment.text, out / "config"
-    speller = Speller(
-        settings.units, Path(settings.lexicon) if settings.lexicon else None, colons=settings.blank == "pad"
-    )
+    lexicon = Path(settings.lexicon) if settings.lexicon else None
+    speller = Speller(settings.units, lexicon, colons=settings.blank == "pad")
     parts = {"train": train, "valid": valid} if valid else {"train": train}
     frontend = Frontend(experiment.features)
     for data in parts.values():

@@ -105,6 +105,8 @@ def _espeak() -> Any:
     EspeakWrapper.set_library(espeakng_loader.get_library_path())
     EspeakWrapper.set_data_path(espeakng_loader.get_data_path())
     backend = EspeakBackend("en-us", preserve_punctuation=True, with_stress=True, language_switch="remove-flags")
-    return lambda text, between: "".join(
-        backend.phonemize([text], Separator(phone=between, word=" " + between), strip=True)
-    )
+
+    def pronounce(text: str, between: str) -> str:
+        return "".join(backend.phonemize([text], Separator(phone=between, word=" " + between), strip=True))
+
+    return pronounce

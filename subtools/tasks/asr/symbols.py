@@ -67,6 +67,8 @@ class Symbols:
         """Read a table, and fill it up to `size`. One of AuxiliaryASR's may repeat symbols and skip indexes."""
         names: dict[int, str] = {}
         for number, line in read_lines(path, strip=False, encoding=LEGACY):
+            if not line.strip(",; \t"):  # a spreadsheet's empty row
+                continue
             if not (match := re.fullmatch(r'(?:\s*"(.+)"|(.+?))\s*[,;\t]\s*"?([0-9]{1,6})"?[\s,;]*', line)):
                 raise SubtoolsError(f'{path}:{number}: expected "symbol",index and found {excerpt(line)}')
             name, index = match[2] or match[1].replace('""', '"'), int(match[3])
