@@ -1,9 +1,10 @@
 """The extended x-vector TDNN (Snyder et al., 2019), with the options of ASV-Subtools' snowdar_xvector.py."""
 
+import torch
 from torch import Tensor, nn
 
 from subtools.nnet.encoders.xvector import Xvector
-from subtools.nnet.layers import ChannelGate, Unit, masked
+from subtools.nnet.layers import ChannelGate, TimeConv, Unit, masked
 from subtools.nnet.settings import ModelSettings
 
 DEFAULTS = {"embd_dim": 512, "pooling": "statistics", "bn_stats": False, "fc1": True}
@@ -13,6 +14,14 @@ PARAMS = {
     "se_ratio": (4, "The channels, as a multiple of that gate's width."),
     "skip_connection": (False, "Whether the first layer's output is added to the last one's input."),
 }
+
+
+@torch.no_grad()
+def _start_near_identity(conv: TimeConv) -> None:
+    """Ten random layers with no residual path are slow to learn. The bias keeps most values above the ReLU's cut."""
+    assert conv.bias is not None
+    conv.weight[:, :, len(conv.offsets) // 2].diagonal().add_(1)
+    conv.bias.add_(1)
 
 
 class ExtendedTdnn(Xvector):
@@ -33,7 +42,10 @@ class ExtendedTdnn(Xvector):
         units = [Unit(feat_dim, channels, 5, bias=True), Unit(channels, channels, bias=True)]
         for dilation in (2, 3, 4):
             units += [Unit(channels, channels, 3, dilation, bias=True), Unit(channels, channels, bias=True)]
-        return [*units, Unit(channels, channels, bias=True), Unit(channels, last_width, bias=True)]
+        units.append(Unit(channels, channels, bias=True))
+        for unit in units[1:]:
+            _start_near_identity(unit.conv)
+        return [*units, Unit(channels, last_width, bias=True)]
 
     def frames(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         *units, last = self.tdnn

@@ -167,6 +167,20 @@ def test_a_front_end_that_we_lack_is_refused(setting, changed, message):
     assert message in refusal(*IMPORT)
 
 
+@pytest.mark.parametrize("form", ["added positions", slow("folded RepSPK"), slow("unscaled bottlenecks")])
+def test_fine_tuning_starts_from_the_imported_network(tiny, form):
+    expected = saved(form)
+    run_tool(*IMPORT)
+    changes = sets("transfer={exist_model: model, inherit: true, freeze_norms: true}", "egs.type=wav", "train.epochs=1")
+    changes += ["--config", tiny / "tiny.yaml", *sets("optimizer.learn_rate=1e-5")]
+    run_tool("subset-data", "--num-utts", 12, tiny / "train", "few")
+    run_tool("make-egs", *changes, "few", "egs")
+    run_tool("train", *changes, "egs", "tuned")
+    assert_gives("tuned", FEATURES, expected, 0.05)
+    with pytest.raises(AssertionError):
+        assert_gives("tuned", FEATURES, expected)
+
+
 def test_the_first_ecapas_embedding_and_fine_tuning(shared, tiny):
     reference = Reference(shared, "asv-subtools-ecapa-c512")
     weights, features, expected = reference.weights, reference.features, reference.record["embedding"]
