@@ -41,7 +41,15 @@ class Block(Foldable):
             if self._dilated:
                 self.rbr_second[0] = nn.Conv2d(inputs, outputs, 3, stride, padding=2, dilation=2, bias=False)
             self.rbr_identity = nn.BatchNorm2d(inputs) if inputs == outputs and stride == 1 else None
+            if self.rbr_identity is not None:
+                self._start_near_identity()
         self.se = ImageGate(outputs, 4) if params["use_se"] else None
+
+    def _start_near_identity(self) -> None:
+        """Twenty random layers are slow to learn. The shift keeps most values above the ReLU's cut."""
+        nn.init.ones_(self.get_parameter("rbr_identity.bias"))
+        for branch in ("rbr_dense", "rbr_second"):
+            nn.init.constant_(self.get_parameter(f"{branch}.1.weight"), 0.25)
 
     def _folded_conv(self) -> nn.Conv2d:
         return nn.Conv2d(*self._sizes, 5 if self._dilated else 3, self.stride, padding=2 if self._dilated else 1)
