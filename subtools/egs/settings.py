@@ -89,8 +89,21 @@ class MaskSettings(Settings):
     random_cut: bool = option(False, "Draw the number of rectangles from 1 to num_cut.")
 
 
+class ChannelSettings(Settings):
+    """Recording conditions that are simulated on log filterbanks."""
+
+    reverb_prob: float = option(0.3, "The share of examples that get a room's echo.", ge=0, le=1)
+    noise_prob: float = option(0.5, "The share of examples that get steady noise of a random colour.", ge=0, le=1)
+    noise_snr: tuple[float, float] = option((8, 35), "The lowest and highest signal-to-noise ratio, in dB.")
+    equalizer_db: float = option(4.5, "The RMS of each example's random frequency response, in dB.", ge=0, le=30)
+
+    def __post_init__(self) -> None:
+        if self.noise_snr[0] > self.noise_snr[1]:
+            raise ValueError("noise_snr must be [lowest, highest]")
+
+
 class AugmentSettings(Settings):
-    """What is done to each training chunk. All but the masks and mixup change audio, and so need wav egs or shards."""
+    """What is done to each training chunk. All but the masks, channel and mixup need wav egs or shards."""
 
     aug: Literal["specaugment", "cutout"] | None = option(
         None, "The kind of masks on the features; null is none.", parse=lambda name: name or None
@@ -119,6 +132,9 @@ class AugmentSettings(Settings):
         ge=0,
         le=1,
         later=True,
+    )
+    channel: ChannelSettings | None = option(
+        None, "Simulated rooms, noise and microphones, which need no files; {} takes the defaults.", later=True
     )
     mixup: bool = option(False, "Whether each chunk is blended with another of its batch, labels too.", later=True)
     mixup_alpha: float = option(1.0, "The blend's weight is drawn from Beta(alpha, alpha).", gt=0, later=True)

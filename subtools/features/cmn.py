@@ -1,6 +1,6 @@
 """Sliding mean (and variance) normalisation, as Kaldi's apply-cmvn-sliding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,13 +20,18 @@ class CmnOptions:
     center: bool = option(True, "centre the window on the frame; otherwise it ends there")
     min_cmn_window: int = option(100, "least window at the start, without --center")
     norm_vars: bool = option(False, "also divide by the deviation")
+    level_only: bool = option(False, "subtract one mean from all bins, so the spectrum keeps its shape", later=True)
 
     def __post_init__(self) -> None:
         require(self.cmn_window >= 0 and self.min_cmn_window > 0, "CMN windows cannot be negative")
+        require(not (self.level_only and self.norm_vars), "CMN takes --level-only or --norm-vars, not both")
 
 
 def sliding_cmn(features: Array, options: CmnOptions) -> Array:
     """Normalise [frames, dim] by a window that moves inward at the edges."""
+    if options.level_only:
+        level = features.mean(1, keepdims=True)
+        return features + (sliding_cmn(level, replace(options, level_only=False)) - level)
     total = len(features)
     window = options.cmn_window or total
     whole = total <= window and (options.center or not options.cmn_window)

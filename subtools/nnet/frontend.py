@@ -33,6 +33,9 @@ class TorchFrontend(nn.Module):
         return self._normalized(features, self._cmn) if self._cmn else features
 
     def _normalized(self, features: Tensor, options: CmnOptions) -> Tensor:
+        if options.level_only:
+            level = features.mean(2, keepdim=True)
+            return features + (self._normalized(level, replace(options, level_only=False)) - level)
         features, frames = features - features.mean(1, keepdim=True), features.shape[1]
         if not options.cmn_window or (options.center and frames <= options.cmn_window):
             variance = features.square().mean(1, keepdim=True) if options.norm_vars else None

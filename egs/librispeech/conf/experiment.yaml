@@ -1,21 +1,23 @@
 # A narrow ECAPA that a CPU trains on an hour or two of speech. With more speech, lower train.epochs or use a GPU.
 features:
   config: fbank80.conf
+  options: {frame_shift: 20} # half the frames, and so twice the epochs in the same time
+  cmn_options: {cmn_window: 0, level_only: true} # a voice's long-term spectrum stays; augment.channel disguises the rest
 
 egs:
   type: wav # so that every epoch hears other chunks, speeds, rooms and noises
-  chunk_size: 200
+  chunk_size: 50 # one second
   overlap: 0
   limit_utts: 1
   valid_utts: 10
 
 loader:
-  batch_size: 24
+  batch_size: 48
   random_offset: true
 
 augment:
   speeds: [0.8, 0.9, 1.0, 1.1, 1.2] # five times the speakers
-  babble_prob: 0.2 # of other training chunks
+  channel: {} # most speakers have one recording, and must not be told by its room, noise or microphone
   reverb_prob: 0.3 # with --rirs
   noise_prob: 0.4 # with --noise
 
@@ -28,9 +30,10 @@ model:
 loss:
   method: aam
   m: 0.2
+  s: 12 # for a few hundred speakers; thousands need 30
 
 step_params:
-  m_epochs: [2, 10]
+  m_epochs: [3, 15]
 
 optimizer:
   name: muon # gets further than AdamW in the same few steps
@@ -42,7 +45,7 @@ scheduler:
   warmup_epochs: 1
 
 train:
-  epochs: 16
+  epochs: 24
 
 score:
   p_targets: [0.01]

@@ -95,6 +95,8 @@ class Experiment(BaseExperiment):
         features = self.features
         if self.model.pretrained and (features.type != "waveform" or features.options.get("rate", 16000) != 16000):
             raise ValueError("model.pretrained reads samples at 16 kHz, so it needs `features: {type: waveform}`")
+        if self.augment.channel and not (features.type == "fbank" and features.options.get("use_log_fbank", True)):
+            raise ValueError("augment.channel works on log filterbanks only; use those, or set it to null")
         for position in self.extract.positions:
             self.model.check_position(position)
 

@@ -33,6 +33,7 @@ from subtools.nnet.losses import build_loss, class_axes
 from subtools.nnet.pretrained import WithPretrained
 from subtools.tasks.speaker.experiment import Experiment
 from subtools.tasks.speaker.model.inputs import stored_frontend
+from subtools.tasks.speaker.training.batch_augmentation import mixup, through_channels
 from subtools.training.group import Group
 from subtools.training.schedules import restart_cycle
 from subtools.training.task import Progress, Task
@@ -83,7 +84,7 @@ class SpeakerTask(Task):
             self.classifier.requires_grad_(True)
         self.model.to(device)
         self._embed: Callable[[Tensor], Tensor] = torch.compile(self.model) if experiment.train.compile else self.model
-        self._input_dropout = experiment.model.aug_dropout
+        self._input_dropout, self._frame_seconds = experiment.model.aug_dropout, egs.frontend.frame_seconds
         self._constrained = [part for part in self.model.modules() if isinstance(part, SemiOrthogonal)]
         self._dev = DevTrials(egs, experiment) if experiment.dev.data else None
         self.evaluations = ("dev_eer",) if self._dev else ()
@@ -91,8 +92,11 @@ class SpeakerTask(Task):
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         features, labels = batch.tensors["features"], batch.tensors["labels"]
         targets, augment = [(1.0, labels)], self._experiment.augment
-        if augment.mixup and self.classifier.training:  # a frozen encoder is never in training mode
-            features, targets = _mixup(features, labels, augment.mixup_alpha)
+        training = self.classifier.training  # a frozen encoder is never in training mode
+        if training and augment.channel:
+            features = through_channels(features, augment.channel, self._frame_seconds)
+        if training and augment.mixup:
+            features, targets = mixup(features, labels, augment.mixup_alpha)
         # Compiled code is for the one shape of training; others would each cost a compilation.
         embeddings = (
             self._embed(F.dropout(features, self._input_dropout)) if self.model.training else self.model(features)
@@ -160,17 +164,6 @@ class SpeakerTask(Task):
 
     def evaluate(self) -> dict[str, float]:
         return {"dev_eer": self._dev.eer(self.model, self.group)} if self._dev else {}
-
-
-def _mixup(features: Tensor, labels: Tensor, alpha: float) -> tuple[Tensor, list[tuple[float, Tensor]]]:
-    """Blend each example with another of the batch. Returns the blends, and both sets of labels with their shares.
-
-    Checkpoints keep torch's generators. The share is drawn on the host and the order on the device, so neither waits.
-    """
-    concentration = torch.tensor(alpha, dtype=torch.float64)  # in float32, a small alpha's draws underflow
-    share = float(torch.distributions.Beta(concentration, concentration).sample())
-    others = torch.randperm(len(labels), device=labels.device)
-    return torch.lerp(features[others], features, share), [(share, labels), (1 - share, labels[others])]
 
 
 def _computes_on_device(egs: EgsDir, experiment: Experiment, device: torch.device) -> bool:
