@@ -311,7 +311,7 @@ def step_waits(card, monkeypatch):
         "optimizer={name: sgd, gc: true, clip_value: 0.1, lookahead: {k: 2, alpha: 0.5}}",
         "loss={method: aam, sub_centers: 2, top_k: 2, curricular: true, mhe_loss: true, ring_loss: 0.01}",
         "train={precision: fp16, accumulation: 2}",
-        "augment.mixup=true",
+        "augment={mixup: true, channel: {}}",
     ],
 )
 def test_a_speaker_step_waits_once(tiny, change, step_waits):

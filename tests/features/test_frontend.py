@@ -48,6 +48,15 @@ def test_publishers_front_ends(shared, reference, name, changes):
     np.testing.assert_allclose(features[[0, 100]], [*wanted["audio_features"].values()], atol=1e-3)
 
 
+@pytest.mark.parametrize("window", [0, 31])
+def test_level_only_cmn_removes_the_gain_and_keeps_the_spectrum(window):
+    frontend = Frontend(EXTRACTORS["fbank"](), CmnOptions(cmn_window=window, level_only=True))
+    samples = noise().astype(np.float32) * np.linspace(0.1, 1, 16000, dtype=np.float32)
+    raw, found = frontend.raw().apply(samples), frontend.apply(samples)
+    np.testing.assert_allclose(found[50], raw[50] - (raw[35:66] if window else raw).mean(), atol=1e-4)
+    np.testing.assert_allclose(frontend.apply(samples / 30), found, atol=1e-3)
+
+
 @pytest.mark.parametrize("folder", ["egs", "wav_egs", "model/config"])
 def test_a_released_record_is_written_again_as_it_was(folder):
     """Or a new option, not marked as later, would make egs that are built again foreign to their model."""

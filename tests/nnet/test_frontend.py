@@ -13,6 +13,7 @@ from subtools.nnet.frontend import TWINS, TorchFrontend
 CASES = [(name, {}, CmnOptions()) for name, kind in EXTRACTORS.items() if kind in TWINS] + [
     ("fbank", {"num_mel_bins": 80, "window_type": "hamming"}, CmnOptions(cmn_window=0, norm_vars=True)),
     ("fbank", {"use_energy": True, "snip_edges": False, "remove_dc_offset": False}, CmnOptions(cmn_window=30)),
+    *(("fbank", {}, CmnOptions(cmn_window=window, level_only=True)) for window in (0, 30)),
     ("fbank", {"use_energy": True, "htk_compat": True, "raw_energy": False, "log_floor": 12.0}, None),
     ("fbank", {"use_power": False, "use_log_fbank": False, "round_to_power_of_two": False}, None),
     ("mfcc", {"htk_compat": True, "energy_floor": 1e6, "subtract_mean": True}, None),

@@ -94,7 +94,8 @@ class SpeakerTask(Task):
         targets, augment = [(1.0, labels)], self._experiment.augment
         training = self.classifier.training  # a frozen encoder is never in training mode
         if training and augment.channel:
-            features = through_channels(features, augment.channel, self._frame_seconds)
+            with torch.autocast(features.device.type, enabled=False):  # powers overflow fp16
+                features = through_channels(features, augment.channel, self._frame_seconds)
         if training and augment.mixup:
             features, targets = mixup(features, labels, augment.mixup_alpha)
         # Compiled code is for the one shape of training; others would each cost a compilation.
