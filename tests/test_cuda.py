@@ -305,6 +305,14 @@ def step_waits(card, monkeypatch):
 
 
 @pretend_only
+def test_a_step_with_a_teacher_waits_once(tiny, model, step_waits):
+    changes = (f"egs.teacher={model}", "train.epochs=1", "model.encoder=xvector")
+    run_tool("make-egs", "--config", tiny / "tiny.yaml", *sets(*changes), "--nj=1", tiny / "nosil", "egs")
+    train(tiny, "model", *changes, egs="egs")
+    assert step_waits[-1] == [THE_CHECK]
+
+
+@pretend_only
 @pytest.mark.parametrize(
     "change",
     [

@@ -38,6 +38,9 @@ class EgsSettings(Settings):
     max_chunks_per_sample: int = option(
         10, "In shards, an utterance longer than this many chunks is cut into several samples.", ge=2
     )
+    teacher: str | None = option(
+        None, "A model, by name or directory, towards whose x-vectors training draws the network's.", later=True
+    )
 
     def __post_init__(self) -> None:
         if self.type == "shards" and self.sample_type != "sequential":

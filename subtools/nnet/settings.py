@@ -218,6 +218,9 @@ class LossSettings(Settings):
         None, "A Python file that defines `Loss`, which takes the place of all the settings above.", later=True
     )
     blueprint_params: dict[str, Any] = option({}, "The keyword arguments of that `Loss`.", later=True)
+    teacher_weight: float = option(
+        10.0, "With egs.teacher, the weight of one minus the cosine to its x-vector.", gt=0, later=True
+    )
 
     @property
     def has_margin(self) -> bool:

@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -47,7 +47,7 @@ class Stage:
 def begin_stage(stage: Stage, experiment: Experiment, before_running: Callable[[], None]) -> bool:
     """Whether the stage must run. If so, `before_running` is called, and then the stage's record is begun."""
     wait_for_turn(stage.record)
-    record = StageRecord(stage.record)
+    stage, record = replace(stage, settings=experiment.used_with(stage.settings)), StageRecord(stage.record)
     if not stage.asked and stage.made_by_hand and stage.made_by_hand.exists() and not record.was_begun():
         _say(stage, f"left out, as {stage.made_by_hand.parent} is there already")
         return False

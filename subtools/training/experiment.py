@@ -106,6 +106,10 @@ class BaseExperiment(Settings):
         earlier = {f"train.{name}": old for name, old in CHOSEN_AT_START.items() if getattr(self.train, name) is None}
         return flattened(recorded(self)) | earlier
 
+    def used_with(self, sections: Sequence[str]) -> Sequence[str]:
+        """All the settings that a stage depends on, if its recipe names `sections`."""
+        return sections
+
     def training_inputs(self) -> dict[str, list[Path]]:
         """By setting, the files and folders that it names, which count among the inputs of a stage that uses it."""
         values = flattened(recorded(self))

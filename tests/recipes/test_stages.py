@@ -32,6 +32,17 @@ def test_a_setting_that_goes_back_to_its_default_is_noticed(stage):
     assert "current" in stage(0, "--settings", "features", "--set", "features.options.low_freq=20")
 
 
+def test_egs_with_a_teacher_depend_on_the_speeds_and_on_its_weights(stage):
+    write_lines("teacher/final.params", ["first"])
+    plain, taught = ["--settings=egs"], ["--settings=egs", "--set=egs.teacher=teacher"]
+    stage(1, *plain), stage(2, *taught)
+    assert "current" in stage(1, *plain, "--set=augment.speeds=[0.9]")
+    assert "current" in stage(2, *taught)
+    write_lines("teacher/final.params", ["the second"])
+    assert "final.params" in stage(2, *taught)
+    assert "augment.speeds changed" in stage(2, *taught, "--set=augment.speeds=[0.9]")
+
+
 def test_the_order_of_back_ends_counts(stage):
     stage(5, "--settings=score", "--set=score.backends={a: {}, b: {top_n: 9}}")
     assert "score.backends.b changed" in stage(5, "--settings=score", "--set=score.backends={b: {top_n: 9}, a: {}}")

@@ -49,7 +49,7 @@ def test_a_broken_run_resumes_exactly_and_its_model_stands_alone(task, monkeypat
     assert "resuming at epoch 2, step 4" in train(task)
     assert_same_run("whole", "model")
     assert "optimizer.learn_rate" in train(task, "optimizer.learn_rate=1", fails=True)
-    assert "not a speaker model" in refusal("info", "model")
+    assert "not of speaker" in refusal("info", "model")
 
     shutil.rmtree("egs")
     Path("model").rename("moved")

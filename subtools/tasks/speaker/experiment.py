@@ -122,7 +122,13 @@ class Experiment(BaseExperiment):
         return EgsDir(egs).train.is_wav
 
     def training_inputs(self) -> dict[str, list[Path]]:
-        return {name: paths for name, paths in super().training_inputs().items() if not name.startswith("dev.")}
+        inputs = {name: paths for name, paths in super().training_inputs().items() if not name.startswith("dev.")}
+        if self.egs.teacher and Path(self.egs.teacher).is_dir():
+            inputs["egs.teacher"] = [Path(self.egs.teacher, name) for name in ("final.params", "model.onnx")]
+        return inputs
+
+    def used_with(self, sections: Sequence[str]) -> Sequence[str]:
+        return [*sections, "augment.speeds"] if self.egs.teacher and "egs" in sections else sections
 
     def derived(self) -> dict[str, list[str]]:
         return {"systems": self.systems(), "backends": [name for name, given in self.score.backends.items() if given]}

@@ -15,6 +15,7 @@ from subtools.kaldi.datadir import DataDir, is_data_dir
 from subtools.kaldi.streams import Location
 from subtools.models.directory import ModelDir
 from subtools.settings import recorded
+from subtools.tasks.speaker.data.teacher import open_teacher
 from subtools.tasks.speaker.experiment import Experiment
 from subtools.tasks.speaker.model.description import ModelDescription
 from subtools.training.preflight import Check, RunPlan, is_resumed
@@ -121,6 +122,10 @@ def _sounds(experiment: Experiment, plan: RunPlan) -> None:
             sound_clips(path)
 
 
+def _teacher(experiment: Experiment, plan: RunPlan) -> None:
+    open_teacher(experiment)
+
+
 def _development(experiment: Experiment, plan: RunPlan) -> None:
     for name, path in recorded(experiment.dev).items():
         if path and not Path(path).exists() and not Path(path).is_relative_to(plan.data):
@@ -185,6 +190,7 @@ CHECKS = (
     Check(0, _rate),
     Check(1, _chunks),
     Check(1, _augmentation),
+    Check(2, _teacher),
     Check(3, _augmentation),
     Check(3, _sounds),
     Check(3, _development),

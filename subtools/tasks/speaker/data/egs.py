@@ -7,6 +7,7 @@ from subtools.errors import SubtoolsError
 from subtools.features.frontend import Frontend
 from subtools.jobs.utterance_jobs import JobOptions
 from subtools.kaldi.datadir import DataDir
+from subtools.tasks.speaker.data.teacher import embed_with_teacher, open_teacher, remove_teacher
 from subtools.tasks.speaker.experiment import Experiment
 
 
@@ -19,10 +20,16 @@ def filter_data(data: DataDir, out: Path, experiment: Experiment, unrecorded: st
 
 def make_egs(data: DataDir, out: Path, experiment: Experiment, jobs: JobOptions, unrecorded: str = "raw") -> str:
     """Write the egs directory `out`, and return a line that describes it."""
-    frontend = _frontend(data, experiment, unrecorded)
+    frontend, teacher = _frontend(data, experiment, unrecorded), open_teacher(experiment)
+    if teacher:
+        data.require("wav.scp", "egs.teacher needs the audio")
     if experiment.egs.from_audio and experiment.features.vad:
         data = egs_directory.speech_of(data, out, experiment.features.frontend(with_vad=True), jobs)
-    return egs_directory.make_egs(data, out, frontend, experiment.egs, experiment.seed, jobs)
+    made = egs_directory.make_egs(data, out, frontend, experiment.egs, experiment.seed, jobs)
+    remove_teacher(out)
+    if teacher:
+        embed_with_teacher(teacher, data, out, experiment.augment.class_speeds, jobs)
+    return made
 
 
 def _frontend(data: DataDir, experiment: Experiment, unrecorded: str) -> Frontend:

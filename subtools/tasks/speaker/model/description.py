@@ -24,8 +24,9 @@ class ModelDescription(StoredModel):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         directory, manifest = self.directory, self.manifest
-        if manifest.get("task") != "speaker" or not isinstance(manifest.get("feat_dim"), int):
-            raise SubtoolsError(f"{path} is damaged, or is not a speaker model: its task is {manifest.get('task')}")
+        directory.check_task("speaker")
+        if not isinstance(manifest.get("feat_dim"), int):
+            raise SubtoolsError(f"{path} is damaged: its config/model.json has no feat_dim")
         self.feat_dim: int = manifest["feat_dim"]
         self.export: dict[str, Any] | None = manifest.get("export")
         if self.export is not None and not (isinstance(self.export, dict) and self.export.keys() >= _EXPORT_KEYS):

@@ -166,7 +166,8 @@ def _speech(model: ModelDescription, data: DataDir | None) -> list[Array]:
 
 
 def _copy_the_rest(model: ModelDescription, out: ModelDir, record: dict[str, object]) -> None:
-    out.write_manifest(task="speaker", feat_dim=model.feat_dim, subtools=__version__, export=record)
+    cutting = {name: value for name, value in model.manifest.items() if name == "chunk_size"}  # of a Kaldi import
+    out.write_manifest(task="speaker", feat_dim=model.feat_dim, subtools=__version__, export=record, **cutting)
     shutil.copyfile(model.directory.config / FRONTEND, out.config / FRONTEND)
     shutil.copyfile(model.directory.experiment, out.experiment)
     if backend := own_backend(model.directory.path):

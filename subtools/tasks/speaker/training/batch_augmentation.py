@@ -65,12 +65,12 @@ def _for_some(share: float, changed: Tensor, unchanged: Tensor) -> Tensor:
     return torch.where(_uniform(changed, (0, 1)) < share, changed, unchanged)
 
 
-def mixup(features: Tensor, labels: Tensor, alpha: float) -> tuple[Tensor, list[tuple[float, Tensor]]]:
-    """Blend each example with another of the batch. Returns the blends, and both sets of labels with their shares.
+def mixup(features: Tensor, alpha: float) -> tuple[Tensor, list[tuple[float, Tensor | slice]]]:
+    """Blend each example with another of the batch. Returns the blends, and the share and rows of both parts.
 
     Checkpoints keep torch's generators. The share is drawn on the host and the order on the device, so neither waits.
     """
     concentration = torch.tensor(alpha, dtype=torch.float64)  # in float32, a small alpha's draws underflow
     share = float(torch.distributions.Beta(concentration, concentration).sample())
-    others = torch.randperm(len(labels), device=labels.device)
-    return torch.lerp(features[others], features, share), [(share, labels), (1 - share, labels[others])]
+    others = torch.randperm(len(features), device=features.device)
+    return torch.lerp(features[others], features, share), [(share, slice(None)), (1 - share, others)]

@@ -17,6 +17,7 @@ from subtools.kaldi.tables import write_rows
 from subtools.models.directory import ModelDir
 from subtools.nnet.pretrained import WithPretrained
 from subtools.nnet.trust import remember_as_own
+from subtools.tasks.speaker.data.teacher import teacher_identity
 from subtools.tasks.speaker.experiment import Experiment
 from subtools.tasks.speaker.model.description import BLUEPRINT
 from subtools.tasks.speaker.training.finetuning import transfer_weights
@@ -49,8 +50,10 @@ class TaskRun(Run):
             if name.startswith("augment."):
                 clips = [(os.path.basename(clip.location), clip.start) for path in paths for clip in sound_clips(path)]
                 inputs[f"the sounds of {name}"] = digest(clips)
-            elif all(path.exists() for path in paths):
+            elif name != "egs.teacher" and all(path.exists() for path in paths):
                 inputs[f"the content of {name}"] = digest([file_digest(path) for path in paths])
+        if experiment.egs.teacher:  # by the egs' record, so that the teacher itself may have gone
+            inputs["the teacher"] = teacher_identity(egs.path, experiment.augment.class_speeds)
         return {"settings": experiment.training_settings(), "inputs": inputs, "levels": self._levels()}
 
     def _levels(self) -> list[float | None]:

@@ -34,6 +34,7 @@ from subtools.nnet.pretrained import WithPretrained
 from subtools.tasks.speaker.experiment import Experiment
 from subtools.tasks.speaker.model.inputs import stored_frontend
 from subtools.tasks.speaker.training.batch_augmentation import mixup, through_channels
+from subtools.tasks.speaker.training.distillation import TeacherTargets
 from subtools.training.group import Group
 from subtools.training.schedules import restart_cycle
 from subtools.training.task import Progress, Task
@@ -44,7 +45,6 @@ log = logging.getLogger(__name__)
 class SpeakerTask(Task):
     """An encoder with a classifier over the speakers of some egs, their loaders, and the schedules of the loss."""
 
-    metrics = ("acc",)
     model: EmbeddingNet
     _has_started = False
 
@@ -86,28 +86,35 @@ class SpeakerTask(Task):
         self._embed: Callable[[Tensor], Tensor] = torch.compile(self.model) if experiment.train.compile else self.model
         self._input_dropout, self._frame_seconds = experiment.model.aug_dropout, egs.frontend.frame_seconds
         self._constrained = [part for part in self.model.modules() if isinstance(part, SemiOrthogonal)]
+        self._teacher = TeacherTargets(egs, augment.class_speeds, self.embd_dim) if experiment.egs.teacher else None
+        self.metrics = ("acc", "teacher_loss") if self._teacher else ("acc",)
         self._dev = DevTrials(egs, experiment) if experiment.dev.data else None
         self.evaluations = ("dev_eer",) if self._dev else ()
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         features, labels = batch.tensors["features"], batch.tensors["labels"]
-        targets, augment = [(1.0, labels)], self._experiment.augment
-        training = self.classifier.training  # a frozen encoder is never in training mode
+        parts: list[tuple[float, Tensor | slice]] = [(1.0, slice(None))]
+        augment, training = self._experiment.augment, self.classifier.training  # a frozen encoder's mode is eval
         if training and augment.channel:
             with torch.autocast(features.device.type, enabled=False):  # powers overflow fp16
                 features = through_channels(features, augment.channel, self._frame_seconds)
         if training and augment.mixup:
-            features, targets = mixup(features, labels, augment.mixup_alpha)
+            features, parts = mixup(features, augment.mixup_alpha)
         # Compiled code is for the one shape of training; others would each cost a compilation.
         embeddings = (
             self._embed(F.dropout(features, self._input_dropout)) if self.model.training else self.model(features)
         )
         loss = accuracy = features.new_zeros(())
-        for share, target in targets:
-            own_loss, logits = self.classifier(embeddings, target)
+        for share, rows in parts:
+            own_loss, logits = self.classifier(embeddings, labels[rows])
             loss = loss + share * own_loss
-            accuracy = accuracy + 100 * share * (logits.argmax(1) == target).float().mean()
-        return loss, {"acc": accuracy}
+            accuracy = accuracy + 100 * share * (logits.argmax(1) == labels[rows]).float().mean()
+        if not self._teacher:
+            return loss, {"acc": accuracy}
+        targets = self._teacher(batch.keys, labels)
+        cosines = torch.stack([share * F.cosine_similarity(embeddings.float(), targets[rows]) for share, rows in parts])
+        teacher_loss = self._experiment.loss.teacher_weight * (1 - cosines.sum(0).mean())
+        return loss + teacher_loss, {"acc": accuracy, "teacher_loss": teacher_loss}
 
     def start_step(self, progress: Progress) -> None:
         if not (self._has_started and self.classifier.training):  # which validation turns off
