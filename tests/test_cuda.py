@@ -308,7 +308,7 @@ def step_waits(card, monkeypatch):
 def test_a_step_with_a_teacher_waits_once(tiny, model, step_waits):
     changes = (f"egs.teacher={model}", "train.epochs=1", "model.encoder=xvector")
     run_tool("make-egs", "--config", tiny / "tiny.yaml", *sets(*changes), "--nj=1", tiny / "nosil", "egs")
-    train(tiny, "model", *changes, egs="egs")
+    train(tiny, "model", *changes, egs=Path("egs").absolute())
     assert step_waits[-1] == [THE_CHECK]
 
 

@@ -51,7 +51,7 @@ def open_teacher(experiment: Experiment) -> ModelDescription | None:
 
 def remove_teacher(egs: Path) -> None:
     """New egs must not keep the vectors of earlier ones, whose ids may have meant other audio."""
-    for folder in egs.glob("teacher-speed-*/"):
+    for folder in egs.glob("*teacher-speed-*/"):  # also the copied audio that a killed run left
         shutil.rmtree(folder)
 
 

@@ -13,7 +13,7 @@ import subtools
 from subtools.egs.table import EgsDir
 from subtools.tasks.speaker.experiment import load_experiment
 from subtools.tasks.speaker.training.task import SpeakerTask
-from tests.support import arrays, log_rows, run_tool, sets, table
+from tests.support import arrays, log_rows, run_tool, sets, table, write_lines
 from tests.tasks.speaker.training.test_training import CPU, train
 
 
