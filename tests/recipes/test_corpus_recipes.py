@@ -25,7 +25,7 @@ def test_librispeech_on_real_speech(shared):
         "train.epochs=3",
         "step_params.m_epochs=[0,2]",
         "model={channels: 48, aggregation_channels: 192}",
-        "augment={reverb_prob: 0.05, noise_prob: 0.05, babble_prob: 0}",
+        "augment={reverb_prob: 0.05, noise_prob: 0.05}",
         "score.bootstrap=0",
     )
     _, results = recipe("librispeech", "--corpus", corpus, *sounds, *brief)
