@@ -2,4 +2,4 @@
 base: experiment.yaml
 
 train:
-  epochs: 32
+  epochs: 28
