@@ -31,6 +31,8 @@ def show_config(argv: list[str]) -> None:
     Example:
       subtools show-config --config egs/quickstart/conf/experiment.yaml --set model.channels=256
     """
+    from dataclasses import asdict
+
     from subtools.settings import flattened, recorded, to_yaml
 
     parser = Parser(show_config)
@@ -42,7 +44,7 @@ def show_config(argv: list[str]) -> None:
     experiment = load_any_experiment(args.config, args.set, fetch="systems" in args.get)
     if awaited := getattr(experiment, "awaited_model", None):
         log.info("%s has not been downloaded yet, so what is inherited from it is not shown", awaited)
-    values = flattened(recorded(experiment))
+    values = flattened(recorded(asdict(experiment)))  # a record of the settings themselves would lack later ones
     values |= experiment.derived()
     for name in args.get:
         if name not in values:

@@ -78,3 +78,7 @@ def test_a_teacher_that_cannot_teach_is_refused_before_any_work(tiny, model):
     shutil.copytree(tiny / "nosil", "mute", ignore=shutil.ignore_patterns("wav.scp"))
     assert "egs.teacher needs the audio" in make_egs(tiny, "mute", f"egs.teacher={model}", fails=True).err
     assert not Path("egs").exists()
+
+
+def test_there_is_no_teacher_by_default():
+    assert run_tool("show-config", "--get=egs.teacher", "--get=augment.speeds").out == "none\n1.0\n"
