@@ -12,6 +12,7 @@ import numpy as np
 import soundfile
 from scipy import signal
 
+from subtools.backend.transforms import unit_length
 from subtools.kaldi.trials import read_trials
 from subtools.metrics.roc import Roc
 from subtools.tasks.speaker.model.loaded import LoadedModel
@@ -57,8 +58,7 @@ def main(paths):
     for name, sounds, (left, right, is_target) in conditions(Path(os.environ["SUBTOOLS_TEST_DATA"], "data")):
         rates = []
         for model in models:
-            vectors = model.embed(sounds, None if name in SETS else RATE, None).matrix
-            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+            vectors = unit_length(model.embed(sounds, None if name in SETS else RATE, None).matrix)
             rates.append(Roc((vectors @ vectors.T)[left, right], is_target).eer())
         print(f"{name:12}", *(f"{rate:6.2f}" for rate in rates), f" mean {np.mean(rates):.2f}", flush=True)
 

@@ -1,5 +1,7 @@
 """ECAPA-TDNN. Its parameters have the names and shapes of ASV-Subtools' checkpoints."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -23,12 +25,16 @@ class Res2(Foldable):
         )
         self.bns = nn.ModuleList(nn.BatchNorm1d(width) for _ in range(CHANNEL_GROUPS - 1))
 
+    def padder(self, x: Tensor, mask: Tensor | None) -> Callable[[Tensor], Tensor]:
+        """What prepares the ends of each group of x for its convolution."""
+        return lambda group: masked(group, mask)
+
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
         groups = list(x.chunk(CHANNEL_GROUPS, 2))
-        passed = groups.pop(self.passed)
+        passed, pad = groups.pop(self.passed), self.padder(x, mask)
         outputs: list[Tensor] = []
         for group, conv, norm in zip(groups, self.convs, self.bns, strict=True):
-            outputs.append(rectified(conv, norm, masked(group + outputs[-1] if outputs else group, mask)))
+            outputs.append(rectified(conv, norm, pad(group + outputs[-1] if outputs else group)))
         return torch.cat([passed, *outputs] if self.passed == 0 else [*outputs, passed], 2)
 
     def fold(self) -> None:

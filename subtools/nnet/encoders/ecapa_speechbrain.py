@@ -1,10 +1,12 @@
 """ECAPA-TDNN as SpeechBrain computes it, under the parameter names of our other ECAPAs."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from subtools.nnet.encoders.ecapa import Ecapa, Res2
-from subtools.nnet.layers import frame_counts, picked, rectified
+from subtools.nnet.layers import frame_counts, picked
 from subtools.nnet.pooling import NormedAttentive, Pooling
 from subtools.nnet.settings import ModelSettings
 
@@ -26,13 +28,11 @@ def _reflection(x: Tensor, mask: Tensor | None, reach: int) -> Tensor:
 class ReflectingRes2(Res2):
     """A Res2 that pads by reflection, and passes its first group unchanged in place of its last."""
 
-    def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        first, *groups = x.chunk(CHANNEL_GROUPS, 2)
+    passed = 0
+
+    def padder(self, x: Tensor, mask: Tensor | None) -> Callable[[Tensor], Tensor]:
         index = _reflection(x, mask, self.dilation)
-        outputs: list[Tensor] = []
-        for group, conv, norm in zip(groups, self.convs, self.bns, strict=True):
-            outputs.append(rectified(conv, norm, picked(group + outputs[-1] if outputs else group, index)))
-        return torch.cat([first, *outputs], 2)
+        return lambda group: picked(group, index)
 
 
 class EcapaSpeechBrain(Ecapa):
